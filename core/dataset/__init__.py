@@ -1,0 +1,1 @@
+"""Dataset folders: safetensors shards, their manifest, and their verification."""

@@ -1,0 +1,26 @@
+"""The errors that users see. Each message names the place and the remedy, and is shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TokenmillError(Exception):
+    """Base of every error that is not a fault in tokenmill itself."""
+
+    exit_status = 2
+
+
+class InputError(TokenmillError, ValueError):
+    """Bad input or usage."""
+
+
+class CheckError(TokenmillError, ValueError):
+    """A check failed: something is not what it is recorded to be."""
+
+    exit_status = 1
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return ' Did you mean "x"?' for the nearest choice, or "" when none is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""

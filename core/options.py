@@ -1,0 +1,50 @@
+"""The base of all settings. A field is at once a flag, a recipe key and an entry of a form in the Prefect UI."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+
+
+class Options(BaseModel):
+    """Frozen, checked settings. The docstring under a field is its help text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, settings: "Options") -> Self:
+        """Return just this class's fields of a larger settings object, as a step key needs them."""
+        return cls.model_construct(**{name: getattr(settings, name) for name in cls.model_fields})
+
+
+def _parse_count(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?)([kmbgt]?)", value.replace("_", "").lower())):
+        return Decimal(match[1]) * _SCALES[match[2]]
+    return value
+
+
+def _parse_pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs: dict[str, str] = {}
+    for item in filter(str.strip, value.split(",")):
+        name, equals, number = (part.strip() for part in item.partition("="))
+        if not (name and equals):
+            raise ValueError(f'"{item}" is not NAME=NUMBER; write it like a=0.9,b=0.1')
+        if name in pairs:
+            raise ValueError(f'"{name}" is given twice')
+        pairs[name] = number
+    return pairs
+
+
+Count = Annotated[int, BeforeValidator(_parse_count)]
+"""An integer, which may be written as 100M or 1.5k."""
+
+Weights = Annotated[dict[str, float], BeforeValidator(_parse_pairs)]
+"""A table of numbers, which may be written as a=0.9,b=0.1."""
+
+Counts = Annotated[dict[str, Count], BeforeValidator(_parse_pairs)]
+"""A table of integers, which may be written as a=400k,b=100."""

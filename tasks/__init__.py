@@ -1,0 +1,1 @@
+"""Prefect tasks, one step each: reuse it, or run it and record it."""
