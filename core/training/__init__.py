@@ -1,0 +1,1 @@
+"""Learning a vocabulary: count the words of a sample, then merge or prune."""

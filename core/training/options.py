@@ -1,0 +1,90 @@
+"""The settings that shape a trained tokenizer."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from tokenmill.errors import InputError
+from tokenmill.options import Count, Options
+
+MAX_VOCAB_SIZE = 10_000_000
+DEFAULT_MODEL_MAX_LENGTH = 16_384
+
+
+def _parse_sizes(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part for item in items for part in (map(str.strip, item.split(",")) if isinstance(item, str) else [item])]
+
+
+Sizes = Annotated[list[Count], BeforeValidator(_parse_sizes)]
+"""One or more sizes, which may be written as 32000 or as 16k,32k."""
+
+
+class TrainOptions(Options):
+    vocab_size: Sizes = Field(default=[64_000], min_length=1, max_length=64)
+    """The number of ids, special tokens included. Several sizes (16000,32000) give one tokenizer each."""
+
+    model_type: Literal["unigram", "bpe", "byte-bpe"] = "unigram"
+    """unigram and bpe are SentencePiece models; byte-bpe is a byte-level BPE with a split pattern."""
+
+    trainer: Literal["native", "sentencepiece"] = "native"
+    """Our own trainer, or the slower sentencepiece library."""
+
+    character_coverage: float = Field(default=0.9995, ge=0.98, le=1)
+    """The share of the text whose characters get a piece of their own (unigram, bpe)."""
+
+    byte_fallback: bool = True
+    """Spell other characters as bytes. Off, they become the unknown token (unigram, bpe)."""
+
+    code_fidelity_mode: bool = True
+    """Keep text exactly. Off: newlines become spaces, NFKC is applied and runs of spaces collapse (unigram, bpe)."""
+
+    split_by_whitespace: bool = True
+    """Keep pieces within words. Off lets them span words (unigram, bpe)."""
+
+    split_digits: bool = False
+    """Give each digit a token of its own."""
+
+    user_symbols: list[str] = Field(default=[])
+    """Further strings that are always one ordinary token."""
+
+    special_tokens: list[str] = Field(default=[])
+    """Further control tokens, which text never encodes to."""
+
+    reserved_tokens: Count = Field(default=0, ge=0, le=100_000)
+    """Spare control tokens to keep for later."""
+
+    deterministic: bool = True
+    """Accepted for compatibility: training is always deterministic."""
+
+    model_max_length: Count | None = Field(default=None, ge=1)
+    """The context length written for Hugging Face. By default TOKENIZER_MODEL_MAX_LENGTH, or 16384."""
+
+    @field_validator("vocab_size")
+    @classmethod
+    def _check_sizes(cls, sizes: list[int]) -> list[int]:
+        for size in sizes:
+            if not 1 <= size <= MAX_VOCAB_SIZE:
+                raise ValueError(f"{size} is not between 1 and {MAX_VOCAB_SIZE:,}")
+        return list(dict.fromkeys(sizes))
+
+    @model_validator(mode="after")
+    def _check_byte_bpe(self) -> Self:
+        if self.model_type == "byte-bpe":
+            if self.trainer != "native":
+                raise ValueError("sentencepiece cannot train byte-bpe; use --trainer native")
+            for name in ("byte_fallback", "code_fidelity_mode", "split_by_whitespace"):
+                if not getattr(self, name):
+                    flag = "--no-" + name.replace("_", "-")
+                    raise ValueError(f"{flag} does not apply to byte-bpe; leave it out, or use --model-type bpe")
+        return self
+
+    def resolved_training(self) -> Self:
+        """Fold in the environment, so that the recorded settings repeat the run without it."""
+        if self.model_max_length is not None:
+            return self
+        text = os.environ.get("TOKENIZER_MODEL_MAX_LENGTH", "").strip() or str(DEFAULT_MODEL_MAX_LENGTH)
+        if not (text.isdecimal() and len(text) < 19 and int(text) > 0):
+            raise InputError(f"TOKENIZER_MODEL_MAX_LENGTH is {text!r}. Set it to a positive whole number, or unset it.")
+        return self.model_copy(update={"model_max_length": int(text)})
