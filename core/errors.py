@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class TokenmillError(Exception):
@@ -15,9 +16,10 @@ class InputError(TokenmillError, ValueError):
 
 
 class CheckError(TokenmillError, ValueError):
-    """A check failed: something is not what it is recorded to be."""
+    """A check failed. From a flow that ran to its end, `result` is what the command prints with --json."""
 
     exit_status = 1
+    result: dict[str, Any] | None = None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

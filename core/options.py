@@ -1,6 +1,7 @@
 """The base of all settings. A field is at once a flag, a recipe key and an entry of a form in the Prefect UI."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
@@ -18,6 +19,16 @@ class Options(BaseModel):
     def of(cls, settings: "Options") -> Self:
         """Return just this class's fields of a larger settings object, as a step key needs them."""
         return cls.model_construct(**{name: getattr(settings, name) for name in cls.model_fields})
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Put in a field's `Annotated` type to say how it is given."""
+
+    name: str | None = None  # the flag and recipe key, where it cannot be the field's own name
+    positional: bool = False
+    many: bool = False  # one flag takes every value that follows it
+    path: bool = False  # relative paths start at the working folder, or at the recipe's
 
 
 def _parse_count(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 
@@ -21,6 +22,32 @@ Listener = Callable[[Stage], None]
 
 _listeners: list[Listener] = []
 _lock = threading.Lock()
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+
+
+class CancelledError(Exception):
+    """Raised inside work whose run has stopped."""
+
+
+@contextmanager
+def cancellable() -> Iterator[threading.Event]:
+    """Yield an event. Once it is set, work started in this context raises at its next report of progress."""
+    event = threading.Event()
+    token = _stop.set(event)
+    try:
+        yield event
+    finally:
+        _stop.reset(token)
+
+
+def check_cancelled() -> None:
+    """Give a loop that reports no progress a place to stop."""
+    _raise_if_set(_stop.get())
+
+
+def _raise_if_set(stop: threading.Event | None) -> None:
+    if stop is not None and stop.is_set():
+        raise CancelledError("The run has stopped.")
 
 
 @contextmanager
@@ -36,16 +63,18 @@ def listening(listener: Listener) -> Iterator[None]:
 @contextmanager
 def stage(label: str, total: int, unit: str = "bytes") -> Iterator[Callable[[int], None]]:
     """Yield a thread-safe function that adds to the amount done."""
-    current = Stage(label, total, unit)
+    current, stop = Stage(label, total, unit), _stop.get()
 
     def advance(amount: int) -> None:
         with _lock:
             current.done += amount
         for listener in tuple(_listeners):
             listener(current)
+        if not current.finished:
+            _raise_if_set(stop)
 
-    advance(0)
     try:
+        advance(0)
         yield advance
     finally:
         current.finished = True

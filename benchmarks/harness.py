@@ -1,0 +1,88 @@
+"""What the benchmarks share: reading the corpus, timing a call or a command, and printing ratios."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0))
+TOKENMILL = [sys.executable, "-m", "tokenmill.cli"]
+
+
+def corpus_texts(corpus: Path, every: int = 1, start: int = 0) -> Iterator[str]:
+    """Yield every `every`-th document of a folder of JSON Lines files."""
+    for path in sorted(corpus.rglob("*.jsonl")):
+        with path.open("rb") as lines:
+            yield from (json.loads(line)["text"] for number, line in enumerate(lines) if number % every == start)
+
+
+def multiply_corpus(corpus: Path, out: Path, times: int) -> Path:
+    """Write `times` copies of a corpus. Each text gets its copy's number, so that nothing can be reused."""
+    for path in sorted(corpus.rglob("*.jsonl")):
+        data = path.read_bytes()
+        for copy in range(times):
+            target = out / path.relative_to(corpus).with_stem(f"{path.stem}-{copy}")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(data.replace(b'"text": "', b'"text": "%d ' % copy))
+    return out
+
+
+def timed(action: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`peak_mb` is the resident memory of the command's largest process."""
+
+    seconds: float
+    peak_mb: float
+    stdout: str
+
+    def json(self) -> Any:
+        return json.loads(self.stdout)
+
+
+def measure(command: Sequence[object], env: Mapping[str, str] | None = None) -> Measured:
+    """Run a command to its end, with `env` added to the environment."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=out, stderr=errors, env={**os.environ, **(env or {})}
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{command} failed:\n{errors.read()[-4000:]}")
+        return Measured(seconds, usage.ru_maxrss / 1024, out.read())
+
+
+def tokenmill(*arguments: object, home: Path, env: Mapping[str, str] | None = None) -> Measured:
+    return measure([*TOKENMILL, *arguments, "--home", home, "--json"], env)
+
+
+def verdict(ratio: float, *, at_least: float | None = None, at_most: float | None = None) -> str:
+    """Return, for example, "3.4x (target at least 3x: met)"."""
+    met = (at_least is None or ratio >= at_least) and (at_most is None or ratio <= at_most)
+    target = f"at least {at_least:g}x" if at_least is not None else f"at most {at_most:g}x"
+    return f"{ratio:.2f}x (target {target}: {'met' if met else 'MISSED'})"
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a Markdown table."""
+    for row in (headers, ["---"] * len(headers), *rows):
+        print("| " + " | ".join(f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    print(flush=True)

@@ -1,0 +1,84 @@
+"""The entry point: the table of commands, and the exit status.
+
+A command is imported only when it is called, so look-ups load neither Prefect nor torch.
+"""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from tokenmill import __version__
+from tokenmill.cli.output import complain, print_json, say
+from tokenmill.errors import TokenmillError
+from tokenmill.flows.catalog import FLOWS
+from tokenmill.locations import redact
+
+# Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
+COMMANDS = {
+    "demo": ("demo:demo", "Build a tokenizer and shards from Python's own library."),
+    "dropped": ("dropped:dropped", "List the documents that were cleaned out of a dataset."),
+}
+
+_MAKING, _OTHER = "Flows: each run is recorded", "Other commands"
+
+
+def make_app(words: Sequence[str]) -> App:
+    app = App(
+        name="tokenmill",
+        help="From a folder of text to a tokenizer and verified training shards, reproducibly.",
+        version=__version__,
+        help_format="plaintext",
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for name, (target, summary) in COMMANDS.items():
+        app.command(f"tokenmill.cli.{target}", name=name, help=summary, group=_OTHER)
+    for name, entry in FLOWS.items():
+        *parents, last = name.split()
+        parent = app
+        for word in parents:
+            if word not in parent:
+                parent.command(App(name=word, help=f"Tokenizers and datasets for {word}.", group=_MAKING))
+            parent = parent[word]
+        command = App(name=last, help=entry.summary, group=_MAKING, version_flags=())
+        if name.split() == list(words[: len(parents) + 1]):
+            from tokenmill.cli.making import flow_command
+
+            command.default(flow_command(name))
+        parent.command(command)
+    return app
+
+
+def run(words: Sequence[str]) -> int:
+    """Run one command, and return its exit status: 0 done, 1 a check failed, 2 bad input or usage."""
+    try:
+        status = make_app(words)(list(words), exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return _fail(words, f"{error} See --help.", 2)
+    except TokenmillError as error:
+        return _fail(words, str(error), error.exit_status)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+        return _fail(words, f"{error}. {remedy}, then run the command again; finished steps are kept.", 2)
+    except KeyboardInterrupt:
+        say("Interrupted. Run the command again to continue from the finished steps.", stderr=True)
+        return 130
+    return status if isinstance(status, int) else 0
+
+
+def _fail(words: Sequence[str], message: str, status: int) -> int:
+    complain(message)
+    if "--json" in words:
+        print_json({"error": redact(message)})
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,99 @@
+"""The command of each flow, made from its settings class: one flag for each field."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from cyclopts import Parameter
+from pydantic.fields import FieldInfo
+
+from tokenmill.cli.bars import progress_bars
+from tokenmill.cli.output import Json, complain, print_json, warn
+from tokenmill.cli.summary import print_summary
+from tokenmill.errors import CheckError
+from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.recipes import check_settings, read_recipe
+from tokenmill.flows.server import prefect_server
+from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
+from tokenmill.imports import load
+from tokenmill.storage.home import resolve_home
+
+_Config = Annotated[Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.")]
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+
+def flow_command(name: str) -> Callable[..., int]:
+    model = FLOWS[name].load_settings()
+    parameters = [_parameter(field_name, field) for field_name, field in model.model_fields.items()]
+    parameters += [
+        inspect.Parameter("config", _KEYWORD, default=None, annotation=_Config),
+        inspect.Parameter("json", _KEYWORD, default=False, annotation=Json),
+    ]
+    signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+    def command(*positional: Any, **keywords: Any) -> int:
+        given = signature.bind(*positional, **keywords).arguments
+        config, json = given.pop("config", None), given.pop("json", False)
+        values = read_recipe(config, name).values if config else {}
+        values |= {key: value for key, value in given.items() if value not in (None, ())}
+        return run_flow(name, check_settings(model, values, config), json=json)
+
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Every flag is optional text here. Pydantic converts and checks it later, together with the recipe."""
+    flag, types = flag_of(field), (field.annotation, *get_args(field.annotation))
+    is_list = list[str] in types or tuple[str, ...] in types
+    choices = [str(choice) for kind in types if get_origin(kind) is Literal for choice in get_args(kind)]
+    described = Parameter(help=_help(field), show_default=False, choices=choices or None)
+    if flag.positional and is_list:
+        return inspect.Parameter(name, inspect.Parameter.VAR_POSITIONAL, annotation=Annotated[str, described])
+    if flag.positional:
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        return inspect.Parameter(name, kind, default=None, annotation=Annotated[str | None, described])
+    base: Any = bool if bool in types else list[str] if is_list else str
+    named = Parameter(
+        name=f"--{key_of(name, field)}", negative_iterable=(), consume_multiple=flag.many, json_list=False
+    )
+    return inspect.Parameter(name, _KEYWORD, default=None, annotation=Annotated[base | None, described, named])
+
+
+def _help(field: FieldInfo) -> str:
+    text = " ".join((field.description or "").split())
+    if field.is_required():
+        return f"{text} [required]"
+    default = field.get_default(call_default_factory=True)
+    if isinstance(default, dict):
+        default = [f"{key}={value}" for key, value in default.items()]
+    if isinstance(default, list | tuple):
+        default = ",".join(map(str, default))
+    return text if default is None or default is False or default == "" else f"{text} [default: {default}]"
+
+
+def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
+    """Run a flow with progress bars, and print its result."""
+    # Prefect's log, with a traceback for every mistake in the input, goes to its UI but not to the terminal.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    settings, failure = settings.resolved(), None
+    try:
+        with prefect_server(resolve_home(settings.home)), progress_bars():
+            result = FLOWS[name].load_flow()(settings)
+    except CheckError as error:
+        if error.result is None:
+            raise
+        result, failure = error.result, error
+    for warning in result["warnings"]:
+        warn(warning)
+    if json:
+        print_json(result)
+    else:
+        display = FLOWS[name].display
+        print_summary(result, load(display) if display else None)
+    if failure:
+        complain(failure)
+    return failure.exit_status if failure else 0

@@ -1,0 +1,51 @@
+"""A flow's result for people: what was made, what was reused, what was dropped, and what to run next."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokenmill.cli.output import say
+
+_SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
+_NEXT = {"dataset": "tokenmill peek {ref}", "tokenizer": "tokenmill shard CORPUS --tokenizer {ref} --name NAME"}
+_FAILURES_SHOWN = 20
+
+
+def print_summary(result: Mapping[str, Any], display: Callable[[Mapping[str, Any]], None] | None) -> None:
+    """Print the keys that flows share. `display` prints those of one flow."""
+    versions = [part for part in result.values() if isinstance(part, dict) and "ref" in part]
+    for version in versions:
+        _print_version(version)
+    if ranges := result.get("ranges"):
+        encoded = (
+            f"Encoded {ranges['encoded']:,} of {ranges['total']:,}" if ranges["encoded"] else "Encoded none of the"
+        )
+        reused = ranges["total"] - ranges["encoded"]
+        say(f"{encoded} input ranges" + (f"; {reused:,} unchanged and reused." if reused else "."))
+    for key in ("dropped", "repaired"):
+        if counts := result.get(key):
+            say(f"{key.capitalize()}: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()))
+    _print_checks(result)
+    if display:
+        display(result)
+    if versions and result.get("passed") is not False:
+        ref = versions[-1]["ref"]
+        say("Next: " + _NEXT.get(ref.partition("/")[0], "tokenmill show {ref}").format(ref=ref), style="dim")
+
+
+def _print_version(version: Mapping[str, Any]) -> None:
+    state = "Made" if version.get("new_version") else "Unchanged" if "new_version" in version else "Using"
+    if state == "Made" and version["reused"]:
+        state = "Reused as"
+    sizes = ", ".join(f"{version[key]:,} {unit}" for key, unit in _SIZES.items() if isinstance(version.get(key), int))
+    say(f"{state} {version['ref']}" + (f": {sizes}" if sizes else ""), style="bold")
+    say(f"  {version['path']}", style="dim")
+
+
+def _print_checks(result: Mapping[str, Any]) -> None:
+    failures = result.get("failures", [])
+    for failure in failures[:_FAILURES_SHOWN]:
+        say(f"FAILED {failure['message']}", style="red")
+    if len(failures) > _FAILURES_SHOWN:
+        say(f"... and {len(failures) - _FAILURES_SHOWN:,} more; --json lists them.", style="red")
+    if result.get("checks") and not failures:
+        say("Passed: " + ", ".join(check["name"] for check in result["checks"] if check["passed"]), style="green")

@@ -1,0 +1,126 @@
+"""Text datasets: each document is its ids, between an optional BOS and an optional EOS."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.corpus.inputs import Unit
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.read import read_documents
+from tokenmill.corpus.tally import Tally
+from tokenmill.dataset.kinds import Problem
+from tokenmill.dataset.options import FramingOptions
+from tokenmill.documents import Documents
+from tokenmill.errors import InputError
+from tokenmill.options import Options
+from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.tokenizer.engine import open_engine
+
+
+def _body_mask(offsets: Array, before: int, after: int) -> Array:
+    """Return True at each position of the framed rows that is not a BOS or an EOS."""
+    mask = np.ones(offsets[-1], bool)
+    if before:
+        mask[offsets[:-1]] = False
+    if after:
+        mask[offsets[1:] - 1] = False
+    return mask
+
+
+def frame(ids: Ragged, bos: int | None, eos: int | None) -> Ragged:
+    before, after = int(bos is not None), int(eos is not None)
+    offsets = offsets_of(ids.lengths + before + after)
+    data = np.empty(offsets[-1], ids.data.dtype)
+    data[_body_mask(offsets, before, after)] = ids.data
+    if bos is not None:
+        data[offsets[:-1]] = bos
+    if eos is not None:
+        data[offsets[1:] - 1] = eos
+    return Ragged(data, offsets)
+
+
+class TextEncoder:
+    def __init__(self, tokenizer: Path, settings: Options) -> None:
+        self._engine = open_engine(tokenizer)
+        self._reading = ReadOptions.of(settings)
+        wanted = FramingOptions.of(settings)
+        if wanted.bos and self._engine.bos_id is None:
+            raise InputError("The tokenizer has no BOS token. Leave out --bos, or use a tokenizer that has one.")
+        if wanted.eos and self._engine.eos_id is None:
+            raise InputError("The tokenizer has no EOS token. Pass --no-eos, or use a tokenizer that has one.")
+        self.vocab_size = self._engine.vocab_size
+        self.framing: dict[str, Any] = {
+            "bos": self._engine.bos_id if wanted.bos else None,
+            "eos": self._engine.eos_id if wanted.eos else None,
+        }
+        self.identity = self._reading.model_dump(mode="json")
+
+    def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
+        for documents in read_documents(unit, self._reading, tally):
+            text = documents.ragged("text")
+            ids = self._engine.encode(text)
+            encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
+            if not self._engine.lossless:
+                encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
+            if not ids.lengths.all():  # a lossy tokenizer can normalise a whole document away
+                for source in encoded.array("source")[ids.lengths == 0]:
+                    tally.drop(source.tobytes().hex(), "empty")
+                encoded = encoded.take(np.flatnonzero(ids.lengths))
+            yield encoded
+
+
+class TextChecker:
+    checks = ("framing", "content", "reference")
+
+    def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
+        self._engine = open_engine(tokenizer)
+        self._bos, self._eos = framing.get("bos"), framing.get("eos")
+        self.vocab_size = self._engine.vocab_size
+        self._is_control = np.zeros(self.vocab_size, bool)
+        self._is_control[[token for token in self._engine.control_ids if token != self._engine.unk_id]] = True
+
+    def check(self, documents: Documents, reference_rows: Array) -> Iterator[Problem]:
+        tokens = documents.ragged("tokens")
+        if problems := list(self._check_ends(tokens)):
+            yield from problems
+            return
+        before, after = int(self._bos is not None), int(self._eos is not None)
+        body = tokens.data[_body_mask(tokens.offsets, before, after)]
+        ids = Ragged(body, offsets_of(tokens.lengths - before - after))
+        controls = np.flatnonzero(self._is_control.take(body))
+        for row in np.unique(np.searchsorted(ids.offsets, controls, "right") - 1).tolist():
+            yield Problem("framing", row, "a control token stands inside the text")
+        yield from self._check_text(documents, ids, reference_rows)
+
+    def _check_ends(self, tokens: Ragged) -> Iterator[Problem]:
+        ends = [("BOS", self._bos, self._engine.bos_id, tokens.offsets[:-1])]
+        ends += [("EOS", self._eos, self._engine.eos_id, tokens.offsets[1:] - 1)]
+        ends = [end for end in ends if end[1] is not None]
+        if len(short := np.flatnonzero(tokens.lengths <= len(ends))):
+            yield from (Problem("framing", row, "the document has no text") for row in short.tolist())
+            return
+        for name, framed, own, positions in ends:
+            if framed != own:
+                yield Problem("framing", None, f"the manifest's {name} is {framed}, but the tokenizer's is {own}")
+                continue
+            for row in np.flatnonzero(tokens.data[positions] != framed).tolist():
+                yield Problem("framing", row, f"its {name} token is missing")
+
+    def _check_text(self, documents: Documents, ids: Ragged, reference_rows: Array) -> Iterator[Problem]:
+        column = "content_hash" if self._engine.lossless else "normalized_hash"
+        recorded = documents.columns.get(column)
+        if not isinstance(recorded, np.ndarray) or recorded.shape != (len(documents), 32):
+            yield Problem("schema", None, f"{column} is missing, or is not 32 bytes for each document")
+            return
+        text = self._engine.decode(ids)
+        for row in np.flatnonzero((text.sha256() != recorded).any(axis=1)).tolist():
+            yield Problem("content", row, "it does not decode to the text whose hash is recorded")
+        sample = text.take(reference_rows)
+        # A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids.
+        ours = ids.take(reference_rows) if self._engine.lossless else self._engine.encode(sample)
+        theirs = self._engine.reference_encode(sample.strings())
+        for row, own, reference in zip(reference_rows.tolist(), ours, theirs, strict=True):
+            if not np.array_equal(own, reference):
+                yield Problem("reference", row, "the reference library gives other ids for its text")

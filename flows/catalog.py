@@ -1,0 +1,37 @@
+"""The table of flows. Commands, recipes, deployments and `reproduce` all come from it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tokenmill.imports import load
+
+if TYPE_CHECKING:
+    from tokenmill.flows.base import RecordedFlow
+    from tokenmill.flows.settings.base import FlowSettings
+
+
+@dataclass(frozen=True)
+class FlowEntry:
+    """Names a flow and its settings without importing either."""
+
+    module: str  # its name in both tokenmill.flows and tokenmill.flows.settings
+    function: str
+    settings: str
+    summary: str
+    display: str | None = None  # "module:function" that prints more of the result than the common summary
+
+    def load_flow(self) -> "RecordedFlow":
+        flow: RecordedFlow = load(f"tokenmill.flows.{self.module}:{self.function}")
+        return flow
+
+    def load_settings(self) -> "type[FlowSettings]":
+        settings: type[FlowSettings] = load(f"tokenmill.flows.settings.{self.module}:{self.settings}")
+        return settings
+
+
+FLOWS = {
+    "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify."),
+    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
+    "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
+    "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
+}

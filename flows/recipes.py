@@ -1,0 +1,85 @@
+"""From what a person wrote, as flags or in a recipe file, to checked settings."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from tokenmill.errors import InputError, suggest
+from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.settings.base import FlowSettings, anchor_paths, flag_of, key_of
+
+S = TypeVar("S", bound=FlowSettings)
+
+MAX_RECIPE_BYTES = 16_000_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`values` are keyed by field name, with absolute paths. `schedule` is as written."""
+
+    flow: str
+    values: dict[str, Any]
+    schedule: Any
+
+
+def read_recipe(path: Path, flow: str | None = None) -> Recipe:
+    """Read a recipe for `flow`, or else for the flow that it names, which is "build" by default."""
+    table = _read_toml(path)
+    named, schedule = table.pop("flow", None), table.pop("schedule", None)
+    if named is not None and (not isinstance(named, str) or named not in FLOWS):
+        raise InputError(f'{path}: there is no flow "{named}".{suggest(str(named), FLOWS)}')
+    if flow and named and named != flow:
+        raise InputError(f'{path} is a recipe for "{named}". Run `tokenmill {named} --config` with it.')
+    flow = flow or named or "build"
+    model = FLOWS[flow].load_settings()
+    names = {key_of(name, field).replace("-", "_"): name for name, field in model.model_fields.items()}
+    values = {}
+    for key, value in table.items():
+        name = names.get(key.replace("-", "_"))
+        if name is None:
+            raise InputError(f'{path}: "{key}" is not a setting of {flow}.{suggest(key, [*names, "schedule", "flow"])}')
+        if name in values:
+            raise InputError(f'{path}: "{key}" is set twice. Keep one.')
+        takes_list = model.model_fields[name].annotation in (list[str], tuple[str, ...])
+        values[name] = [value] if takes_list and isinstance(value, str) else value
+    return Recipe(flow, anchor_paths(model, values, path.absolute().parent), schedule)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the recipe ({error.strerror}). Check the path.") from None
+    if len(data) > MAX_RECIPE_BYTES:
+        raise InputError(f"{path}: a recipe may have {MAX_RECIPE_BYTES:,} bytes at most. Check the path.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML in UTF-8: {error}. Correct that line.") from None
+
+
+def check_settings(model: type[S], values: Mapping[str, Any], source: Path | None = None) -> S:
+    """Build settings, or name each wrong one by its flag. `source` is the recipe that some of them came from."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        lines = [_explain(model, problem) for problem in error.errors(include_url=False)]
+        raise InputError((f"With {source}: " if source else "") + "\n".join(dict.fromkeys(lines))) from None
+
+
+def _explain(model: type[FlowSettings], problem: Mapping[str, Any]) -> str:
+    message = str(problem["msg"]).removeprefix("Value error, ").rstrip(".") + "."
+    if not problem["loc"] or (name := problem["loc"][0]) not in model.model_fields:
+        return message
+    field = model.model_fields[name]
+    label = name.upper() if flag_of(field).positional else f"--{key_of(name, field)}"
+    if problem["type"] == "missing":
+        return f"{label} is required. {field.description or ''}".strip()
+    return f"{label}: {message}"

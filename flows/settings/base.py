@@ -1,0 +1,76 @@
+"""What the settings of every flow have in common."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic.fields import FieldInfo
+
+from tokenmill.locations import is_url, redact
+from tokenmill.options import Flag, Options
+from tokenmill.storage.refs import check_name
+
+_NAMED_PATH = re.compile(r"([\w.-]+=)(.+)", re.DOTALL)
+
+Name = Annotated[str, AfterValidator(check_name)]
+"""The name of a version."""
+
+CorpusPaths = Annotated[list[str], Flag(positional=True, path=True), Field(min_length=1)]
+"""Folders, files, globs or URLs; NAME=PATH sets a domain."""
+
+
+def flag_of(field: FieldInfo) -> Flag:
+    return next((item for item in field.metadata if isinstance(item, Flag)), Flag())
+
+
+def key_of(name: str, field: FieldInfo) -> str:
+    """Return a setting's name as people write it: after "--", or in a recipe."""
+    return (flag_of(field).name or name).replace("_", "-")
+
+
+def anchor_paths(model: type[BaseModel], values: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Make every path among the values absolute, starting at `base`."""
+    fields = model.model_fields
+    return {name: _anchor(value, base) if flag_of(fields[name]).path else value for name, value in values.items()}
+
+
+def _anchor(value: Any, base: Path) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_anchor(item, base) for item in value)
+    if isinstance(value, Path):
+        return Path(_anchor(str(value), base))
+    if not isinstance(value, str) or not value or is_url(value):
+        return value
+    if (named := _NAMED_PATH.fullmatch(value)) and not os.path.lexists(base / value):
+        return named[1] + _anchor(named[2], base)
+    return os.path.normpath(base / Path(value).expanduser())
+
+
+class FlowSettings(Options):
+    """Where and how a flow runs. None of these can change what it makes."""
+
+    home: Annotated[str | None, Flag(path=True)] = None
+    """The folder for the registry and the store. By default TOKENMILL_HOME, or else ./.tokenmill."""
+
+    workers: int | None = Field(default=None, ge=1, le=1024)
+    """Threads on this machine. By default one for each core."""
+
+    dask: str | None = None
+    """Run the tasks on the Dask cluster whose scheduler has this address, or on a new one with "local"."""
+
+    @model_validator(mode="after")
+    def _refuse_passwords(self) -> Self:
+        # Prefect stores a flow's parameters in clear, and so does the registry.
+        for name, value in self:
+            for text in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(text, str) and is_url(text.partition("=")[2]) | is_url(text) and redact(text) != text:
+                    raise ValueError(f"{name} holds a password or key; give it through the environment instead")
+        return self
+
+    def resolved(self) -> Self:
+        """Return settings that mean the same in any working folder and environment. A run records these."""
+        anchored = anchor_paths(type(self), dict(self), Path.cwd())
+        return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})

@@ -1,0 +1,20 @@
+"""Fixtures for all tests. Each file in tests/fixtures is a plugin."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted((Path(__file__).parent / "fixtures").glob("*.py"))]
+
+for _name in [name for name in os.environ if name.startswith(("TOKENMILL_", "TOKENIZER_", "KAGGLE_", "PREFECT_API"))]:
+    del os.environ[_name]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside data, beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared is absent")
+    return folder
