@@ -1,0 +1,1 @@
+"""Conversations: record shapes, chat templates, and ids with loss masks."""

@@ -1,0 +1,74 @@
+"""The settings of `shard --chat`."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tokenmill.errors import InputError
+from tokenmill.options import Count, Options
+
+MAX_TEMPLATE_BYTES = 200_000
+
+
+class ChatOptions(Options):
+    chat: bool = False
+    """Read conversations, and store a loss mask beside the tokens."""
+
+    chat_template: str | None = None
+    """A Jinja file (or the template itself) to use instead of the tokenizer's own chat template."""
+
+    system_prompt: str | None = None
+    """A system turn to put in front of each conversation that has none."""
+
+    train_on: Literal["all", "last"] = "all"
+    """Which assistant turns are trained."""
+
+    max_length: Count | None = Field(default=None, gt=0)
+    """The most tokens in one conversation."""
+
+    on_overlong: Literal["drop", "truncate", "fail"] = "drop"
+    """What happens to a conversation longer than --max-length. Truncation removes whole trailing turns first."""
+
+    prompt_field: str = "prompt"
+    """The field with the prompt, in prompt/completion records."""
+
+    completion_field: str = "completion"
+    """The field with the answer, in prompt/completion records."""
+
+    @model_validator(mode="after")
+    def _check_chat(self) -> Self:
+        changed = [name for name, field in ChatOptions.model_fields.items() if getattr(self, name) != field.default]
+        if changed and not self.chat:
+            raise ValueError(f"--{changed[0].replace('_', '-')} applies to conversations; add --chat")
+        if "on_overlong" in changed and self.max_length is None:
+            raise ValueError("--on-overlong needs a limit; add --max-length")
+        return self
+
+    def with_template_text(self) -> Self:
+        """Replace a template's path by its text, so that step keys and recorded runs depend on no other file."""
+        given = self.chat_template
+        if given is None or _is_jinja(given):
+            return self
+        return self.model_copy(update={"chat_template": _read_template(Path(given).expanduser())})
+
+
+def _is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _read_template(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEMPLATE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this chat template ({error.strerror}). Check the path.") from error
+    if len(data) > MAX_TEMPLATE_BYTES:
+        raise InputError(f"{path}: a chat template may have {MAX_TEMPLATE_BYTES:,} bytes at most. Check the path.")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the template as UTF-8.") from error
+    if not _is_jinja(text) or path.suffix.lower() == ".json":
+        raise InputError(f"{path}: not a Jinja template. Give a file such as a model's chat_template.jinja.")
+    return text.replace("\r\n", "\n")
