@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tokenmill.errors import InputError
 from tokenmill.files import atomic_file
+from tokenmill.locations import redact
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4200
@@ -33,14 +34,14 @@ def prefect_server(home: Path) -> Iterator[str]:
     whose history stays in the home. Enter the block before importing Prefect, so that the two overlap.
     """
     if api_url := os.environ.get("PREFECT_API_URL"):
-        with prefect_environment(NO_TELEMETRY):
+        with prefect_environment(NO_TELEMETRY), _explained(api_url):
             yield api_url
         return
     folder = prefect_folder(home)
     ui_url = _last_ui_url(folder)
     if is_served(folder):
         served = json.loads((folder / "served.json").read_bytes())
-        with connected(folder, served["api_url"], served["password"], ui_url):
+        with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
             yield served["api_url"]
         return
     password = new_password()
@@ -48,6 +49,26 @@ def prefect_server(home: Path) -> Iterator[str]:
     api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
     with server_process(folder, listener, password, ui=False), connected(folder, api_url, password, ui_url):
         yield api_url
+
+
+@contextmanager
+def _explained(api_url: str) -> Iterator[None]:
+    """Turn a failure to reach somebody else's server into a message."""
+    try:
+        yield
+    except Exception as error:
+        import httpx
+
+        cause = error.__cause__ if isinstance(error, RuntimeError) else error
+        if not isinstance(cause, httpx.HTTPError) or not str(cause.request.url).startswith(api_url.rstrip("/")):
+            raise
+        if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code in (401, 403):
+            problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
+        else:
+            problem = f"cannot be used ({str(cause).partition(chr(10))[0]}). Start it and run the command again"
+        raise InputError(
+            redact(f"The Prefect server at {api_url} {problem}, or unset PREFECT_API_URL to use a private one.")
+        ) from error
 
 
 def prefect_folder(home: Path) -> Path:
@@ -77,7 +98,7 @@ def server_process(
             [sys.executable, "-P", "-m", "tokenmill.flows.server_main", str(listener.fileno()), mode],
             cwd=folder,
             env=environment,
-            stdin=subprocess.PIPE,  # never written to: the server stops when the pipe closes
+            stdin=subprocess.PIPE,  # the server stops when this pipe closes, which a kill -9 does too
             stdout=log,
             stderr=log,
             pass_fds=[listener.fileno()],
@@ -91,7 +112,7 @@ def server_process(
         raise
     finally:
         try:
-            process.communicate(timeout=STOP_SECONDS)
+            process.communicate(b"stop", timeout=STOP_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
@@ -117,6 +138,7 @@ def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         "PREFECT_UI_URL": ui_url,
         "PREFECT_API_AUTH_STRING": password,
         "PREFECT_API_REQUEST_TIMEOUT": "300",  # the first request waits for the boot, and perhaps for a migration
+        "PREFECT_CLIENT_MAX_RETRIES": "3",
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
         "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
         "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
@@ -125,7 +147,7 @@ def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         try:
             yield
         finally:
-            _drain_client()
+            drain_client()
 
 
 @contextmanager
@@ -147,7 +169,7 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
             vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
 
 
-def _drain_client() -> None:
+def drain_client() -> None:
     """Send the queued events and logs. Task runs reach the server only as events."""
     for module, name in (("prefect.events.worker", "EventsWorker"), ("prefect.logging.handlers", "APILogWorker")):
         if module in sys.modules:

@@ -4,18 +4,26 @@ import asyncio
 import fcntl
 import gc
 import os
+import re
 import shutil
 import socket
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable
+import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from tokenmill.files import atomic_file
+from tokenmill.flows.server import LOOPBACK
+
+if TYPE_CHECKING:
+    import uvicorn
 
 DATABASE = Path("prefect.db")
+FLUSH_SECONDS = 1
 
 SETTINGS = {
     "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",  # relative: a path needs no quoting
@@ -25,7 +33,7 @@ SETTINGS = {
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
     "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000",  # the default is a transaction per event
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": str(FLUSH_SECONDS),
 }
 LEAN_SETTINGS = {
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
@@ -40,31 +48,65 @@ UI_SETTINGS = {
 }
 
 
-def main(descriptor: int, *, ui: bool) -> None:
-    os.environ.update(SETTINGS | (UI_SETTINGS if ui else LEAN_SETTINGS))
-    on_stop: list[Callable[[], None]] = [lambda: os._exit(0)]  # while booting there is nothing to save
-    threading.Thread(target=_watch_parent, args=(on_stop,), daemon=True).start()
+class _Supervisor:
+    """Stops the server when its parent asks or dies, and in the second case closes the runs it left open."""
 
-    gc.disable()  # the imports make a million objects and no garbage
+    def __init__(self, listener: socket.socket) -> None:
+        self._port = listener.getsockname()[1]
+        self._flow_runs: set[UUID] = set()
+        self.server: uvicorn.Server | None = None
+
+    def noting_runs(self, app: Any) -> Any:
+        """Wrap the app to learn which runs are the parent's: other commands may share the database."""
+
+        async def noting(scope: dict[str, Any], receive: Any, send: Any) -> None:
+            if match := re.match(r"/api/flow_runs/([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})", scope.get("path", "")):
+                self._flow_runs.add(UUID(match[1]))
+            await app(scope, receive, send)
+
+        return noting
+
+    def watch_parent(self) -> None:
+        asked = os.read(sys.stdin.fileno(), 1)  # a dead parent's pipe closes without a word
+        if self.server is None:
+            os._exit(0)  # still booting, so there is nothing to save
+        try:
+            if not asked and self._flow_runs:
+                self._close_runs()
+        finally:
+            self.server.should_exit = True
+
+    def _close_runs(self) -> None:
+        from prefect.client.orchestration import SyncPrefectClient
+
+        from tokenmill.flows.crashes import mark_crashed, unfinished_runs
+
+        time.sleep(FLUSH_SECONDS + 0.2)  # until the last task events are in the database
+        with SyncPrefectClient(
+            f"http://{LOOPBACK}:{self._port}/api",
+            auth_string=os.environ["PREFECT_SERVER_API_AUTH_STRING"],
+            httpx_settings={"trust_env": False},
+        ) as client:
+            mark_crashed(client, unfinished_runs(client, self._flow_runs.copy()))
+
+
+def main(listener: socket.socket, *, ui: bool) -> None:
+    os.environ.update(SETTINGS | (UI_SETTINGS if ui else LEAN_SETTINGS))
+    supervisor = _Supervisor(listener)
+    threading.Thread(target=supervisor.watch_parent, daemon=True).start()
+
+    gc.disable()  # the imports make many objects and no garbage
     import uvicorn
     from prefect.server.api.server import create_app
 
     _prepare_database()
-    config = uvicorn.Config(
-        create_app(ephemeral=not ui), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5
-    )
-    server = uvicorn.Server(config)
+    app = create_app() if ui else supervisor.noting_runs(create_app(ephemeral=True))
+    config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
     gc.freeze()
     gc.enable()
-    on_stop[0] = lambda: setattr(server, "should_exit", True)
-    server.run(sockets=[socket.socket(fileno=descriptor)])
+    supervisor.server = server = uvicorn.Server(config)
+    server.run(sockets=[listener])
     os._exit(0 if server.started else 1)  # all is committed, and unloading the modules would take a second
-
-
-def _watch_parent(on_stop: list[Callable[[], None]]) -> None:
-    """Stop once the parent closes our input, which its death does too."""
-    os.read(sys.stdin.fileno(), 1)
-    on_stop[0]()
 
 
 def _prepare_database() -> None:
@@ -110,4 +152,4 @@ async def _migrate() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), ui=sys.argv[2] == "ui")
+    main(socket.socket(fileno=int(sys.argv[1])), ui=sys.argv[2] == "ui")

@@ -1,0 +1,34 @@
+"""Telling Prefect about dead runs. A killed flow fires no hook, and would show as running for ever."""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.states import Crashed
+
+MESSAGE = "Its process ended without finishing. Run it again: the steps that were finished are reused."
+
+_UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+
+
+def unfinished_runs(client: SyncPrefectClient, ids: Iterable[UUID] | None = None) -> list[FlowRun]:
+    """Return the flow runs, of these or of all, that Prefect believes to be under way."""
+    wanted = filters.FlowRunFilter(
+        id=None if ids is None else filters.FlowRunFilterId(any_=list(ids)),
+        state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_UNFINISHED)),
+    )
+    return client.read_flow_runs(flow_run_filter=wanted)
+
+
+def mark_crashed(client: SyncPrefectClient, flow_runs: Iterable[FlowRun]) -> None:
+    """Mark flow runs and their unfinished tasks as crashed, which also frees their recipe for its next run."""
+    for flow_run in flow_runs:
+        tasks = filters.TaskRunFilter(
+            flow_run_id=filters.TaskRunFilterFlowRunId(any_=[flow_run.id]),
+            state=filters.TaskRunFilterState(type=filters.TaskRunFilterStateType(any_=_UNFINISHED)),
+        )
+        for task_run in client.read_task_runs(task_run_filter=tasks):
+            client.set_task_run_state(task_run.id, Crashed(message=MESSAGE), force=True)
+        client.set_flow_run_state(flow_run.id, Crashed(message=MESSAGE), force=True)
