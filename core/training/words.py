@@ -1,0 +1,109 @@
+"""Cut text into the words that SentencePiece pieces may not cross.
+
+The rules follow that library's conventions. A word is a run of one kind of character (Latin letters, Chinese and
+Japanese, other letters, or anything else) with the one space before it. Further spaces are a word of their own, and a
+combining mark stays with what it follows.
+"""
+
+import re
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import regex
+
+from tokenmill.kernels import inlined, kernel
+from tokenmill.ragged import Array, Ragged
+
+_OTHER, _SPACE, _MARK, _DIGIT, _LETTER, _LATIN, _HAN = range(7)
+_PATTERNS = {
+    _LETTER: r"\p{L}",
+    _LATIN: r"\p{Latin}",
+    _HAN: r"[\p{Han}\p{Hiragana}\p{Katakana}ー]",
+    _MARK: r"[\p{M}\u200c\u200d]",
+    _SPACE: " ",
+}
+
+
+@cache
+def _kinds(split_digits: bool) -> Array:
+    """Return each code point's kind."""
+    everything = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    kinds = np.full(len(everything), _OTHER, np.uint8)
+    for kind, pattern in (_PATTERNS | ({_DIGIT: r"\p{Nd}"} if split_digits else {})).items():
+        for run in regex.finditer(pattern + "+", everything):
+            kinds[run.start() : run.end()] = kind
+    return kinds
+
+
+def split_words(texts: Ragged, *, split_digits: bool = False) -> Ragged:
+    """Return the words of valid UTF-8 texts, back to back in the same bytes."""
+    data, cuts = np.require(texts.data, np.uint8, "CW"), np.empty(len(texts.data) + 1, np.int64)
+    return Ragged(data, cuts[: _split(data, np.array(texts.offsets), _kinds(split_digits), cuts)])
+
+
+def without_symbols(texts: Ragged, symbols: Sequence[str]) -> Ragged:
+    """Cut out the strings that are whole tokens already, so that nothing is learned from or across them."""
+    data = texts.data.tobytes()
+    present = sorted((symbol for symbol in map(str.encode, symbols) if symbol in data), key=len, reverse=True)
+    if not present:
+        return texts
+    spans = np.array([found.span() for found in re.finditer(b"|".join(map(re.escape, present)), data)])
+    spans = spans[texts.offsets[np.searchsorted(texts.offsets, spans[:, 0], "right")] >= spans[:, 1]]
+    offsets = np.union1d(texts.offsets, spans)
+    return Ragged(texts.data, offsets).take(np.flatnonzero(~np.isin(offsets[:-1], spans[:, 0])))
+
+
+def code_points(texts: Ragged) -> Ragged:
+    """Return valid UTF-8 texts as rows of int32 code points."""
+    data, offsets = np.require(texts.data, np.uint8, "CW"), np.array(texts.offsets)
+    points = np.empty(len(data), np.int32)
+    _decode(data, offsets, points)
+    return Ragged(points[: offsets[-1]], offsets)
+
+
+@inlined
+def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
+    """Return the code point at `at` and its length in bytes. It reads nothing past `stop`, whatever the bytes."""
+    point = np.int64(data[at])
+    if point < 0xC0:
+        return int(point), 1
+    length = min(2 + (point >= 0xE0) + (point >= 0xF0), stop - at)
+    point &= 0x7F >> length
+    for index in range(at + 1, at + length):
+        point = point << 6 | data[index] & 0x3F
+    return int(min(point, 0x10FFFF)), int(length)
+
+
+@kernel
+def _decode(data: Array, offsets: Array, points: Array) -> None:
+    """Fill `points`, and change `offsets` from bytes to characters."""
+    at = count = 0
+    for row in range(1, len(offsets)):
+        while at < offsets[row]:
+            points[count], length = _character(data, at, offsets[row])
+            at, count = at + length, count + 1
+        offsets[row] = count
+
+
+@kernel
+def _split(data: Array, offsets: Array, kinds: Array, cuts: Array) -> int:
+    """Fill `cuts` with the start of each word and the end of the last. Return their number."""
+    count = 0
+    for row in range(len(offsets) - 1):
+        at, stop, before = offsets[row], offsets[row + 1], -1
+        while at < stop:
+            point, length = _character(data, at, stop)
+            kind = np.int64(kinds[point])
+            if kind == _MARK:
+                kind = before if before >= _LETTER else _OTHER
+            if before == _SPACE and kind != _SPACE and kind != _DIGIT:
+                cuts[count] = at - 1
+                count += cuts[count - 1] != at - 1
+            else:  # written and then kept or not, since a branch here would be mispredicted once per word
+                cuts[count] = at
+                count += (kind != before) | (kind == _DIGIT)
+            at, before = at + length, kind
+    cuts[count] = len(data)
+    return count + 1
