@@ -1,0 +1,57 @@
+"""The hash chain of changes. Each event's hash covers the one before, so none can be edited or dropped unnoticed."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from tokenmill.errors import InputError
+from tokenmill.hashing import fingerprint
+from tokenmill.storage import schema
+from tokenmill.storage.database import insert
+from tokenmill.storage.records import Event, Version
+from tokenmill.storage.refs import format_ref
+from tokenmill.storage.values import as_json, as_text, current_user, now
+
+GENESIS = "0" * 64
+MAX_NOTE_LENGTH = 10_000
+
+
+def event_hash(previous: str, fields: Sequence[Any]) -> str:
+    """`fields` are the event's columns, in order, without its own hash."""
+    return fingerprint([previous, *fields])
+
+
+def append_event(connection: Connection, action: str, version: Version | Row[Any], why: str, **detail: Any) -> None:
+    """Call this in the transaction that makes the change."""
+    if len(why) > MAX_NOTE_LENGTH:
+        raise InputError(f"The note has {len(why):,} characters. Shorten it to {MAX_NOTE_LENGTH:,}.")
+    table = schema.events
+    last = connection.execute(select(table.c.number, table.c.hash).order_by(table.c.number.desc()).limit(1)).first()
+    number, previous = last or (0, GENESIS)
+    subject = (version.kind, version.name, version.number, version.digest)
+    fields = (number + 1, action, *subject, current_user(), now(), as_text(why), as_json(detail))
+    insert(connection, table, [(*fields, event_hash(previous, fields))])
+
+
+def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -> dict[str, Any]:
+    """Hash what the registry says of a version's origin: its own row, its run's settings, and that run's inputs.
+
+    A run may read more files after it has published, so the seal says how many it covers.
+    """
+    runs, read = schema.runs.c, schema.inputs.c
+    columns = (runs.flow, runs.settings, runs.packages, runs.user_name, runs.started_at)
+    run = connection.execute(select(*columns).where(runs.id == version.run)).first()
+    own = [version.details, version.verified, version.run, version.created_at, version.created_by]
+    query = select(read.sha256, read.domain, read.location).where(read.run == version.run).order_by(read.position)
+    rows = connection.execute(query.limit(inputs)).all()
+    listed = hashlib.sha256("\0".join(map("\0".join, rows)).encode()).hexdigest()
+    return {"inputs": len(rows), "seal": fingerprint([own, list(run or ()), listed])}
+
+
+def as_event(row: Row[Any]) -> Event:
+    ref, moment = format_ref(row.kind, row.name, row.version), datetime.fromisoformat(row.happened_at)
+    return Event(row.number, row.action, ref, row.digest, row.who, moment, row.why, json.loads(row.detail), row.hash)

@@ -1,0 +1,93 @@
+"""Leases: locked files that show whether their owner still lives.
+
+The kernel drops a lock when its process ends, however it ends, so unlike a process id it cannot be mistaken for a
+zombie or a later process. Some network file systems lock per machine, so only this host's leases are judged.
+"""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def _host_prefix() -> str:
+    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8] + "-"
+
+
+@contextmanager
+def lease(folder: Path) -> Iterator[Path]:
+    """Hold a new locked file in `folder`, and remove it afterwards."""
+    folder.mkdir(parents=True, exist_ok=True)
+    while True:
+        path = folder / f"{_host_prefix()}{secrets.token_hex(8)}.lock"
+        with path.open("xb") as file:
+            with suppress(OSError):  # with no locks here, `is_held` cannot tell either
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if not path.exists():  # swept between its creation and its locking
+                continue
+            try:
+                yield path
+            finally:
+                path.unlink(missing_ok=True)
+            return
+
+
+@contextmanager
+def _probing(path: Path) -> Iterator[bool | None]:
+    if not path.name.startswith(_host_prefix()):
+        yield None
+        return
+    descriptor, held = None, None
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that two probes do not see each other
+        held = False
+    except BlockingIOError:
+        held = True
+    except OSError:
+        pass
+    try:
+        yield held
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def is_held(path: Path) -> bool | None:
+    """Tell whether a lease's owner lives, or None when that cannot be known from here."""
+    with _probing(path) as held:
+        return held
+
+
+@contextmanager
+def leased_folder(parent: Path) -> Iterator[Path]:
+    """Yield an empty folder. It is removed afterwards, or by `sweep` if this process dies first."""
+    with lease(parent) as lock:
+        folder = lock.with_suffix("")
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(parent: Path, *, other_hosts: bool = False) -> None:
+    """Remove the leases and folders of dead processes. Pass `other_hosts` only when no run is live anywhere."""
+    for lock in list(parent.glob("*.lock")):
+        with _probing(lock) as held, suppress(OSError):
+            if held is False or (held is None and other_hosts):
+                shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+                lock.unlink()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for, and hold, an exclusive lock on a file that stays."""
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

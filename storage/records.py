@@ -1,0 +1,160 @@
+"""What the store and the registry hand out: plain frozen records, never database rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from tokenmill.hashing import artifact_digest
+
+Status = Literal["running", "succeeded", "failed", "cancelled", "crashed"]
+State = Literal["stored", "removed", "purged"]
+
+PART = "part"
+"""The kind of an intermediate for one range of the input: kept for reuse, and left out of lineage."""
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """One file of an artifact. `name` is relative to the artifact's folder, with forward slashes."""
+
+    name: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """An immutable folder of files, sorted by name."""
+
+    digest: str
+    files: tuple[StoredFile, ...]
+
+    @classmethod
+    def of(cls, files: Iterable[StoredFile]) -> Self:
+        named = {file.name: file for file in files}
+        digest = artifact_digest({name: file.sha256 for name, file in named.items()})
+        return cls(digest, tuple(named[name] for name in sorted(named)))
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def file(self, name: str) -> StoredFile:
+        """Return the file with this name, or raise KeyError."""
+        for file in self.files:
+            if file.name == name:
+                return file
+        raise KeyError(name)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The outcome of one step. A step that only checks something has no artifact."""
+
+    key: str
+    kind: str
+    artifact: Artifact | None
+    details: dict[str, Any]
+    reused: bool
+
+
+@dataclass(frozen=True)
+class Version:
+    """A name and a number for an artifact. `path` is the folder with its files, or a URL on a remote store."""
+
+    ref: str
+    kind: str
+    name: str
+    number: int
+    digest: str
+    path: str
+    details: dict[str, Any]
+    artifact: Artifact = field(repr=False)
+    verified: bool
+    aliases: tuple[str, ...]
+    state: State
+    run: str
+    created_at: datetime
+    created_by: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """One execution of a flow. `folder` is the working directory, against which its relative paths were read."""
+
+    id: str
+    flow: str
+    name: str | None
+    status: Status
+    settings: dict[str, Any]
+    packages: dict[str, str]
+    result: Any
+    message: str | None
+    user: str
+    host: str
+    folder: str
+    started_at: datetime
+    ended_at: datetime | None
+    prefect_run_id: str | None
+    prefect_url: str | None
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file that a run read. The counts are per content, so files that are copies of one another share them."""
+
+    location: str
+    sha256: str
+    size: int
+    domain: str
+    read: int | None
+    written: int | None
+    dropped: dict[str, int]
+    repaired: dict[str, int]
+
+
+@dataclass(frozen=True)
+class RunStep:
+    """A step as one run met it."""
+
+    name: str
+    key: str
+    kind: str
+    digest: str | None
+    reused: bool
+
+
+@dataclass(frozen=True)
+class Check:
+    digest: str
+    name: str
+    passed: bool
+    detail: Any
+    run: str
+    checked_at: datetime
+
+
+@dataclass(frozen=True)
+class Alias:
+    """`ref` is the version that `kind/name@alias` now means."""
+
+    kind: str
+    name: str
+    alias: str
+    ref: str
+
+
+@dataclass(frozen=True)
+class Event:
+    """One change to the registry. `hash` covers the other fields and the previous event's hash."""
+
+    number: int
+    action: str
+    ref: str
+    digest: str
+    who: str
+    at: datetime
+    why: str
+    detail: dict[str, Any]
+    hash: str
