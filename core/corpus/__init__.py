@@ -1,0 +1,1 @@
+"""Finding, hashing and reading the files of a corpus."""

@@ -1,0 +1,100 @@
+"""A file's raw bytes, local or remote, in blocks that are checked against what was hashed."""
+
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
+from tokenmill.errors import InputError
+from tokenmill.locations import is_passing, open_filesystem, redact, retrying
+
+
+class ChangedError(InputError):
+    """A file is no longer what was hashed. This is never a bad record to be skipped."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address)
+
+    def __str__(self) -> str:
+        return f"{redact(self.args[0])}: the file changed during the run. Run again once nothing writes to it."
+
+
+def checksum(block: bytes) -> bytes:
+    return zlib.crc32(block).to_bytes(4, "little")
+
+
+def fetch(address: str, start: int, length: int) -> bytes:
+    """Return up to `length` bytes from `start`, trying again after a passing error."""
+    try:
+        return retrying(lambda: _fetch(address, start, length))
+    except FileNotFoundError:
+        raise InputError(f"{redact(address)}: the file is gone. Restore it, or run again without it.") from None
+    except OSError as error:
+        if is_passing(error):
+            raise
+        reason = redact(error.strerror or str(error))
+        raise InputError(f"{redact(address)}: cannot be read ({reason}). Check its permissions.") from None
+
+
+def _fetch(address: str, start: int, length: int) -> bytes:
+    if not address.startswith("/"):
+        filesystem, path = open_filesystem(address)
+        return bytes(filesystem.cat_file(path, start=start, end=start + length)) if length else b""
+    descriptor = os.open(address, os.O_RDONLY)  # a third of the system calls of open(), which tells on small files
+    try:
+        return os.pread(descriptor, length, start)
+    finally:
+        os.close(descriptor)
+
+
+def read_block(file: InputFile, number: int) -> bytes:
+    start = number * BLOCK_BYTES
+    block = fetch(file.address, start, min(BLOCK_BYTES, file.size - start))
+    if checksum(block) != file.checksums[4 * number : 4 * number + 4]:
+        raise ChangedError(file.address)
+    return block
+
+
+def read_blocks(file: InputFile, start: int = 0) -> Iterator[bytes]:
+    """Yield the bytes that were hashed, from `start` on. Whatever was appended since is no part of them."""
+    first, skip = divmod(start, BLOCK_BYTES)
+    for number in range(first, len(file.checksums) // 4):
+        yield read_block(file, number)[skip if number == first else 0 :]
+
+
+class CheckedFile(io.RawIOBase):
+    """The same bytes for a library that seeks."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self._position = 0
+        self._recent: dict[int, bytes] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view, filled = memoryview(buffer).cast("B"), 0
+        while filled < len(view) and self._position < self._file.size:
+            number, skip = divmod(self._position, BLOCK_BYTES)
+            piece = memoryview(self._block(number))[skip : skip + len(view) - filled]
+            view[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            self._position += len(piece)
+        return filled
+
+    def _block(self, number: int) -> bytes:
+        """Keep a few blocks, since a Parquet reader takes turns among its columns."""
+        self._recent[number] = self._recent.pop(number, None) or read_block(self._file, number)
+        if len(self._recent) > 8:
+            del self._recent[next(iter(self._recent))]
+        return self._recent[number]

@@ -1,0 +1,188 @@
+"""From corpus arguments (folders, globs, files and URLs, each perhaps as NAME=PATH) to a list of files."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
+from tokenmill.corpus.readers import FORMATS, format_of
+from tokenmill.errors import InputError, suggest
+from tokenmill.locations import is_passing, is_url, open_filesystem, redact, retrying
+
+_NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
+_MAGIC = re.compile(r"[*?\[]")
+
+
+class Found(NamedTuple):
+    address: str
+    format: str | None
+    """None for a file that is not read."""
+    domain: str
+    size: int
+    version: str | None = None
+    """A remote object's version id or ETag, which changes with its content."""
+
+
+class Listing(NamedTuple):
+    files: list[Found]
+    warnings: list[str]
+
+
+def split_argument(argument: str) -> tuple[str | None, str]:
+    """Return the domain, if one is set outright, and the path. An existing path such as lang=en/ is left whole."""
+    named = _NAMED.fullmatch(argument)
+    if named and not os.path.lexists(_fixed_part(argument) or argument):
+        return canonical_domain(named[1]), named[2]
+    return None, argument
+
+
+def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> Listing:
+    """List each file once. A domain set outright beats one taken from folders, whatever the arguments' order."""
+    skipped = {os.path.realpath(folder) for folder in passed_over}
+    chosen: dict[str, tuple[tuple[bool, tuple[int, str]], Found]] = {}
+    for argument in arguments:
+        domain, target = split_argument(argument)
+        target = target.removeprefix("file://")
+        listed = list(_list_remote(target) if is_url(target) else _list_local(target, skipped))
+        if not listed:
+            raise InputError(f"{redact(target)}: no files there (hidden ones are passed over). Check the path.")
+        for real, found in listed:
+            rank = (domain is None, domain_order(domain or found.domain))
+            earlier = chosen.get(real)
+            if earlier and domain and not earlier[0][0] and earlier[1].domain != domain:
+                raise InputError(
+                    f'{redact(found.address)} is given as both "{earlier[1].domain}" and "{domain}". Choose one domain.'
+                )
+            if not earlier or (found.format is None, rank) < (earlier[1].format is None, earlier[0]):
+                chosen[real] = rank, found._replace(domain=domain) if domain else found
+    return _listing([found for _, found in chosen.values()])
+
+
+def _listing(everything: list[Found]) -> Listing:
+    files = [found for found in everything if found.format]
+    unknown = sorted(found.address for found in everything if not found.format)
+    names = ", ".join(map(redact, unknown[:10])) + (f" and {len(unknown) - 10:,} more" if len(unknown) > 10 else "")
+    if not files:
+        known = ", ".join(f".{entry.suffixes[0]}" for entry in FORMATS.values())
+        raise InputError(
+            f"No file of a known type among: {names or 'no paths'}. "
+            f"Give files that end in {known} or a source file's suffix, and then perhaps .gz or .zst."
+        )
+    count = "1 file" if len(unknown) == 1 else f"{len(unknown):,} files"
+    return Listing(files, [f"Passed over {count} of unknown type: {names}"] if unknown else [])
+
+
+def _fixed_part(pattern: str) -> str:
+    """Return the folder above a pattern's first wildcard, or the whole if it has none."""
+    magic = _MAGIC.search(pattern)
+    return pattern[: pattern.rfind("/", 0, magic.start()) + 1] if magic else pattern
+
+
+def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:
+    """Yield each file's real path and description. Folders count from the given one, or a lone file's own, down."""
+    path = Path(os.path.abspath(Path(target).expanduser()))  # noqa: PTH100 - a link keeps its own name
+    try:
+        if not target:
+            raise InputError("A corpus path is empty. Give a folder, a file, a pattern or a URL.")
+        if path.exists():
+            matches, top = [path], path if path.is_dir() else path.parent
+        elif _MAGIC.search(target):
+            pattern = str(Path(target).expanduser())
+            top = Path(os.path.abspath(_fixed_part(pattern)))  # noqa: PTH100
+            matches = sorted(Path(os.path.abspath(match)) for match in glob.iglob(pattern, recursive=True))  # noqa: PTH100, PTH207
+            matches = [match for match in matches if skipped.isdisjoint(_real_lineage(match))]
+        else:
+            siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+            raise InputError(f"{target}: no such file or folder. Check the path.{suggest(path.name, siblings)}")
+        visited = set(skipped)
+        for match in matches:
+            folders = [top.name, *Path(os.path.relpath(match, top)).parts]
+            if match.is_dir():
+                yield from _walk(str(match), os.path.realpath(match), folders, visited)
+            else:
+                yield os.path.realpath(match), _local_file(str(match), match.name, domain_of(folders[:-1]))
+    except OSError as error:
+        if is_passing(error):
+            raise
+        raise InputError(f"{error.filename}: cannot be read ({error.strerror}). Mend it, or move it away.") from error
+
+
+def _real_lineage(path: Path) -> Iterator[str]:
+    real = path.resolve()
+    return map(str, [real, *real.parents])
+
+
+def _walk(top: str, real_top: str, top_folders: list[str], visited: set[str]) -> Iterator[tuple[str, Found]]:
+    """Follow links, but enter no folder twice. Linked folders come last, so that a file keeps its own path."""
+    plain, linked = [(top, real_top, top_folders)], []
+    while plain or linked:
+        folder, real, folders = (plain or linked).pop()
+        if real in visited:
+            continue
+        visited.add(real)
+        domain = domain_of(folders)
+        with os.scandir(folder) as scan:
+            entries = sorted((entry for entry in scan if not entry.name.startswith(".")), key=lambda entry: entry.name)
+        for entry in entries:
+            is_link = entry.is_symlink()
+            real_path = os.path.realpath(entry.path) if is_link else f"{real}/{entry.name}"
+            if entry.is_dir():
+                (linked if is_link else plain).append((entry.path, real_path, [*folders, entry.name]))
+            else:
+                yield real_path, _local_file(entry.path, entry.name, domain)
+
+
+def _local_file(path: str, name: str, domain: str) -> Found:
+    kind = format_of(name)
+    if kind is None:
+        return Found(path, None, domain, 0)
+    status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files would double the listing's time
+    return Found(path, kind if stat.S_ISREG(status.st_mode) else None, domain, status.st_size)
+
+
+def _list_remote(url: str) -> Iterator[tuple[str, Found]]:
+    filesystem, path = open_filesystem(url)
+    try:
+        top, objects = retrying(lambda: _remote_objects(filesystem, path.rstrip("/")))
+    except FileNotFoundError:
+        return
+    except Exception as error:  # each file system's library has its own errors for keys, hosts and permissions
+        reason = redact(str(error)) or type(error).__name__
+        raise InputError(f"{redact(url)}: cannot be listed ({reason}). Check the URL and the credentials.") from None
+    # The file system's own paths leave out the host and any login, which a worker needs to find the object again.
+    base, chain_mark, outer = url.partition("::")
+    prefix = base.rstrip("/").removesuffix(path.rstrip("/"))
+    for name, info in sorted(objects.items()):
+        *folders, file_name = name.removeprefix(top).strip("/").split("/")
+        hidden = name != path and any(part.startswith(".") for part in (*folders, file_name))
+        if info["type"] == "directory" or name.endswith("/") or hidden:
+            continue
+        address = (
+            prefix + name + chain_mark + outer if prefix != base.rstrip("/") else filesystem.unstrip_protocol(name)
+        )
+        domain = domain_of([top.rpartition("/")[2], *folders])
+        size = info["size"] if info.get("size") is not None else retrying(lambda: filesystem.size(name))  # noqa: B023
+        yield address, Found(address, format_of(file_name), domain, size, _version(info))
+
+
+def _remote_objects(filesystem: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
+    """Return the folder from which domains count, and each object's details. The library pages through listings."""
+    if _MAGIC.search(path):
+        objects = filesystem.glob(path, detail=True)
+        for name, info in list(objects.items()):
+            if info["type"] == "directory" and "**" not in path:
+                objects |= filesystem.find(name, detail=True)
+        return _fixed_part(path).rstrip("/"), objects
+    info = filesystem.info(path)
+    if info["type"] == "directory":
+        return path, filesystem.find(path, detail=True)
+    return path.rpartition("/")[0], {path: info}
+
+
+def _version(info: dict[str, Any]) -> str | None:
+    marks = [str(info[key]) for key in ("ETag", "etag", "VersionId", "generation") if info.get(key)]
+    return marks[0] if marks and not marks[0].startswith("W/") else None  # a weak ETag does not vouch for the bytes

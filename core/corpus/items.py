@@ -1,0 +1,56 @@
+"""What a reader yields, and the limits that every reader keeps."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tokenmill.corpus.fields import Fields
+from tokenmill.corpus.inputs import InputFile
+
+MAX_RECORD_BYTES = 256 << 20
+MAX_NESTING = 200
+
+TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it into smaller documents."
+TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep. Flatten it."
+NOT_UTF8 = "not UTF-8 or UTF-16 text. Convert the file, for example with: iconv -f WINDOWS-1252 -t UTF-8"
+
+
+class Row(NamedTuple):
+    """One parsed record. `repaired` says that a lone surrogate in it became U+FFFD."""
+
+    number: int
+    fields: Fields
+    repaired: bool = False
+
+
+class Lines(NamedTuple):
+    """Whole JSON lines, not yet parsed, each ending in a line break. `number` is the first one's."""
+
+    number: int
+    data: bytes
+
+
+class Bad(NamedTuple):
+    """A record that cannot be read, or the unreadable rest of a file. `problem` ends with the remedy."""
+
+    number: int
+    problem: str
+
+
+class DamageError(Exception):
+    """The rest of a file cannot be read. The reader, which knows how far it got, turns this into a `Bad`."""
+
+
+Item = Row | Lines | Bad
+
+
+class Request(NamedTuple):
+    """What is asked of a reader."""
+
+    part: int | None
+    """The number of the range to read, or None for the whole file."""
+    text_fields: tuple[str, ...]
+    other_fields: tuple[str, ...] | None
+    """The further fields that will be looked at, or None for all."""
+
+
+Reader = Callable[[InputFile, Request], Iterator[Item]]

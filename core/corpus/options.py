@@ -1,0 +1,39 @@
+"""How records are read."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from tokenmill.corpus.fields import parse_filter
+from tokenmill.options import Options
+
+
+class ReadOptions(Options):
+    text_field: str | None = Field(default=None, min_length=1)
+    """The field that holds the text. By default "text", or else "content". Write a nested field as meta.body."""
+
+    id_field: str | None = Field(default=None, min_length=1)
+    """The field that names a document. By default "id", where there is one."""
+
+    domain_field: str | None = Field(default=None, min_length=1)
+    """The field that gives a document's domain, in place of its file's folder."""
+
+    group_field: str | None = Field(default=None, min_length=1)
+    """Documents with the same value in this field share a split."""
+
+    where: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    """Keep only records with FIELD=VALUE, FIELD>=VALUE or FIELD<=VALUE. May be repeated."""
+
+    on_bad_record: Literal["fail", "skip"] = "fail"
+    """Stop at a record that cannot be read, or count it, list it and go on."""
+
+    @field_validator("where")
+    @classmethod
+    def _check_where(cls, where: list[str]) -> list[str]:
+        parse_filter(where)
+        return where
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """The fields in which to look for the text, best first."""
+        return (self.text_field,) if self.text_field else ("text", "content")

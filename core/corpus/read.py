@@ -1,0 +1,168 @@
+"""Reading a unit, as batches of documents or as parsed records."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
+from tokenmill.corpus.fields import parse_fields
+from tokenmill.corpus.inputs import InputFile, Unit
+from tokenmill.corpus.items import Bad, Item, Lines, Request, Row
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.readers import FORMATS
+from tokenmill.corpus.readers.json_records import parse_line, parse_lines
+from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
+from tokenmill.corpus.streams import count_line_breaks
+from tokenmill.corpus.tally import Tally
+from tokenmill.documents import Documents
+from tokenmill.ragged import Array, Ragged, offsets_of
+
+__all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
+
+BATCH_BYTES = 3 << 20
+_ITEM_BYTES = 200  # what an item costs beside its text, so that a batch of tiny ones is bounded too
+
+
+def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Record]:
+    """Yield the records that can be parsed and pass `--where`, with all their fields."""
+    interpreter = Interpreter(options, tally)
+    for file, item in _items(unit, Request(unit.part, options.text_fields, None), tally):
+        for parsed in _parsed(item):
+            if record := interpreter.record(file, parsed):
+                yield record
+
+
+def read_documents(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Documents]:
+    """Yield batches of a few MB with a `text` column, none of them empty, in the order of the files and records."""
+    labels = [options.id_field or "id", options.domain_field, options.group_field, *parse_fields(options.where)]
+    items = _items(unit, Request(unit.part, options.text_fields, tuple(filter(None, labels))), tally)
+    interpreter = Interpreter(options, tally)
+    names = _extractable_fields(options)
+    if names is None:
+        items = ((file, row) for file, item in items for row in _parsed(item))
+    for are_lines, run in groupby(items, lambda pair: isinstance(pair[1], Lines)):
+        if are_lines and names:
+            batches = (_extract_batch(batch, names, options, interpreter, tally) for batch in _batches_of_lines(run))
+        else:
+            batches = _batches_of_rows(run, interpreter)
+        yield from filter(len, batches)
+
+
+def _items(unit: Unit, request: Request, tally: Tally) -> Iterator[tuple[InputFile, Item]]:
+    for file in unit.files:
+        tally.read(file.sha256, 0)
+        for item in FORMATS[file.format].read(file, request):
+            yield file, item
+
+
+def _parsed(item: Item) -> Iterator[Row | Bad]:
+    return parse_lines(item) if isinstance(item, Lines) else iter([item])
+
+
+def _extractable_fields(options: ReadOptions) -> list[str] | None:
+    """Return the names for the kernel (texts, id, any group), or None if these options need whole records."""
+    names = [*options.text_fields, options.id_field or "id", *filter(None, [options.group_field])]
+    plain = len({name.lower() for name in names}) == len(names) and not any("." in name for name in names)
+    return names if plain and not options.where and not options.domain_field else None
+
+
+def _batches_of_rows(items: Iterator[tuple[InputFile, Item]], interpreter: Interpreter) -> Iterator[Documents]:
+    kept: list[tuple[Record, bytes]] = []
+    size = 0
+    for file, item in items:
+        assert not isinstance(item, Lines)
+        if document := _interpret(file, item, interpreter):
+            kept.append(document)
+            size += len(document[1]) + _ITEM_BYTES
+        if size >= BATCH_BYTES:
+            yield _documents(kept)
+            kept, size = [], 0
+    yield _documents(kept)
+
+
+def _interpret(file: InputFile, item: Row | Bad | None, interpreter: Interpreter) -> tuple[Record, bytes] | None:
+    if item and (record := interpreter.record(file, item)) and (text := interpreter.text(record)):
+        record.fields.clear()  # the other fields may be far larger than the text that the batch is measured by
+        return record, text
+    return None
+
+
+def _documents(kept: Sequence[tuple[Record, bytes]]) -> Documents:
+    texts = Ragged.of_bytes([text for _, text in kept])
+    return describe([record for record, _ in kept], texts.sha256()).adding(text=texts)
+
+
+def _batches_of_lines(items: Iterator[tuple[InputFile, Item]]) -> Iterator[list[tuple[InputFile, Lines]]]:
+    """Pool the lines of small files, so that each costs no call of its own to the kernel or to NumPy."""
+    batch: list[tuple[InputFile, Lines]] = []
+    size = 0
+    for file, item in items:
+        assert isinstance(item, Lines)
+        batch.append((file, item))
+        size += len(item.data) + _ITEM_BYTES
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _extract_batch(
+    batch: Sequence[tuple[InputFile, Lines]],
+    names: Sequence[str],
+    options: ReadOptions,
+    interpreter: Interpreter,
+    tally: Tally,
+) -> Documents:
+    """Take the ordinary lines from the kernel, and parse the others one by one."""
+    files = [file for file, _ in batch]
+    data = b"".join([lines.data for _, lines in batch])
+    found = extract(data, count_line_breaks(data), names)
+    first_lines = np.searchsorted(found.line_offsets, offsets_of([len(lines.data) for _, lines in batch]))
+    owners = np.repeat(np.arange(len(batch)), np.diff(first_lines))
+    numbers = np.arange(len(owners)) + (np.array([lines.number for _, lines in batch]) - first_lines[:-1])[owners]
+
+    id_field = len(options.text_fields)
+    text_fields = np.argmax(found.kinds[:, :id_field] != ABSENT, axis=1)
+    ordinary = found.vouched & _has_ordinary_fields(found.kinds, found.spans, text_fields, options)
+    rows = np.flatnonzero(ordinary)
+    for file, count in zip(files, np.bincount(owners[rows], minlength=len(files)).tolist(), strict=True):
+        tally.read(file.sha256, count)
+    texts = found.column(rows, text_fields[rows])
+    documents = Documents(
+        {
+            "content_hash": texts.sha256(),
+            "domain": _repeated(files[0].domain, len(rows)),
+            "group": found.column(rows, id_field + 1) if options.group_field else _repeated("", len(rows)),
+            "id": found.column(rows, id_field),
+            "source": sources_of(files)[owners[rows]],
+            "record": numbers[rows],
+            "text": texts,
+        }
+    )
+
+    others = {}
+    for row in np.flatnonzero(~ordinary & (np.diff(found.line_offsets) > 1)).tolist():
+        item = parse_line(int(numbers[row]), data[found.line_offsets[row] : found.line_offsets[row + 1] - 1])
+        if document := _interpret(files[owners[row]], item, interpreter):
+            others[row] = document
+    if not others:
+        return documents
+    return Documents.concat([documents, _documents(list(others.values()))]).take(np.argsort([*rows, *others]))
+
+
+def _has_ordinary_fields(kinds: Array, spans: Array, text_fields: Array, options: ReadOptions) -> Array:
+    """Tell which lines have text, and labels that need neither spelling out nor counting as missing."""
+    filled = spans[:, :, 1] > spans[:, :, 0]
+    rows, id_field = np.arange(len(kinds)), len(options.text_fields)
+    labelled = filled & ((kinds == STRING) | (kinds == INTEGER))
+    if not options.id_field:
+        labelled[:, id_field] |= kinds[:, id_field] == ABSENT
+    has_text = filled[rows, text_fields] & (kinds[rows, text_fields] == STRING)
+    return np.asarray(has_text & labelled[:, id_field:].all(axis=1))
+
+
+def _repeated(text: str, count: int) -> Ragged:
+    data = text.encode()
+    return Ragged(np.frombuffer(bytearray(data * count), np.uint8), np.arange(count + 1, dtype=np.int64) * len(data))

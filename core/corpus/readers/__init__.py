@@ -1,0 +1,51 @@
+"""The table of formats. A new format is one module here and one entry below."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.items import Reader
+from tokenmill.corpus.readers import delimited, json_files, parquet, text
+
+
+@dataclass(frozen=True)
+class Format:
+    suffixes: tuple[str, ...]
+    read: Reader
+    counts: str = "line"
+    """What a record's number counts."""
+    can_share: Callable[[bytes], bool] = lambda head: False
+    """Whether a file that starts with these bytes can be read by ranges."""
+
+
+FORMATS = {
+    "jsonl": Format(("jsonl", "ndjson", "jsonlines"), json_files.read_jsonl, can_share=json_files.can_share_jsonl),
+    "json": Format(("json",), json_files.read_json, "record", json_files.can_share_json),
+    "parquet": Format(("parquet", "pq"), parquet.read_parquet, "row", lambda head: head.startswith(b"PAR1")),
+    "csv": Format(("csv",), delimited.read_csv),
+    "tsv": Format(("tsv", "tab"), delimited.read_tsv),
+    "text": Format(text.SUFFIXES, text.read_text),
+}
+
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
+
+
+def format_of(name: str) -> str | None:
+    """Return the format that a file's name implies: "A.JSONL.gz" gives "jsonl"."""
+    name = name.lower()
+    if name.endswith(_COMPRESSED):
+        name = name.rpartition(".")[0]
+    _, dot, suffix = name.rpartition(".")
+    if dot:
+        return _format_with(suffix)
+    return "text" if name in text.BARE_NAMES else None
+
+
+def place_of(file: InputFile, number: int) -> str:
+    return f"{file.location}, {FORMATS[file.format].counts} {number}"
+
+
+@lru_cache(maxsize=1024)
+def _format_with(suffix: str) -> str | None:
+    return next((name for name, entry in FORMATS.items() if suffix in entry.suffixes), None)

@@ -1,0 +1,149 @@
+"""Parsed records: filtered, labelled, and given a text, whatever format they came in."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.corpus.domains import canonical_domain
+from tokenmill.corpus.fields import MISSING, Fields, as_label, find, parse_filter
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.items import Bad, Row
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.readers import place_of
+from tokenmill.corpus.readers.json_records import kind_of
+from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally
+from tokenmill.documents import Documents
+from tokenmill.errors import InputError
+from tokenmill.ragged import Array, Ragged
+
+
+class Record(NamedTuple):
+    file: InputFile
+    number: int
+    fields: Fields
+    domain: str
+    group: str
+    id: str
+
+    @property
+    def source(self) -> str:
+        """The hex SHA-256 of its file."""
+        return self.file.sha256
+
+    @property
+    def place(self) -> str:
+        return place_of(self.file, self.number)
+
+
+def describe(records: Sequence[Record], content_hashes: Array) -> Documents:
+    """Return the standard columns of `Documents` for these records."""
+    return Documents(
+        {
+            "content_hash": content_hashes,
+            "domain": Ragged.of_strings([record.domain for record in records]),
+            "group": Ragged.of_strings([record.group for record in records]),
+            "id": Ragged.of_strings([record.id for record in records]),
+            "source": sources_of([record.file for record in records]),
+            "record": np.array([record.number for record in records], np.int64),
+        }
+    )
+
+
+def sources_of(files: Sequence[InputFile]) -> Array:
+    """Return the files' hashes as uint8 [n, 32]."""
+    return np.frombuffer(bytearray.fromhex("".join([file.sha256 for file in files])), np.uint8).reshape(-1, 32)
+
+
+def reject(record: Record, problem: str, options: ReadOptions, tally: Tally) -> None:
+    """Stop at a bad record, or count and list it. `problem` ends with the remedy."""
+    _reject(record.file, Bad(record.number, problem), options, tally)
+
+
+def _reject(file: InputFile, bad: Bad, options: ReadOptions, tally: Tally) -> None:
+    if options.on_bad_record == "fail":
+        raise InputError(f"{place_of(file, bad.number)}: {bad.problem} (--on-bad-record skip leaves such records out.)")
+    tally.skip(file.sha256, bad.number, bad.problem)
+
+
+class Interpreter:
+    """Applies the reading options to one item after another, and keeps the tally."""
+
+    def __init__(self, options: ReadOptions, tally: Tally) -> None:
+        self._options = options
+        self._tally = tally
+        self._accepts = parse_filter(options.where) if options.where else None
+        self._text_fields = options.text_fields
+
+    def record(self, file: InputFile, item: Row | Bad) -> Record | None:
+        """Count an item as read. Return None if it is bad or filtered out."""
+        options = self._options
+        self._tally.read(file.sha256)
+        if isinstance(item, Bad):
+            _reject(file, item, options, self._tally)
+            return None
+        fields = item.fields
+        if self._accepts and not self._accepts(fields):
+            self._tally.drop(file.sha256, FILTERED)
+            return None
+        if item.repaired:
+            self._tally.repair(file.sha256, LONE_SURROGATE)
+        domain = self._label(file, fields, "domain", options.domain_field)
+        group = self._label(file, fields, "group", options.group_field)
+        name = self._label(file, fields, "id", options.id_field) if options.id_field else as_label(find(fields, "id"))
+        return Record(file, item.number, fields, canonical_domain(domain) if domain else file.domain, group, name)
+
+    def text(self, record: Record) -> bytes | None:
+        """Return the record's text as UTF-8, or None if it is bad or empty."""
+        try:
+            text = self._find_text(record.fields)
+        except ValueError as error:
+            reject(record, str(error), self._options, self._tally)
+            return None
+        if not text:
+            self._tally.drop(record.source, EMPTY)
+        return text.encode() or None
+
+    def _label(self, file: InputFile, fields: Fields, role: str, name: str | None) -> str:
+        if name is None:
+            return ""
+        label = as_label(find(fields, name))
+        if not label:
+            self._tally.repair(file.sha256, MISSING_FIELD[role])
+        return label
+
+    def _find_text(self, fields: Fields) -> str:
+        for name in self._text_fields:
+            value = find(fields, name)
+            if isinstance(value, str):
+                return value
+            if isinstance(value, bytes):  # some Parquet writers do not mark strings as such
+                return _decode(value, name)
+            if value is not MISSING:
+                raise ValueError(f'"{name}" is {kind_of(value)}, not text. Correct or remove the record.')
+        if self._options.text_field is None:
+            from tokenmill.chat.records import conversation_text
+
+            if (text := conversation_text(fields)) is not None:
+                return text
+        raise ValueError(_no_text(fields, self._text_fields[0]))
+
+
+def _decode(value: bytes, name: str) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        raise ValueError(f'"{name}" holds binary data, not text. Correct or remove the record.') from None
+
+
+def _no_text(fields: Fields, name: str) -> str:
+    def quoted(key: str) -> str:
+        return json.dumps(key[:40], ensure_ascii=False)
+
+    found = ", ".join(map(quoted, list(fields)[:12])) or "no fields"
+    strings = [key for key, value in fields.items() if isinstance(value, str)]
+    if not strings:
+        return f'no "{name}" field (found {found}). Name the field with --text-field, or leave the file out.'
+    longest = max(strings, key=lambda key: len(fields[key]))
+    return f'no "{name}" field (found {found}). Name the field, as in --text-field {quoted(longest)}.'
