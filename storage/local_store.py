@@ -120,7 +120,7 @@ class LocalStore(Store):
         return self.root / "tmp"
 
     def _move_in(self, source: Path, target: Path) -> None:
-        """Rename the file if it is ours alone. A link, or a file from elsewhere, may belong to the user, so is copied."""
+        """Rename the file if it is ours alone. A link, or a file from elsewhere, may be the user's: copy it."""
         if source.is_relative_to(self._temporary()) and not source.is_symlink() and source.stat().st_nlink == 1:
             source.chmod(_READ_ONLY)
             rename_durably(source, target)

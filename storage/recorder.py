@@ -120,8 +120,9 @@ class Recorder:
         version = self._database.write(write)
         if intact and not self._whole([version.artifact]):
             raise CheckError(
-                f"{version.ref} is damaged, or missing from {self.registry.store.location('')}. `tokenmill audit` names "
-                "the files. Run the command that made it again, which rebuilds it, or pull it from a copy."
+                f"{version.ref} is damaged, or missing from {self.registry.store.location('')}. "
+                "`tokenmill audit` names the files."
+                " Run the command that made it again, which rebuilds it, or pull it from a copy."
             )
         return version
 
@@ -228,8 +229,10 @@ class Recorder:
     def finish(self, result: Any) -> None:
         self._end({"status": "succeeded", "message": None, "result": as_json(without_passwords(result))})
 
-    def fail(self, message: str, status: Literal["failed", "cancelled", "crashed"] = "failed") -> None:
-        self._end({"status": status, "message": message})
+    def fail(
+        self, message: str, status: Literal["failed", "cancelled", "crashed"] = "failed", result: Any = None
+    ) -> None:
+        self._end({"status": status, "message": message, "result": as_json(without_passwords(result))})
 
     def _end(self, changes: dict[str, Any]) -> None:
         """If even this cannot be written, the row goes stale, and the run shows as crashed."""

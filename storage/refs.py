@@ -23,7 +23,7 @@ class Ref:
 
 
 def is_name(text: str) -> bool:
-    """Letters, marks and digits of any script, and . _ + - after the first: nothing that means more in a path or ref."""
+    """Letters, marks and digits of any script, and . _ + - after the first: nothing special in a path or ref."""
     return (
         0 < len(text) <= MAX_NAME_LENGTH
         and text[0].isalnum()

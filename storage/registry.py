@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from sqlalchemy import URL, ColumnElement, Connection, Select, select
 
-from tokenmill.errors import InputError
 from tokenmill.locations import is_url
 from tokenmill.storage import schema
 from tokenmill.storage.database import Database, RegistryError, parse_url
 from tokenmill.storage.events import as_event
+from tokenmill.storage.home import make_home, resolve_home
 from tokenmill.storage.local_store import LocalStore
 from tokenmill.storage.records import Alias, Check, Event, Input, Run, RunStep, State, Status, Version
 from tokenmill.storage.remote_store import RemoteStore
@@ -23,13 +23,6 @@ from tokenmill.storage.values import as_time
 from tokenmill.storage.versions import as_versions, ref_of, resolve
 
 SQLITE_FILE = "registry.sqlite"
-
-
-def find_home(home: str | os.PathLike[str] | None = None) -> Path:
-    chosen = os.fspath(home or os.environ.get("TOKENMILL_HOME") or ".tokenmill")
-    if is_url(chosen):
-        raise InputError("The home must be a local folder. A URL goes in TOKENMILL_STORE or TOKENMILL_REGISTRY.")
-    return Path(chosen).expanduser().resolve()
 
 
 def open_store(location: str | None, home: Path) -> Store:
@@ -44,7 +37,7 @@ class Registry:
     def __init__(self, home: Path, url: str | None = None, store: str | None = None) -> None:
         """Open exactly this registry, whatever the environment says. Both parts default to places in the home."""
         address = parse_url(url) if url else URL.create("sqlite", database=str(home / SQLITE_FILE))
-        _make_home(home)
+        make_home(home)
         self.home = home
         self.store = open_store(store, home)
         self.database = Database(address)
@@ -52,7 +45,7 @@ class Registry:
     @classmethod
     def open(cls, home: str | os.PathLike[str] | None = None) -> Self:
         """Open, or create, the registry that TOKENMILL_HOME, TOKENMILL_REGISTRY and TOKENMILL_STORE describe."""
-        return cls(find_home(home), os.environ.get("TOKENMILL_REGISTRY"), os.environ.get("TOKENMILL_STORE"))
+        return cls(resolve_home(home), os.environ.get("TOKENMILL_REGISTRY"), os.environ.get("TOKENMILL_STORE"))
 
     def close(self) -> None:
         self.database.close()
@@ -137,16 +130,6 @@ class Registry:
     def _notice_crashes(self) -> None:
         with suppress(RegistryError):  # a user who may only read still gets an answer
             mark_crashed(self.database)
-
-
-def _make_home(home: Path) -> None:
-    if home.is_dir():
-        return
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-        (home / ".gitignore").write_text("*\n")
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{home} cannot be the home: {error.strerror}. Choose another with --home.") from None
 
 
 def _matching(query: Select[Any], wanted: Mapping[Any, str | None]) -> Select[Any]:

@@ -45,7 +45,7 @@ class Store(ABC):
         sweep(self._temporary(), other_hosts=other_hosts)
 
     def put(self, folder: Path, linked: Iterable[StoredFile] = ()) -> Artifact:
-        """Move a scratch folder's files in, mending damaged copies. `linked` adds stored files under the names given."""
+        """Move a scratch folder's files in, mending damaged copies. `linked` adds stored files under any names."""
         files = list(linked)
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
             file = StoredFile(path.relative_to(folder).as_posix(), sha256_file(path), path.stat().st_size)

@@ -93,7 +93,9 @@ VIEWS = {
     "steps": "SELECT run, name, kind, key AS step_key, digest, reused, finished_at FROM tm_steps",
     "artifacts": "SELECT digest, kind, size, state, run, created_at FROM tm_artifacts",
     "files": "SELECT digest, name, sha256, size FROM tm_files",
-    "parents": "SELECT p.digest, p.parent FROM tm_parents p JOIN tm_artifacts a ON a.digest = p.parent AND a.kind <> 'part'",
+    "parents": """
+        SELECT p.digest, p.parent FROM tm_parents p JOIN tm_artifacts a ON a.digest = p.parent WHERE a.kind <> 'part'
+    """,
     "versions": """
         SELECT v.kind || '/' || v.name || '@' || v.number AS ref, v.kind, v.name, v.number, v.digest, a.size,
                v.verified, v.state, v.run, v.created_at, v.created_by, v.details
