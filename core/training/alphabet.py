@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, offsets_of
 
 _SPACE = ord(" ")
 _NEVER = [0, ord("▁")]  # sentencepiece cannot hold NUL in a piece, and writes U+2581 for a space
@@ -36,9 +36,7 @@ class Alphabet:
 
     def spell(self, words: Ragged, weights: Array) -> tuple[Ragged, Array]:
         """Turn rows of code points into rows of symbols, with their weights. A word is cut at any other character."""
-        numbers = np.full(sys.maxunicode + 1, -1, np.int32)
-        numbers[list(map(ord, self.characters))] = np.arange(len(self.characters))
-        symbols = numbers[words.data]
+        symbols = self._symbols(words.data)
         gaps = np.flatnonzero(symbols < 0)
         cuts = np.sort(np.concatenate([words.offsets, gaps]), kind="stable")
         offsets = cuts - np.searchsorted(gaps, cuts)
@@ -48,10 +46,12 @@ class Alphabet:
 
     def spell_whole(self, texts: Sequence[str]) -> Ragged:
         """Return as rows of symbols those texts that can be spelled."""
-        numbers = {character: number for number, character in enumerate(self.characters)}
-        return Ragged.of_rows([[numbers[c] for c in text] for text in texts if numbers.keys() >= set(text)], np.int32)
+        known = set(self.characters)
+        texts = list(filter(known.issuperset, texts))
+        points = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
+        return Ragged(self._symbols(points), offsets_of(list(map(len, texts))))
 
-    def texts(self, rows: Ragged) -> list[str]:
-        joined = np.array(list(map(ord, self.characters)), "<u4")[rows.data].tobytes().decode("utf-32-le")
-        offsets = rows.offsets.tolist()
-        return [joined[offsets[row] : offsets[row + 1]] for row in range(len(rows))]
+    def _symbols(self, points: Array) -> Array:
+        numbers = np.full(sys.maxunicode + 1, -1, np.int32)
+        numbers[list(map(ord, self.characters))] = np.arange(len(self.characters))
+        return numbers[points]

@@ -10,12 +10,13 @@ the last position of a longer token holds minus its span, which links the tokens
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import AnyStr
 
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.kernels import kernel
 from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.memory import bare_kernel
 
 MAX_SYMBOLS = 700_000_000
 """There are at most three pairs and three listed positions per symbol, and they are numbered in int32."""
@@ -41,8 +42,8 @@ class Merges:
     oversized: int
     """The pairs that would have been taken but for `max_size`."""
 
-    def spell(self, alphabet: list[bytes]) -> list[bytes]:
-        """Return the bytes of each new symbol, given those of the old ones."""
+    def spell(self, alphabet: list[AnyStr]) -> list[AnyStr]:
+        """Return the text or bytes of each new symbol, given those of the old ones."""
         tokens = list(alphabet)
         for left, right in self.pairs.tolist():
             tokens.append(tokens[left] + tokens[right])
@@ -123,13 +124,13 @@ def _refill(pairs: Array, queue: Array, state: Array, least: int) -> bool:
     return True
 
 
-@kernel
+@bare_kernel
 def _open_pair(pairs: Array, number: int, left: int, right: int) -> None:
     pair = pairs[number]
     pair.count, pair.left, pair.right, pair.start, pair.stop = 0, left, right, 0, 0
 
 
-@kernel
+@bare_kernel
 def _index_pairs(
     cells: Array, is_last: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array,
     state: Array,
@@ -165,7 +166,7 @@ def _index_pairs(
     state[0].pairs = count
 
 
-@kernel
+@bare_kernel
 def _list_positions(
     cells: Array, pairs: Array, positions: Array, touched: Array, oldest: int, count: int, state: Array
 ) -> None:
@@ -186,13 +187,13 @@ def _list_positions(
             pair.stop += 1
 
 
-@kernel
+@bare_kernel
 def _previous(cells: Array, position: int) -> int:
     """Return where the token before `position` starts."""
     return int(position + min(cells[position - 1].pair, -1))
 
 
-@kernel
+@bare_kernel
 def _replace(
     cells: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array, state: Array,
     number: int,
@@ -238,7 +239,7 @@ def _replace(
     state[0].pairs = count
 
 
-@kernel
+@bare_kernel
 def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, number: int, first_banned: int) -> bool:
     """Tell whether a pair is all that is left of a banned sequence. Those lie last, so they end its list."""
     pair = pairs[number]
@@ -254,18 +255,18 @@ def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, num
     return False
 
 
-@kernel
+@bare_kernel
 def _precedes(queue: Array, a: int, b: int) -> bool:
     return bool(queue[a, 0] < queue[b, 0] or (queue[a, 0] == queue[b, 0] and queue[a, 1] < queue[b, 1]))
 
 
-@kernel
+@bare_kernel
 def _swap(queue: Array, a: int, b: int) -> None:
     for column in range(3):
         queue[a, column], queue[b, column] = queue[b, column], queue[a, column]
 
 
-@kernel
+@bare_kernel
 def _push(queue: Array, state: Array, pairs: Array, number: int) -> None:
     """Queue a pair as (-count, left and right, number), unless it is too rare for now."""
     pair, at = pairs[number], state[0].queued
@@ -277,7 +278,7 @@ def _push(queue: Array, state: Array, pairs: Array, number: int) -> None:
             at = (at - 1) >> 1
 
 
-@kernel
+@bare_kernel
 def _pop(queue: Array, state: Array) -> None:
     state[0].queued -= 1
     length = state[0].queued
@@ -293,7 +294,7 @@ def _pop(queue: Array, state: Array) -> None:
         at = child
 
 
-@kernel
+@bare_kernel
 def _merge_many(
     cells: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array, queue: Array,
     state: Array, taken: Array, max_size: int, first_banned: int,

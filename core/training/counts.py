@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.kernels import inlined, kernel
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tensors import map_tensors, write_tensors
+from tokenmill.tokenizer.memory import bare_kernel
 
 SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000
@@ -141,12 +141,12 @@ def gather(words: Ragged, rows: Array) -> Ragged:
     return result
 
 
-@inlined
+@bare_kernel
 def _home(key: int, slots: Array) -> int:
     return int((key * _MIX >> 32) & (len(slots) - 1))
 
 
-@kernel
+@bare_kernel
 def _rehash(old: Array, slots: Array) -> None:
     for row in range(len(old)):
         if old[row, 0]:
@@ -156,7 +156,7 @@ def _rehash(old: Array, slots: Array) -> None:
             slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[row, 0], old[row, 1], old[row, 2]
 
 
-@kernel
+@bare_kernel
 def _tally(blocks: Array, offsets: Array, weights: Array, slots: Array, first: int) -> int:
     """Add words to `slots` (key, count, row), from row `first` until it is half full. Return the next row.
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.kernels import inlined, kernel
 from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.memory import bare_kernel
 
 MAX_WORD_SYMBOLS = 64
 """With `_BOOST` and `_LEAST` this keeps a word's probability inside float64, with no logarithms and no rescaling."""
@@ -66,7 +66,7 @@ def best_cuts(lattice: Ragged, scores: Array, lengths: Array, shorter: Array) ->
     return best, tokens
 
 
-@inlined
+@bare_kernel
 def _find(slots: Array, key: int) -> int:
     slot = (key * 0x2545F4914F6CDD1D >> 32) & (len(slots) - 1)
     while slots[slot, 0] != key and slots[slot, 0] != -1:
@@ -74,7 +74,7 @@ def _find(slots: Array, key: int) -> int:
     return slot
 
 
-@kernel
+@bare_kernel
 def _insert(slots: Array, symbols: Array, offsets: Array) -> None:
     for piece in range(len(offsets) - 1):
         node = len(slots)
@@ -85,7 +85,7 @@ def _insert(slots: Array, symbols: Array, offsets: Array) -> None:
         slots[node, 1] = piece
 
 
-@kernel
+@bare_kernel
 def _match(slots: Array, symbols: Array, offsets: Array, proper: bool) -> None:
     """Overwrite each symbol with the longest piece that starts at it."""
     for word in range(len(offsets) - 1):
@@ -100,7 +100,7 @@ def _match(slots: Array, symbols: Array, offsets: Array, proper: bool) -> None:
             symbols[start] = longest
 
 
-@kernel
+@bare_kernel
 def _expect(
     longest: Array, offsets: Array, weights: Array, table: Array, counts: Array, rest: Array, flow: Array
 ) -> None:
@@ -127,7 +127,7 @@ def _expect(
                     piece = entry.shorter
 
 
-@kernel
+@bare_kernel
 def _viterbi(
     longest: Array, offsets: Array, table: Array, best: Array, tokens: Array, score: Array, steps: Array
 ) -> None:

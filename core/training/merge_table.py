@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.kernels import inlined, kernel
 from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.memory import bare_kernel
 
 _GONE = -1
 
@@ -41,7 +41,7 @@ class MergeTable:
         return expanded
 
 
-@inlined
+@bare_kernel
 def _find(slots: Array, left: int, right: int) -> int:
     key = np.int64(left) << 32 | right
     slot = (key * 0x2545F4914F6CDD1D >> 32) & (len(slots) - 1)
@@ -50,14 +50,14 @@ def _find(slots: Array, left: int, right: int) -> int:
     return int(slot)
 
 
-@kernel
+@bare_kernel
 def _index(pairs: Array, slots: Array) -> None:
     for rank in range(len(pairs) - 1, -1, -1):  # of two equal pairs the earlier holds
         slot = _find(slots, pairs[rank, 0], pairs[rank, 1])
         slots[slot, 0], slots[slot, 1] = np.int64(pairs[rank, 0]) << 32 | pairs[rank, 1], rank
 
 
-@inlined
+@bare_kernel
 def _sift_up(heap: Array, at: int, entry: int) -> None:
     while at and entry < heap[(at - 1) >> 1]:
         heap[at] = heap[(at - 1) >> 1]
@@ -65,7 +65,7 @@ def _sift_up(heap: Array, at: int, entry: int) -> None:
     heap[at] = entry
 
 
-@inlined
+@bare_kernel
 def _drop_first(heap: Array, length: int) -> None:
     """Remove the least entry, leaving `length` of them."""
     at = 0
@@ -77,7 +77,7 @@ def _drop_first(heap: Array, length: int) -> None:
     _sift_up(heap, at, heap[length])
 
 
-@kernel
+@bare_kernel
 def _apply(symbols: Array, offsets: Array, slots: Array, first: int, links: Array, heap: Array) -> None:
     """Merge in place, and rewrite `offsets`. `links` holds (previous, next); the heap, rank and position in one."""
     start = written = 0
@@ -112,7 +112,7 @@ def _apply(symbols: Array, offsets: Array, slots: Array, first: int, links: Arra
         start, offsets[row + 1] = offsets[row + 1], written
 
 
-@kernel
+@bare_kernel
 def _expand(symbols: Array, pairs: Array, first: int, expanded: Array) -> None:
     """The unwritten end of `expanded` is the stack: each waiting symbol will fill at least one place."""
     written, top = 0, len(expanded)

@@ -41,7 +41,7 @@ class TrainOptions(Options):
     """Keep text exactly. Off: newlines become spaces, NFKC is applied and runs of spaces collapse (unigram, bpe)."""
 
     split_by_whitespace: bool = True
-    """Keep pieces within words. Off lets them span words (unigram, bpe)."""
+    """Keep pieces within words. Off lets them span words, and needs --trainer sentencepiece."""
 
     split_digits: bool = False
     """Give each digit a token of its own."""
@@ -70,7 +70,7 @@ class TrainOptions(Options):
         return list(dict.fromkeys(sizes))
 
     @model_validator(mode="after")
-    def _check_byte_bpe(self) -> Self:
+    def _check_trainer(self) -> Self:
         if self.model_type == "byte-bpe":
             if self.trainer != "native":
                 raise ValueError("sentencepiece cannot train byte-bpe; use --trainer native")
@@ -78,6 +78,10 @@ class TrainOptions(Options):
                 if not getattr(self, name):
                     flag = "--no-" + name.replace("_", "-")
                     raise ValueError(f"{flag} does not apply to byte-bpe; leave it out, or use --model-type bpe")
+        if self.trainer == "native" and not self.split_by_whitespace:
+            raise ValueError(
+                "our own trainer learns from words; with --no-split-by-whitespace, add --trainer sentencepiece"
+            )
         return self
 
     def resolved_training(self) -> Self:

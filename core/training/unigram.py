@@ -12,11 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.model import SCORE_STEP
 from tokenmill.training.counts import gather
 from tokenmill.training.lattice import MAX_WORD_SYMBOLS, Trie, best_cuts, expected_counts, probability_table
-
-SCORE_STEP = 1 / 128
-"""Sums of multiples of this are exact in float32 and in float64, so every library finds the same best cut."""
 
 _KEPT_PER_ROUND = 0.75
 _PASSES_PER_ROUND = 2
@@ -62,10 +60,24 @@ def fit_unigram(
                 model.estimate(pool)
                 advance(0)
             if (held := len(model.kept)) <= size:
-                return Unigram(model.kept, model.reachable_scores())
+                return Unigram(model.kept, _reachable(model.inner, exact_log(model.probabilities)))
             worth = np.where(required[model.kept], np.inf, model.worth())
             model.keep(np.sort(np.argsort(-worth, kind="stable")[: max(size, int(held * _KEPT_PER_ROUND))]))
             advance(held - len(model.kept))
+
+
+def reachable_scores(pieces: Ragged, scores: Array) -> Array:
+    """Round scores to SCORE_STEP, and raise any piece that would lose to a cut of its own text and so never be used."""
+    return _reachable(Trie.of(pieces).lattice(pieces, proper=True), scores)
+
+
+def _reachable(inner: Ragged, scores: Array) -> Array:
+    scores = np.minimum(np.rint(scores / SCORE_STEP), -1) * SCORE_STEP
+    while True:
+        rivals, _ = best_cuts(inner, scores, inner.lengths, inner.data[inner.offsets[:-1]])
+        if (scores > rivals).all():
+            return scores
+        scores = np.maximum(scores, rivals + SCORE_STEP)
 
 
 def _cut_long(words: Ragged, weights: Array) -> tuple[Ragged, Array]:
@@ -125,12 +137,3 @@ class _Model:
         self.inner, self.kept, self.counts = gather(self.inner, rows), self.kept[rows], self.counts[rows]
         for lattice in (self.inner, *(lattice for lattice, _ in self.blocks)):
             lattice.data[:] = relabel[lattice.data]
-
-    def reachable_scores(self) -> Array:
-        """Round the scores, and raise any piece that would lose to a cut of its own text and so never be used."""
-        scores: Array = np.minimum(np.rint(exact_log(self.probabilities) / SCORE_STEP), -1) * SCORE_STEP
-        while True:
-            rivals, _ = best_cuts(self.inner, scores, self.inner.lengths, self.shorter)
-            if (scores > rivals).all():
-                return scores
-            scores = np.maximum(scores, rivals + SCORE_STEP)

@@ -6,34 +6,37 @@ combining mark stays with what it follows.
 """
 
 import re
-import sys
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-import regex
 
-from tokenmill.kernels import inlined, kernel
 from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer import characters
+from tokenmill.tokenizer.memory import bare_kernel
 
 _OTHER, _SPACE, _MARK, _DIGIT, _LETTER, _LATIN, _HAN = range(7)
-_PATTERNS = {
-    _LETTER: r"\p{L}",
-    _LATIN: r"\p{Latin}",
-    _HAN: r"[\p{Han}\p{Hiragana}\p{Katakana}ー]",
-    _MARK: r"[\p{M}\u200c\u200d]",
-    _SPACE: " ",
+_JOINERS = [0x200C, 0x200D]
+_BLOCKS = {
+    _LATIN: [(0, 0x2FF), (0x1E00, 0x1EFF)],
+    _HAN: [(0x3005, 0x30FF), (0x31F0, 0x9FFF), (0xF900, 0xFAFF), (0xFF66, 0xFF9F), (0x20000, 0x3FFFF)],
 }
 
 
 @cache
 def _kinds(split_digits: bool) -> Array:
     """Return each code point's kind."""
-    everything = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    kinds = np.full(len(everything), _OTHER, np.uint8)
-    for kind, pattern in (_PATTERNS | ({_DIGIT: r"\p{Nd}"} if split_digits else {})).items():
-        for run in regex.finditer(pattern + "+", everything):
-            kinds[run.start() : run.end()] = kind
+    classes = characters.character_classes()
+    kinds = np.full(len(classes), _OTHER, np.uint8)
+    kinds[classes & characters.LOWER != 0] = kinds[_JOINERS] = _MARK  # of these, all but the letters are marks
+    kinds[classes & characters.LETTER != 0] = _LETTER
+    for kind, blocks in _BLOCKS.items():
+        for first, last in blocks:
+            block = kinds[first : last + 1]
+            block[block == _LETTER] = kind
+    if split_digits:
+        kinds[classes & characters.NUMBER != 0] = _DIGIT
+    kinds[ord(" ")] = _SPACE
     return kinds
 
 
@@ -63,7 +66,7 @@ def code_points(texts: Ragged) -> Ragged:
     return Ragged(points[: offsets[-1]], offsets)
 
 
-@inlined
+@bare_kernel
 def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
     """Return the code point at `at` and its length in bytes. It reads nothing past `stop`, whatever the bytes."""
     point = np.int64(data[at])
@@ -76,7 +79,7 @@ def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
     return int(min(point, 0x10FFFF)), int(length)
 
 
-@kernel
+@bare_kernel
 def _decode(data: Array, offsets: Array, points: Array) -> None:
     """Fill `points`, and change `offsets` from bytes to characters."""
     at = count = 0
@@ -87,7 +90,7 @@ def _decode(data: Array, offsets: Array, points: Array) -> None:
         offsets[row] = count
 
 
-@kernel
+@bare_kernel
 def _split(data: Array, offsets: Array, kinds: Array, cuts: Array) -> int:
     """Fill `cuts` with the start of each word and the end of the last. Return their number."""
     count = 0
