@@ -4,9 +4,12 @@ import errno
 import re
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tokenmill.errors import InputError
+from tokenmill.files import is_inside
 from tokenmill.imports import require
 
 T = TypeVar("T")
@@ -62,3 +65,16 @@ def retrying(action: Callable[[], T]) -> T:
                 raise
         time.sleep(seconds)
     return action()
+
+
+def download_folder(url: str, folder: Path) -> None:
+    """Copy every file below a URL into a local folder."""
+    filesystem, root = open_filesystem(url)
+    keys = retrying(lambda: filesystem.find(root))
+    if not keys:
+        raise InputError(f"{redact(url)}: nothing is there. Check the URL and the credentials.")
+    for key in keys:
+        name = key.removeprefix(root).lstrip("/")
+        if is_inside(folder, name) and not key.endswith("/"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            retrying(partial(filesystem.get_file, key, str(folder / name)))

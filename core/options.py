@@ -20,6 +20,13 @@ class Options(BaseModel):
         """Return just this class's fields of a larger settings object, as a step key needs them."""
         return cls.model_construct(**{name: getattr(settings, name) for name in cls.model_fields})
 
+    def resolved(self) -> Self:
+        """Return settings that mean the same in any working folder and environment. A run records these.
+
+        A subclass that reads a file or a variable folds it in here, after calling this method of its parents.
+        """
+        return self
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -37,7 +44,7 @@ def _parse_count(value: Any) -> Any:
     return value
 
 
-def _parse_pairs(value: Any) -> Any:
+def parse_pairs(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     pairs: dict[str, str] = {}
@@ -54,8 +61,8 @@ def _parse_pairs(value: Any) -> Any:
 Count = Annotated[int, BeforeValidator(_parse_count)]
 """An integer, which may be written as 100M or 1.5k."""
 
-Weights = Annotated[dict[str, float], BeforeValidator(_parse_pairs)]
+Weights = Annotated[dict[str, float], BeforeValidator(parse_pairs)]
 """A table of numbers, which may be written as a=0.9,b=0.1."""
 
-Counts = Annotated[dict[str, Count], BeforeValidator(_parse_pairs)]
+Counts = Annotated[dict[str, Count], BeforeValidator(parse_pairs)]
 """A table of integers, which may be written as a=400k,b=100."""

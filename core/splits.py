@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -11,6 +12,11 @@ from tokenmill.options import Options, Weights
 from tokenmill.ragged import Array
 
 TRAIN = "train"
+
+
+def in_precedence(names: Iterable[str]) -> list[str]:
+    """Sort splits by which keeps a contested document: train, then the others by name."""
+    return sorted(names, key=lambda name: (name != TRAIN, name))
 
 
 class SplitOptions(Options):
@@ -31,8 +37,7 @@ class SplitOptions(Options):
 
     @property
     def split_names(self) -> list[str]:
-        """The splits in order of precedence: train, then the others by name."""
-        return sorted((name for name, share in self.splits.items() if share), key=lambda name: (name != TRAIN, name))
+        return in_precedence(name for name, share in self.splits.items() if share)
 
     def assign_splits(self, documents: Documents) -> Array:
         """Return each document's index in `split_names`."""

@@ -1,1 +1,31 @@
-"""Prefect flows: the order of steps, and how Prefect is run."""
+"""Prefect flows: the order of steps, and how Prefect is run.
+
+Each flow of the catalog is here under its function's name, beside its settings class:
+
+    from tokenmill.flows import BuildSettings, build
+    build(BuildSettings(corpus=["corpus/"], name="web"))
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from tokenmill.flows.catalog import FLOWS as _FLOWS
+from tokenmill.imports import lazy_attributes
+
+if TYPE_CHECKING:
+    from tokenmill.flows.building import build as build
+    from tokenmill.flows.building import shard as shard
+    from tokenmill.flows.building import train as train
+    from tokenmill.flows.settings.building import BuildSettings as BuildSettings
+    from tokenmill.flows.settings.building import ShardSettings as ShardSettings
+    from tokenmill.flows.settings.building import TrainSettings as TrainSettings
+
+os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it when it is imported
+
+_HOMES = {
+    **{entry.function: f"{__name__}.{entry.module}" for entry in _FLOWS.values()},
+    **{entry.settings: f"{__name__}.settings.{entry.module}" for entry in _FLOWS.values()},
+}
+
+__all__ = sorted(_HOMES)
+__getattr__ = lazy_attributes(__name__, _HOMES)

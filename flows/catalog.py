@@ -34,4 +34,11 @@ FLOWS = {
     "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
     "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
+    "mix": FlowEntry(
+        "mixing",
+        "mix",
+        "MixSettings",
+        "Blend datasets, or one dataset's domains, by tokens.",
+        "tokenmill.cli.mixing:print_shares",
+    ),
 }

@@ -36,6 +36,11 @@ class Run:
         """Resolve a reference, and record what it meant."""
         return self.recorder.use(self.pins.get(ref, ref), kind)
 
+    def use_latest(self, kind: str, name: str) -> Version | None:
+        """Resolve a name that may have no version yet."""
+        ref = f"{kind}/{name}"
+        return self.use(ref, kind) if ref in self.pins or self.registry.versions(kind=kind, name=name) else None
+
     def publish(
         self, kind: str, name: str, artifact: Artifact, *, details: Mapping[str, Any], reused: bool, **conditions: Any
     ) -> dict[str, Any]:

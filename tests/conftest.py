@@ -1,6 +1,9 @@
 """Fixtures for all tests. Each file in tests/fixtures is a plugin."""
 
+import atexit
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,8 @@ pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted((Path(__file_
 
 for _name in [name for name in os.environ if name.startswith(("TOKENMILL_", "TOKENIZER_", "KAGGLE_", "PREFECT_API"))]:
     del os.environ[_name]
+os.environ |= {"DO_NOT_TRACK": "1", "PREFECT_HOME": tempfile.mkdtemp(prefix="prefect-")}
+atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
 from tokenmill.locations import is_url, redact
@@ -52,6 +52,8 @@ def _anchor(value: Any, base: Path) -> Any:
 class FlowSettings(Options):
     """Where and how a flow runs. None of these can change what it makes."""
 
+    model_config = ConfigDict(hide_input_in_errors=True)  # a refused value may be a password
+
     home: Annotated[str | None, Flag(path=True)] = None
     """The folder for the registry and the store. By default TOKENMILL_HOME, or else ./.tokenmill."""
 
@@ -66,11 +68,11 @@ class FlowSettings(Options):
         # Prefect stores a flow's parameters in clear, and so does the registry.
         for name, value in self:
             for text in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(text, str) and is_url(text.partition("=")[2]) | is_url(text) and redact(text) != text:
+                if isinstance(text, str) and is_url(_NAMED_PATH.sub(r"\2", text)) and redact(text) != text:
                     raise ValueError(f"{name} holds a password or key; give it through the environment instead")
         return self
 
     def resolved(self) -> Self:
-        """Return settings that mean the same in any working folder and environment. A run records these."""
-        anchored = anchor_paths(type(self), dict(self), Path.cwd())
-        return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})
+        settings = super().resolved()
+        anchored = anchor_paths(type(self), dict(settings), Path.cwd())
+        return settings.model_copy(update={key: new for key, new in anchored.items() if new != getattr(settings, key)})

@@ -1,0 +1,218 @@
+"""The checks of a dataset folder. They need no registry, and trust nothing that they can work out again."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill import progress
+from tokenmill.dataset.kinds import Checker, Problem
+from tokenmill.dataset.manifest import (
+    ANCESTORS_FOLDER,
+    MANIFEST_FILE,
+    TOKENIZER_FOLDER,
+    Encoding,
+    Manifest,
+    ShardEntry,
+    Sidecar,
+)
+from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
+from tokenmill.dataset.shard import SHARD_SCHEMA, as_table, describe_shard, layout_problems, token_dtype
+from tokenmill.documents import Documents
+from tokenmill.errors import CheckError
+from tokenmill.files import is_inside
+from tokenmill.hashing import artifact_digest, hash_folder, sha256_file
+from tokenmill.ragged import Array
+from tokenmill.tensors import map_tensors
+from tokenmill.tokenizer.ancestry import read_ancestors
+
+FOLDER_CHECKS = ("manifest", "paths", "tokenizer")
+SHARD_CHECKS = ("hashes", "sidecar", "schema", "offsets", "totals", "id_range")
+CROSS_CHECKS = ("splits", "groups")
+
+MAX_FAILURES = 20  # reported for each shard, and for each check across shards
+
+_BATCH_TOKENS = 2_000_000
+_REFERENCE_TOKENS = (4_000, 50_000)  # bounds on the 1% of a shard that the slower reference library encodes
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`document` is a row of the shard, from 0."""
+
+    check: str
+    file: str
+    document: int | None
+    problem: str
+
+    def to_json(self) -> dict[str, object]:
+        place = self.file if self.document is None else f"{self.file}, document {self.document}"
+        message = f"{self.check}: {place}: {self.problem}"
+        return {"check": self.check, "file": self.file, "document": self.document, "message": message}
+
+
+def check_folder(folder: Path) -> Iterator[Failure]:
+    """Check the manifest, its paths and the tokenizers. No other check is safe until this one has passed."""
+    try:
+        manifest = Manifest.read(folder)
+    except CheckError as error:
+        yield Failure("manifest", MANIFEST_FILE, None, str(error))
+        return
+    names = [name for _, entry in manifest.shards() for name in (entry.file, entry.sidecar)]
+    names += [entry.file for entry in manifest.dropped]
+    if failures := list(_check_paths(folder, names)):
+        yield from failures
+        return
+    if not any(entry.documents for _, entry in manifest.shards()):
+        yield Failure("manifest", MANIFEST_FILE, None, "it lists no documents")
+    for dropped in manifest.dropped:
+        if sha256_file(folder / dropped.file) != dropped.sha256:
+            yield Failure("hashes", dropped.file, None, "its SHA-256 is not the manifest's")
+    for digest, name in tokenizer_folders(folder, manifest).items():
+        paths = [name, *(path.relative_to(folder).as_posix() for path in (folder / name).rglob("*"))]
+        if not all(is_inside(folder, path) for path in paths):
+            yield Failure("paths", name, None, "a link in it leads out of the dataset's folder")
+        elif (found := artifact_digest(hash_folder(folder / name))) != digest:
+            yield Failure("tokenizer", name, None, f"its digest is {found}, not {digest}")
+        elif digest != manifest.tokenizer and digest not in read_ancestors(folder / TOKENIZER_FOLDER):
+            yield Failure("tokenizer", name, None, "the dataset's tokenizer was not grown from it")
+
+
+def _check_paths(folder: Path, names: list[str]) -> Iterator[Failure]:
+    for name, count in Counter(names).items():
+        if not is_inside(folder, name):
+            yield Failure("paths", name, None, "it lies outside the dataset's folder")
+        elif not (folder / name).is_file():
+            yield Failure("paths", name, None, "the file is missing")
+        elif count > 1:
+            yield Failure("paths", name, None, f"the manifest lists it {count} times")
+
+
+def tokenizer_folders(folder: Path, manifest: Manifest) -> dict[str, str]:
+    """Return the digest and the relative folder of each tokenizer that a dataset carries."""
+    ancestors = sorted((folder / ANCESTORS_FOLDER).glob("*"))
+    folders = {f"sha256:{path.name}": f"{ANCESTORS_FOLDER}/{path.name}" for path in ancestors}
+    return folders | {manifest.tokenizer: TOKENIZER_FOLDER}
+
+
+@dataclass(frozen=True)
+class ShardToCheck:
+    path: Path
+    sidecar_path: Path
+    entry: ShardEntry
+    split: str
+    encoding: Encoding
+
+
+def check_shard(shard: ShardToCheck, checkers: dict[str, Checker], *, deep: bool) -> list[Failure]:
+    """Check one shard in full. `checkers` holds one for each of the dataset's tokenizers, by digest."""
+    entry = shard.entry
+    files = [(entry.file, shard.path, entry.sha256), (entry.sidecar, shard.sidecar_path, entry.sidecar_sha256)]
+    if damaged := [name for name, path, sha256 in files if sha256_file(path) != sha256]:
+        return [Failure("hashes", name, None, "its SHA-256 is not the manifest's") for name in damaged]
+    problems = islice(_shard_problems(shard, checkers, deep), MAX_FAILURES)
+    return [Failure(check, entry.file, row, message) for check, row, message in problems]
+
+
+def _shard_problems(shard: ShardToCheck, checkers: dict[str, Checker], deep: bool) -> Iterator[Problem]:
+    """Each step relies on the ones before it, so the first that fails is the last to run."""
+    try:
+        sidecar = Sidecar.parse(shard.sidecar_path.read_bytes(), shard.entry.sidecar)
+    except CheckError as error:
+        yield Problem("sidecar", None, str(error))
+        return
+    try:
+        tensors = map_tensors(shard.path, schema=SHARD_SCHEMA)
+    except CheckError as error:
+        yield Problem("schema", None, str(error))
+        return
+    if problem := _layout_problem(tensors, shard.encoding) or _tokenizer_problem(sidecar, shard.encoding, checkers):
+        yield problem
+        return
+    documents, checker = as_table(tensors), checkers[sidecar.tokenizer]
+    problems = [*_total_problems(documents, shard, sidecar), *_id_problems(documents, checker.vocab_size)]
+    yield from problems or _document_problems(documents, checker, _reference_rows(documents, shard.entry, deep))
+
+
+def _layout_problem(tensors: dict[str, Array], encoding: Encoding) -> Problem | None:
+    dtype = token_dtype(encoding.vocab_size)
+    if "tokens" not in tensors or "offsets" not in tensors:
+        return Problem("schema", None, "the tensor tokens or offsets is missing")
+    if tensors["tokens"].dtype != dtype:
+        return Problem("schema", None, f"tokens is {tensors['tokens'].dtype}; {encoding.vocab_size} ids need {dtype}")
+    if ("loss_mask" in tensors) != (encoding.kind == "chat"):
+        return Problem("schema", None, "a chat shard, and no other, must have the tensor loss_mask")
+    return next((Problem(*problem) for problem in layout_problems(tensors)), None)
+
+
+def _tokenizer_problem(sidecar: Sidecar, encoding: Encoding, checkers: dict[str, Checker]) -> Problem | None:
+    if sidecar.tokenizer not in checkers:
+        return Problem("tokenizer", None, f"it was made by {sidecar.tokenizer}, which is not the dataset's tokenizer")
+    if (size := checkers[encoding.tokenizer].vocab_size) != encoding.vocab_size:
+        return Problem("tokenizer", None, f"the tokenizer has {size} ids, but the manifest says {encoding.vocab_size}")
+    return None
+
+
+def _total_problems(documents: Documents, shard: ShardToCheck, sidecar: Sidecar) -> Iterator[Problem]:
+    actual = describe_shard(documents, sha256=shard.entry.sha256, split=shard.split, tokenizer=sidecar.tokenizer)
+    for name in ("documents", "tokens"):
+        if (found := getattr(actual, name)) != (listed := getattr(shard.entry, name)):
+            yield Problem("totals", None, f"it holds {found} {name}, but the manifest says {listed}")
+    for name, found in actual:
+        if found != getattr(sidecar, name):
+            yield Problem("sidecar", None, f'"{name}" in {shard.entry.sidecar} does not describe this shard')
+
+
+def _id_problems(documents: Documents, vocab_size: int) -> Iterator[Problem]:
+    tokens = documents.ragged("tokens")
+    if len(tokens.data) and tokens.data.max() >= vocab_size:
+        for position in np.flatnonzero(tokens.data >= vocab_size)[:MAX_FAILURES]:
+            row = int(np.searchsorted(tokens.offsets, position, "right")) - 1
+            yield Problem("id_range", row, f"id {tokens.data[position]} is outside the vocabulary of {vocab_size}")
+
+
+def _reference_rows(documents: Documents, entry: ShardEntry, deep: bool) -> Array:
+    """Choose the documents for the reference library: all, or a sample seeded by the shard's hash and never empty."""
+    lengths = documents.ragged("tokens").lengths
+    if deep or not len(lengths):
+        return np.arange(len(lengths))
+    budget = max(np.clip(entry.tokens // 100, *_REFERENCE_TOKENS), lengths.min())
+    order = np.random.default_rng(int(entry.sha256, 16)).permutation(np.flatnonzero(lengths <= budget))
+    return np.sort(order[np.cumsum(lengths[order]) <= budget])
+
+
+def _document_problems(documents: Documents, checker: Checker, reference: Array) -> Iterator[Problem]:
+    for start, stop in documents.ragged("tokens").spans(_BATCH_TOKENS):
+        progress.check_cancelled()
+        rows = reference[(start <= reference) & (reference < stop)] - start
+        for check, row, message in checker.check(documents.slice(start, stop), rows):
+            if row is not None and (name := documents.ragged("id").string(start + row)):
+                message += f" (its id is {name[:200]!r})"
+            yield Problem(check, None if row is None else start + row, message)
+
+
+def check_across(folder: Path, scratch: Path) -> Iterator[Failure]:
+    """Check that no document and no group lies in two splits. The shards must have passed their own checks."""
+    listed = list(Manifest.read(folder).shards())
+    shards = ShardSet(
+        [folder / entry.file for _, entry in listed],
+        [split for split, _ in listed],
+        [entry.documents for _, entry in listed],
+    )
+
+    def place(number: Array) -> tuple[str, int]:
+        shard = int(shards.shard_of(number))
+        return listed[shard][1].file, int(number - shards.starts[shard])
+
+    for check, keys, noun in (("splits", content_keys, "its content"), ("groups", group_keys, "its group")):
+        pairs = (
+            pair
+            for later, first, crosses in shards.repeats(keys, scratch)
+            for pair in zip(later[crosses], first[crosses], strict=True)
+        )
+        for later, first in islice(pairs, MAX_FAILURES):
+            file, row = place(first)
+            yield Failure(check, *place(later), f"{noun} is in another split too: {file}, document {row}")

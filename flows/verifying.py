@@ -1,0 +1,52 @@
+"""The `verify` flow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tokenmill.dataset.manifest import MANIFEST_FILE
+from tokenmill.dataset.verify import Failure
+from tokenmill.errors import InputError
+from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.settings.verifying import VerifySettings
+from tokenmill.hashing import sha256_file
+from tokenmill.locations import download_folder, is_url
+from tokenmill.storage.records import Version
+from tokenmill.tasks.run import Run, summarize
+from tokenmill.tasks.verifying import Verification, verify_dataset
+
+
+@recorded_flow("verify")
+def verify(run: Run, settings: VerifySettings) -> Result:
+    """Check every file and every document of a dataset, registered or copied."""
+    is_place = is_url(settings.dataset) or settings.dataset.startswith(("/", "./", "../"))
+    version = None if is_place else run.use(settings.dataset, "dataset")
+    with _local_manifest(run, str(version.path) if version else settings.dataset) as manifest:
+        if version and not _is_registered(manifest, version):
+            failure = Failure("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")
+            verification = Verification([], [failure.to_json()])
+        else:
+            verification = verify_dataset(run, manifest.parent, deep=settings.deep)
+    outcome = verification.record(run, version.digest if version else None)
+    return {"dataset": summarize(version) if version else {"path": settings.dataset}, **outcome}
+
+
+def _is_registered(manifest: Path, version: Version) -> bool:
+    """The manifest's hashes cover the other files, so it alone ties the folder to the registry."""
+    recorded = [file.sha256 for file in version.artifact.files if file.name == MANIFEST_FILE]
+    return manifest.is_file() and recorded == [sha256_file(manifest)]
+
+
+@contextmanager
+def _local_manifest(run: Run, location: str) -> Iterator[Path]:
+    if is_url(location):
+        with run.store.scratch() as scratch:
+            download_folder(location.removesuffix(MANIFEST_FILE), scratch)
+            yield scratch / MANIFEST_FILE
+        return
+    path = Path(location)
+    if not path.exists():
+        raise InputError(f"{path}: no such folder. Give a dataset's folder, or a reference from `tokenmill ls`.")
+    if path.is_file() and path.suffix != ".json":
+        raise InputError(f"{path}: not a dataset. Give the folder that holds {MANIFEST_FILE}.")
+    yield path if path.is_file() else path / MANIFEST_FILE
