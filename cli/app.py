@@ -18,6 +18,7 @@ from tokenmill.locations import redact
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {
+    "serve": ("serve:serve", "Run the Prefect server, its UI, the deployments and their schedules."),
     "demo": ("demo:demo", "Build a tokenizer and shards from Python's own library."),
     "dropped": ("dropped:dropped", "List the documents that were cleaned out of a dataset."),
 }
@@ -37,6 +38,8 @@ def make_app(words: Sequence[str]) -> App:
     for name, (target, summary) in COMMANDS.items():
         app.command(f"tokenmill.cli.{target}", name=name, help=summary, group=_OTHER)
     for name, entry in FLOWS.items():
+        if name in COMMANDS:  # a flow only for the sake of schedules
+            continue
         *parents, last = name.split()
         parent = app
         for word in parents:

@@ -15,6 +15,7 @@ from tokenmill.errors import CheckError
 from tokenmill.flows import report
 from tokenmill.flows.server import prefect_server
 from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.flows.watch import watched
 from tokenmill.locations import redact
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.recorder import Recorder
@@ -85,26 +86,25 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
     packages = {package: version for package in _PACKAGES if (version := package_version(package))}
     recorder = Recorder.start(registry, name, settings.model_dump(mode="json"), packages, flow_run.id, flow_run.ui_url)
     workers = settings.workers or available_cores()
+    warnings: list[str] = []
     try:
         with (
             progress.cancellable() as stop,
-            progress.listening(report.progress),
-            open_runner(workers, settings.dask) as runner,
+            watched(registry),
+            open_runner(workers, settings.dask, warnings.append) as runner,
         ):
-            run = Run(registry, recorder, runner, workers)
             try:
-                yield run
-            except Exception as error:
-                if getattr(error, "result", None) is None:
-                    report.publish_failure(run, error)
-                raise
+                yield Run(registry, recorder, runner, workers, warnings=warnings)
             finally:
                 stop.set()  # or the runner would wait for its tasks to end
     except (KeyboardInterrupt, TerminationSignal):
         recorder.fail("Interrupted.", status="cancelled")
         raise
     except BaseException as error:
-        recorder.fail(redact(str(error) or type(error).__name__), result=getattr(error, "result", None))
+        result = getattr(error, "result", None)
+        if result is None:
+            report.publish_failure(recorder.id, error, warnings)
+        recorder.fail(redact(str(error) or type(error).__name__), result=result)
         raise
 
 

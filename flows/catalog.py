@@ -34,6 +34,7 @@ FLOWS = {
     "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
     "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
+    "audit": FlowEntry("auditing", "audit", "AuditSettings", "Check the store against the registry."),
     "mix": FlowEntry(
         "mixing",
         "mix",

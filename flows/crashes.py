@@ -1,16 +1,31 @@
 """Telling Prefect about dead runs. A killed flow fires no hook, and would show as running for ever."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 from uuid import UUID
 
+import httpx
+from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.states import Crashed
 
+if TYPE_CHECKING:
+    from tokenmill.storage.registry import Registry
+
 MESSAGE = "Its process ended without finishing. Run it again: the steps that were finished are reused."
 
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+
+
+def report_crashes(registry: "Registry") -> None:
+    """Pass on the registry's latest verdicts: it has each run's heartbeat."""
+    dead = [UUID(run.prefect_run_id) for run in registry.runs(status="crashed", limit=100) if run.prefect_run_id]
+    if dead:
+        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+            mark_crashed(client, unfinished_runs(client, dead))
 
 
 def unfinished_runs(client: SyncPrefectClient, ids: Iterable[UUID] | None = None) -> list[FlowRun]:

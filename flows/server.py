@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
 from tokenmill.files import atomic_file
@@ -22,6 +23,7 @@ from tokenmill.locations import redact
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4200
+UI_PATH = "/v2"  # the older UI, at the root, cannot draw the lineage graph
 STOP_SECONDS = 60
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
@@ -39,12 +41,12 @@ def prefect_server(home: Path) -> Iterator[str]:
         return
     folder = prefect_folder(home)
     ui_url = _last_ui_url(folder)
-    if is_served(folder):
+    if _is_served(folder):
         served = json.loads((folder / "served.json").read_bytes())
         with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
             yield served["api_url"]
         return
-    password = new_password()
+    password = _new_password()
     listener = socket.create_server((LOOPBACK, 0))
     api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
     with server_process(folder, listener, password, ui=False), connected(folder, api_url, password, ui_url):
@@ -81,7 +83,17 @@ def prefect_folder(home: Path) -> Path:
     return folder
 
 
-def new_password() -> str:
+def kept_password(folder: Path) -> str:
+    """Return the home's own random password. It is kept, so that a browser stays logged in over a restart."""
+    path = folder / "password"
+    if not (path.exists() and path.read_text().strip()):
+        with atomic_file(path) as file:
+            file.touch(mode=0o600)
+            file.write_text(_new_password() + "\n")
+    return path.read_text().strip()
+
+
+def _new_password() -> str:
     return f"tokenmill:{secrets.token_urlsafe(18)}"
 
 
@@ -129,7 +141,7 @@ def server_failure(folder: Path) -> InputError:
 def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterator[None]:
     """Make Prefect's client use one of our servers, and keep its files out of the user's own Prefect home."""
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    no_proxy = bypassed if bypassed == "*" else ",".join(filter(None, [bypassed, LOOPBACK]))
+    no_proxy = bypassed if bypassed == "*" else ",".join(filter(None, [bypassed, urlsplit(api_url).hostname]))
     values = {
         **NO_TELEMETRY,
         "no_proxy": no_proxy,  # a proxy could not reach the server, and would see its password
@@ -147,7 +159,7 @@ def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         try:
             yield
         finally:
-            drain_client()
+            _drain_client()
 
 
 @contextmanager
@@ -169,7 +181,7 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
             vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
 
 
-def drain_client() -> None:
+def _drain_client() -> None:
     """Send the queued events and logs. Task runs reach the server only as events."""
     for module, name in (("prefect.events.worker", "EventsWorker"), ("prefect.logging.handlers", "APILogWorker")):
         if module in sys.modules:
@@ -180,10 +192,7 @@ def drain_client() -> None:
 def announced(folder: Path, api_url: str, password: str, ui_url: str) -> Iterator[None]:
     """Tell this home's other commands to use this server. The lock, unlike the file, ends with the process."""
     with (folder / "served.lock").open("a") as lock:
-        if is_served(folder):
-            raise InputError(
-                f"This home is already served at {_last_ui_url(folder)}. Stop that `tokenmill serve` first."
-            )
+        refuse_if_served(folder)
         with atomic_file(folder / "served.json") as file:
             file.touch(mode=0o600)
             file.write_text(json.dumps({"api_url": api_url, "ui_url": ui_url, "password": password}))
@@ -191,7 +200,12 @@ def announced(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         yield
 
 
-def is_served(folder: Path) -> bool:
+def refuse_if_served(folder: Path) -> None:
+    if _is_served(folder):
+        raise InputError(f"This home is already served at {_last_ui_url(folder)}. Stop that `tokenmill serve` first.")
+
+
+def _is_served(folder: Path) -> bool:
     with (folder / "served.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -205,4 +219,4 @@ def _last_ui_url(folder: Path) -> str:
     try:
         return str(json.loads((folder / "served.json").read_bytes())["ui_url"])
     except (FileNotFoundError, ValueError):
-        return f"http://{LOOPBACK}:{DEFAULT_PORT}"
+        return f"http://{LOOPBACK}:{DEFAULT_PORT}{UI_PATH}"

@@ -15,8 +15,10 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled
 
+from tokenmill.flows.crashes import report_crashes
 from tokenmill.flows.markdown import text
 from tokenmill.progress import Stage, listening
+from tokenmill.storage.registry import Registry
 
 SERVED_BY = "TOKENMILL_SERVED_BY"
 """The environment variable in which `serve` tells its runs its process id."""
@@ -25,10 +27,13 @@ TICK_SECONDS = 2.0
 
 
 @contextmanager
-def watched() -> Iterator[None]:
-    """Watch the current flow run for the block's duration."""
+def watched(registry: Registry) -> Iterator[None]:
+    """Watch the current flow run for the block's duration, after closing those that have died."""
     context = FlowRunContext.get()
-    assert context is not None and context.flow_run is not None
+    if context is None or context.flow_run is None:
+        yield
+        return
+    report_crashes(registry)
     watcher = _Watcher(context, context.flow_run.id)
     threading.Thread(target=watcher.watch, name="watcher", daemon=True).start()
     try:

@@ -1,14 +1,100 @@
-"""Where tasks run."""
+"""Where tasks run: on this machine's threads, or on a Dask cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import ipaddress
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from tokenmill.errors import InputError
+from tokenmill.imports import require
+from tokenmill.locations import redact
+
+_LOOPBACK = "127.0.0.1"
+_DRAIN_SECONDS = 20
+
+# A step's key names the flow's versions of these, so a worker with others would store its output under a wrong key.
+_SHAPING = ("tokenmill", "jinja2", "numpy", "pyarrow", "regex", "safetensors", "sentencepiece", "tokenizers")
 
 
 @contextmanager
-def open_runner(workers: int, dask: str | None) -> Iterator[TaskRunner[Any]]:
+def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> Iterator[TaskRunner[Any]]:
     """Yield a started runner. Threads suffice on one machine, since the kernels release the interpreter lock."""
-    with ThreadPoolTaskRunner(max_workers=workers) as runner:
-        yield runner
+    if dask is None:
+        with ThreadPoolTaskRunner(max_workers=workers) as runner:
+            yield runner
+        return
+    prefect_dask = require("prefect_dask", extra="dask")
+    with ExitStack() as stack:
+        target = {"cluster": stack.enter_context(_local_cluster(workers))} if dask == "local" else {"address": dask}
+        dask_runner = stack.enter_context(prefect_dask.DaskTaskRunner(**target))
+        try:
+            client = dask_runner.client
+        except (OSError, ValueError) as error:
+            raise InputError(
+                redact(
+                    f'--dask {dask}: no scheduler answers ({error}). Give its address as tcp://HOST:PORT, or "local".'
+                )
+            ) from error
+        _check_workers(client, warn)
+        yield dask_runner
+        with suppress(OSError):
+            client.run(_send_events, on_error="ignore")
+
+
+def _local_cluster(workers: int) -> Any:
+    """Start worker processes. Dask runs whatever it is sent, so it listens on loopback only, with throwaway keys."""
+    return require("distributed", extra="dask").LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=_LOOPBACK,
+        security=True,
+        dashboard_address=f"{_LOOPBACK}:0",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=None,  # mapped shards count as memory, and Dask would pause or kill a healthy worker
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _check_workers(client: Any, warn: Callable[[str], None]) -> None:
+    ours = _versions()
+    answers = client.run(_versions, on_error="return")
+    if not answers:
+        warn("The Dask cluster had no workers when the run started, so the run waited for some.")
+    for address, theirs in answers.items():
+        if isinstance(theirs, ImportError):
+            raise InputError(f"Dask worker {address}: {theirs}. Install tokenmill there, with the dask extra.")
+        if isinstance(theirs, dict) and (differing := [name for name in ours if theirs.get(name) != ours[name]]):
+            name = differing[0]
+            raise InputError(
+                f"Dask worker {address} has {name} {theirs.get(name)}, and this machine has {ours[name]}. "
+                "Install the same versions on both, or the output could differ."
+            )
+    if _is_loopback(get_current_settings().api.url or "") and not all(map(_is_loopback, answers)):
+        warn("Workers on other machines cannot report their tasks to a loopback Prefect server. Set PREFECT_API_URL.")
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _versions() -> dict[str, str | None]:
+    from tokenmill.tasks.steps import package_version
+
+    return {name: package_version(name) for name in _SHAPING}
+
+
+def _send_events() -> None:
+    """Run on each worker, which outlives this run's server and would go on reporting to it."""
+    EventsWorker.drain_all(timeout=_DRAIN_SECONDS, at_exit=False)
+    APILogWorker.drain_all(timeout=_DRAIN_SECONDS, at_exit=False)

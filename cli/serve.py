@@ -1,0 +1,44 @@
+"""The `serve` command."""
+
+import sys
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.flows import serving
+from tokenmill.flows.server import DEFAULT_PORT, LOOPBACK
+from tokenmill.storage.home import resolve_home
+
+
+def serve(
+    *recipes: Annotated[Path, Parameter(help="TOML recipes to serve. One with a schedule recurs.")],
+    host: Annotated[
+        str, Parameter(help=f"The address to listen on. Beyond loopback, set {serving.PASSWORD_VARIABLE}.")
+    ] = LOOPBACK,
+    port: Annotated[
+        int, Parameter(help="The port; 0 takes a free one.", validator=validators.Number(gte=0, lte=65535))
+    ] = DEFAULT_PORT,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Run the Prefect server and its UI, with a deployment for each flow and each recipe, until stopped."""
+    with ExitStack() as stack:
+
+        def on_ready(served: dict[str, Any]) -> None:
+            (print_json if json else _print_served)(served)
+            sys.stdout.flush()
+            stack.enter_context(redirect_stdout(sys.stderr))  # whatever the runs print
+
+        serving.serve(recipes, resolve_home(home), host=host, port=port, on_ready=on_ready)
+
+
+def _print_served(served: dict[str, Any]) -> None:
+    rows = [(d["name"], d["flow"], " ".join((d["schedule"] or {}).values())) for d in served["deployments"]]
+    print_table(["deployment", "flow", "schedule"], rows)
+    say(f"\nThe UI is at {served['url']}", style="bold")
+    if file := served["password_file"]:  # shown to a person, but kept out of a service's log
+        say(f"Password: {Path(file).read_text().strip()}" if sys.stdout.isatty() else f"Its password is in {file}")
+    say("Ctrl-C stops it.", style="dim")
