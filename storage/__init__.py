@@ -3,12 +3,41 @@
 from typing import TYPE_CHECKING
 
 from tokenmill.imports import lazy_attributes
-from tokenmill.storage.records import Alias, Artifact, Check, Event, Input, Run, RunStep, StoredFile, Version
+from tokenmill.storage.records import (
+    Alias,
+    Artifact,
+    Check,
+    Event,
+    Holder,
+    Input,
+    Lineage,
+    Node,
+    Rows,
+    Run,
+    RunStep,
+    StoredFile,
+    Version,
+)
 
 if TYPE_CHECKING:
     from tokenmill.storage.registry import Registry
 
-__all__ = ["Alias", "Artifact", "Check", "Event", "Input", "Registry", "Run", "RunStep", "StoredFile", "Version"]
+__all__ = [
+    "Alias",
+    "Artifact",
+    "Check",
+    "Event",
+    "Holder",
+    "Input",
+    "Lineage",
+    "Node",
+    "Registry",
+    "Rows",
+    "Run",
+    "RunStep",
+    "StoredFile",
+    "Version",
+]
 
 # Late, so that a worker that only has the store never loads SQLAlchemy.
 __getattr__ = lazy_attributes(__name__, {"Registry": "tokenmill.storage.registry"})

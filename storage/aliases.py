@@ -12,8 +12,8 @@ from tokenmill.storage.refs import check_alias, format_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.versions import named, ref_of, resolve
 
-GATE = "gate"
-"""The name of the check that records a promotion's decision. It judges quality, not whether the files are sound."""
+GATE, REPRODUCE = "gate", "reproduce"
+"""The names of the two checks that do not say whether a version's files are sound."""
 
 
 def _is(kind: str, name: str, alias: str) -> ColumnElement[bool]:
@@ -78,7 +78,7 @@ def drop_alias(connection: Connection, version: Row[Any], alias: str, why: str) 
 
 def _check_verified(connection: Connection, version: Row[Any]) -> None:
     checks = schema.checks.c
-    query = select(checks.passed).where(checks.digest == version.digest, checks.name != GATE)
+    query = select(checks.passed).where(checks.digest == version.digest, checks.name.not_in([GATE, REPRODUCE]))
     last_passed = connection.execute(query.order_by(checks.checked_at.desc()).limit(1)).scalar()
     if not (version.verified if last_passed is None else last_passed):
         ref = ref_of(version)

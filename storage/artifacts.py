@@ -58,6 +58,6 @@ def walk(connection: Connection, start: Iterable[str], *, upward: bool, parts: b
         found = defaultdict(list)
         for source, target in select_in(connection, query, near, frontier):
             found[source].append(target)
-        edges.update({digest: sorted(found[digest]) for digest in frontier})
+        edges.update({digest: sorted(found[digest]) for digest in sorted(frontier)})
         frontier = {target for targets in found.values() for target in targets if target not in edges}
     return edges

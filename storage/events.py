@@ -12,7 +12,7 @@ from tokenmill.errors import InputError
 from tokenmill.hashing import fingerprint
 from tokenmill.storage import schema
 from tokenmill.storage.database import insert
-from tokenmill.storage.records import Event, Version
+from tokenmill.storage.records import Event
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.values import as_json, as_text, current_user, now
 
@@ -25,14 +25,22 @@ def event_hash(previous: str, fields: Sequence[Any]) -> str:
     return fingerprint([previous, *fields])
 
 
-def append_event(connection: Connection, action: str, version: Version | Row[Any], why: str, **detail: Any) -> None:
+def append_event(connection: Connection, action: str, version: Row[Any], why: str, **detail: Any) -> None:
     """Call this in the transaction that makes the change."""
+    _append(connection, action, (version.kind, version.name, version.number, version.digest), why, detail)
+
+
+def append_erasure(connection: Connection, artifact: Row[Any], why: str) -> None:
+    """Record the purge of an intermediate, which has no name."""
+    _append(connection, "erase", (artifact.kind, "", 0, artifact.digest), why, {})
+
+
+def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: dict[str, Any]) -> None:
     if len(why) > MAX_NOTE_LENGTH:
         raise InputError(f"The note has {len(why):,} characters. Shorten it to {MAX_NOTE_LENGTH:,}.")
     table = schema.events
     last = connection.execute(select(table.c.number, table.c.hash).order_by(table.c.number.desc()).limit(1)).first()
     number, previous = last or (0, GENESIS)
-    subject = (version.kind, version.name, version.number, version.digest)
     fields = (number + 1, action, *subject, current_user(), now(), as_text(why), as_json(detail))
     insert(connection, table, [(*fields, event_hash(previous, fields))])
 
@@ -53,5 +61,6 @@ def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -
 
 
 def as_event(row: Row[Any]) -> Event:
-    ref, moment = format_ref(row.kind, row.name, row.version), datetime.fromisoformat(row.happened_at)
+    ref = format_ref(row.kind, row.name, row.version) if row.name else row.kind
+    moment = datetime.fromisoformat(row.happened_at)
     return Event(row.number, row.action, ref, row.digest, row.who, moment, row.why, json.loads(row.detail), row.hash)

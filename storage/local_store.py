@@ -101,6 +101,12 @@ class LocalStore(Store):
     def tag(self, key: str) -> None:
         """A size and a time prove nothing about a local file, and hashing it is quick."""
 
+    def same(self, key: str, other: str) -> bool:
+        try:
+            return (self.root / key).samefile(self.root / other)
+        except FileNotFoundError:
+            return False
+
     def listing(self, key: str) -> dict[str, int]:
         sizes = {}
         for path in self._files(self.root / key):

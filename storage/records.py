@@ -158,3 +158,44 @@ class Event:
     why: str
     detail: dict[str, Any]
     hash: str
+
+
+@dataclass(frozen=True)
+class Node:
+    """An artifact in a lineage. An intermediate has no `refs`. `tombstone` is the event that removed or purged it."""
+
+    digest: str
+    kind: str
+    refs: tuple[str, ...]
+    state: State
+    tombstone: Event | None
+    run: str
+    flow: str | None
+    parents: tuple[str, ...]
+    inputs: tuple[Input, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Nearer relatives come first. Descendants list no inputs, and only those parents that are in this lineage."""
+
+    ref: str
+    node: Node
+    ancestors: tuple[Node, ...]
+    descendants: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A version that has a given file, under the name `file`."""
+
+    ref: str
+    digest: str
+    file: str
+    state: State
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]

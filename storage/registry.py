@@ -9,18 +9,34 @@ from typing import Any, Self
 
 from sqlalchemy import URL, ColumnElement, Connection, Select, select
 
+from tokenmill.hashing import sha256_file
 from tokenmill.locations import is_url
 from tokenmill.storage import schema
 from tokenmill.storage.database import Database, RegistryError, parse_url
 from tokenmill.storage.events import as_event
 from tokenmill.storage.home import make_home, resolve_home
+from tokenmill.storage.lineage import trace
 from tokenmill.storage.local_store import LocalStore
-from tokenmill.storage.records import Alias, Check, Event, Input, Run, RunStep, State, Status, Version
+from tokenmill.storage.query import run_query
+from tokenmill.storage.records import (
+    Alias,
+    Check,
+    Event,
+    Holder,
+    Input,
+    Lineage,
+    Rows,
+    Run,
+    RunStep,
+    State,
+    Status,
+    Version,
+)
 from tokenmill.storage.remote_store import RemoteStore
 from tokenmill.storage.runs import as_check, as_run, find_run, has_settings, load_inputs, load_steps, mark_crashed
 from tokenmill.storage.store import Store
 from tokenmill.storage.values import as_time
-from tokenmill.storage.versions import as_versions, ref_of, resolve
+from tokenmill.storage.versions import as_versions, holders, ref_of, resolve
 
 SQLITE_FILE = "registry.sqlite"
 
@@ -126,6 +142,19 @@ class Registry:
         query = _matching(select(schema.events), {table.kind: kind, table.name: name, table.digest: digest})
         rows = self.database.read(lambda connection: connection.execute(query).all())
         return [as_event(row) for row in sorted(rows, key=lambda row: -row.number)]
+
+    def lineage(self, ref: str) -> Lineage:
+        return self.database.read(lambda connection: trace(connection, resolve(connection, ref, gone=True)))
+
+    def find(self, path: str | os.PathLike[str]) -> list[Holder]:
+        """Return the versions that hold this file's content, whatever its name."""
+        sha256 = sha256_file(Path(path))
+        return self.database.read(lambda connection: holders(connection, sha256))
+
+    def query(self, sql: str) -> Rows:
+        """Run one SELECT over the documented views, read-only."""
+        self._notice_crashes()
+        return run_query(self.database, sql)
 
     def _notice_crashes(self) -> None:
         with suppress(RegistryError):  # a user who may only read still gets an answer

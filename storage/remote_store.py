@@ -109,6 +109,10 @@ class RemoteStore(Store):
         tag = info.get("md5Hash") or info.get("ETag") or info.get("etag")
         return f"{tag}:{info['size']}" if tag else None
 
+    def same(self, key: str, other: str) -> bool:
+        tag = self.tag(key)
+        return tag is not None and tag == self.tag(other)
+
     def listing(self, key: str) -> dict[str, int]:
         def find(fs: Any, root: str) -> dict[str, int]:
             found = fs.find(f"{root}/{key}", detail=True)
@@ -134,8 +138,7 @@ class RemoteStore(Store):
 
     def _place(self, file: StoredFile, folder: str) -> None:
         source, target = object_key(file.sha256), f"{folder}/{file.name}"
-        tag = self.tag(target)
-        if tag is None or tag != self.tag(source):
+        if not self.same(target, source):
             try:
                 self._write(target, lambda fs, root: fs.cp_file(f"{root}/{source}", f"{root}/{target}"))
             except FileNotFoundError:

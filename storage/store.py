@@ -98,6 +98,10 @@ class Store(ABC):
         """Return a token that changes whenever the file's bytes do (an ETag), where the store offers one."""
 
     @abstractmethod
+    def same(self, key: str, other: str) -> bool:
+        """Tell whether two files are known to be equal without reading them."""
+
+    @abstractmethod
     def listing(self, key: str) -> dict[str, int]:
         """Return the key and size of every file below a folder."""
 

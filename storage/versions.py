@@ -13,7 +13,7 @@ from tokenmill.storage import schema
 from tokenmill.storage.artifacts import load_artifacts, walk
 from tokenmill.storage.database import insert, select_in
 from tokenmill.storage.events import append_event, seal
-from tokenmill.storage.records import Version
+from tokenmill.storage.records import Holder, Version
 from tokenmill.storage.refs import Ref, digest_prefix, format_ref, parse_ref
 from tokenmill.storage.store import Store
 
@@ -76,6 +76,14 @@ def as_versions(connection: Connection, store: Store, rows: Sequence[Row[Any]]) 
         )
         for row in rows
     ]
+
+
+def holders(connection: Connection, sha256: str) -> list[Holder]:
+    """Return the versions that have a file with this hash, oldest first."""
+    files = schema.files.c
+    query = select(_table, files.name.label("file")).join(schema.files, files.digest == _table.c.digest)
+    rows = sorted(connection.execute(query.where(files.sha256 == sha256)), key=lambda row: (row.created_at, row.file))
+    return [Holder(ref_of(row), row.digest, row.file, row.state) for row in rows]
 
 
 def resolve(connection: Connection, text: str, kind: str | None = None, *, gone: bool = False) -> Row[Any]:

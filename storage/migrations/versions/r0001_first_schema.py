@@ -106,8 +106,8 @@ VIEWS = {
         SELECT a.kind, a.name, a.alias, a.kind || '/' || a.name || '@' || a.number AS ref, v.digest
         FROM tm_aliases a JOIN tm_versions v ON v.name = a.name AND v.kind = a.kind AND v.number = a.number""",
     "events": """
-        SELECT number, action, kind || '/' || name || '@' || version AS ref, {alias} AS alias, digest, who, happened_at,
-               why, hash
+        SELECT number, action, CASE WHEN name = '' THEN kind ELSE kind || '/' || name || '@' || version END AS ref,
+               {alias} AS alias, digest, who, happened_at, why, hash
         FROM tm_events""",
 }
 
