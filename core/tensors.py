@@ -1,52 +1,35 @@
-"""Safetensors files: written by the library, read as memory-mapped NumPy views."""
+"""Safetensors files of NumPy arrays: written without a copy in memory, and read as memory-mapped views."""
 
-import json
-import mmap
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from tokenmill.errors import CheckError
 from tokenmill.ragged import Array
+from tokenmill.tensor_layout import NUMPY_TYPES, map_file, plan_layout
 
-_DTYPES = {
-    "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
-    "U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8",
-}  # fmt: skip
+_TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items() if name != "BF16"}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array], *, schema: str) -> None:
-    """Write a file whose bytes depend on the tensors alone.
-
-    There is one metadata key, since the library writes several in an order that changes from run to run. Python does
-    the writing, so that a full disk is an OSError.
-    """
-    arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    path.write_bytes(safetensors.numpy.save(arrays, metadata={"schema": schema}))
+    """Write a file whose bytes depend on the tensors alone."""
+    shapes = {name: (_TYPE_NAMES[array.dtype], array.shape) for name, array in tensors.items()}
+    header, layout = plan_layout({"schema": schema}, shapes)
+    with path.open("wb") as file:
+        file.write(header)
+        for name in sorted(tensors, key=lambda name: layout.tensors[name].start):
+            file.write(np.ascontiguousarray(tensors[name]).reshape(-1).data)
 
 
 def map_tensors(path: Path, *, schema: str) -> dict[str, Array]:
     """Return read-only views of a file's tensors. The file stays open until the last view is dropped."""
     try:
-        with safetensors.safe_open(path, "numpy") as checked:  # the library checks the header against the size
-            found = (checked.metadata() or {}).get("schema")
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise CheckError(f"{path}: not a whole safetensors file ({error}). Restore it, or build it again.") from error
-    if found != schema:
+        memory, layout = map_file(path)
+    except FileNotFoundError as error:
+        raise CheckError(f"{path}: the file is missing. Restore it, or make it again.") from error
+    if (found := layout.metadata.get("schema")) != schema:
         raise CheckError(f"{path}: its schema is {found!r}, not {schema!r}. A newer tokenmill may have written it.")
-    with path.open("rb") as file:
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    body = 8 + int.from_bytes(memory[:8], "little")
-    header = json.loads(memory[8:body])
-    del header["__metadata__"]
-    tensors = {}
-    for name, entry in header.items():
-        if entry["dtype"] not in _DTYPES:
-            raise CheckError(f"{path}: tensor {name} has the unexpected type {entry['dtype']}. Build it again.")
-        start, end = entry["data_offsets"]
-        raw = np.frombuffer(memory, np.uint8, end - start, body + start)
-        tensors[name] = raw.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-    return tensors
+    if any(tensor.dtype == "BF16" for tensor in layout.tensors.values()):  # it would be read as uint16
+        raise CheckError(f"{path}: a {schema} file holds no bfloat16. Restore it, or make it again.")
+    return {name: tensor.view(memory) for name, tensor in layout.tensors.items()}

@@ -20,7 +20,7 @@ from tokenmill.tasks.verifying import Verification, verify_dataset
 def verify(run: Run, settings: VerifySettings) -> Result:
     """Check every file and every document of a dataset, registered or copied."""
     is_place = is_url(settings.dataset) or settings.dataset.startswith(("/", "./", "../"))
-    version = None if is_place else run.use(settings.dataset, "dataset")
+    version = None if is_place else run.use(settings.dataset, "dataset", intact=False)
     with _local_manifest(run, str(version.path) if version else settings.dataset) as manifest:
         if version and not _is_registered(manifest, version):
             failure = Failure("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")

@@ -94,7 +94,7 @@ def write_mix(
 ) -> dict[str, Any]:
     """Write, verify and register a mix. `datasets` gives the artifact in each source's folder."""
     jobs = [job for draw in draws for job in _jobs(draw, datasets[draw.source.folder], encoding, shard_tokens)]
-    parts = run_jobs(run, copy_documents, jobs, kind="part", label="Mixing", packages=["safetensors"])
+    parts = run_jobs(run, copy_documents, jobs, kind="part", label="Mixing")
     shards = [shard for part in parts for shard in shards_of(part)]
     sources = [draw.source for draw in draws]
     tokenizers = {

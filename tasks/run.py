@@ -32,9 +32,9 @@ class Run:
         if text not in self.warnings:
             self.warnings.append(text)
 
-    def use(self, ref: str, kind: str | None = None) -> Version:
-        """Resolve a reference, and record what it meant."""
-        return self.recorder.use(self.pins.get(ref, ref), kind)
+    def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
+        """Resolve a reference, and record what it meant. A damaged version is refused unless `intact` is off."""
+        return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact)
 
     def use_latest(self, kind: str, name: str) -> Version | None:
         """Resolve a name that may have no version yet."""

@@ -93,8 +93,7 @@ def shard_units(
         Job(f"shard {unit.name}", [unit.identity(), shared], (unit, tokenizer, encoding, settings), unit.size)
         for unit in units
     ]
-    packages = ("safetensors", *TOKENIZER_PACKAGES)
-    parts = run_jobs(run, encode_range, jobs, kind="part", label="Encoding", packages=packages)
+    parts = run_jobs(run, encode_range, jobs, kind="part", label="Encoding", packages=TOKENIZER_PACKAGES)
     placed = [(unit, shard) for unit, part in zip(units, parts, strict=True) for shard in shards_of(part)]
     placed.sort(key=lambda pair: splits.split_names.index(pair[1].sidecar.split))
     losses = _plan_losses(run, placed, dropping, dedup=dedup, grouped=grouped)
@@ -138,7 +137,7 @@ def _drop_losses(
         for number, (shard, losses) in enumerate(zip(shards, planned, strict=True))
         if losses
     }
-    steps = run_jobs(run, drop_documents, list(jobs.values()), kind="part", label="Cleaning", packages=["safetensors"])
+    steps = run_jobs(run, drop_documents, list(jobs.values()), kind="part", label="Cleaning")
     rewritten = {number: shards_of(step) for number, step in zip(jobs, steps, strict=True)}
     return [kept for number, shard in enumerate(shards) for kept in rewritten.get(number, [shard])], steps
 

@@ -1,0 +1,40 @@
+# `make demo` and `make test` install what they need into .venv first.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# A strict editable install is a tree of links, which mypy can follow. It must be made again when a file is added.
+EDITABLE := --config-settings editable_mode=strict
+SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
+LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: demo install test lint
+
+demo: install
+	$(BIN)/tokenmill demo
+
+install: $(LINKED)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/test-tools $(LINKED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p tokenmill
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(LINKED): pyproject.toml | $(BIN)/pip
+	$(PIP) -e . $(EDITABLE)
+	@rm -f $(VENV)/linked-*
+	@touch $@
+
+# torch comes first, in a version that has a CPU build: others bring gigabytes of CUDA.
+$(VENV)/test-tools: pyproject.toml | $(BIN)/pip
+	$(PIP) torch==2.13.0
+	$(PIP) -e '.[test]' $(EDITABLE)
+	@rm -f $(VENV)/linked-*
+	@touch $@ $(LINKED)
