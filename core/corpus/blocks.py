@@ -1,5 +1,6 @@
 """A file's raw bytes, local or remote, in blocks that are checked against what was hashed."""
 
+import hashlib
 import io
 import os
 import zlib
@@ -52,7 +53,11 @@ def _fetch(address: str, start: int, length: int) -> bytes:
 def read_block(file: InputFile, number: int) -> bytes:
     start = number * BLOCK_BYTES
     block = fetch(file.address, start, min(BLOCK_BYTES, file.size - start))
-    if checksum(block) != file.checksums[4 * number : 4 * number + 4]:
+    if file.size <= BLOCK_BYTES:
+        unchanged = hashlib.sha256(block).hexdigest() == file.sha256
+    else:
+        unchanged = checksum(block) == file.checksums[4 * number : 4 * number + 4]
+    if not unchanged:
         raise ChangedError(file.address)
     return block
 
@@ -60,7 +65,7 @@ def read_block(file: InputFile, number: int) -> bytes:
 def read_blocks(file: InputFile, start: int = 0) -> Iterator[bytes]:
     """Yield the bytes that were hashed, from `start` on. Whatever was appended since is no part of them."""
     first, skip = divmod(start, BLOCK_BYTES)
-    for number in range(first, len(file.checksums) // 4):
+    for number in range(first, -(-file.size // BLOCK_BYTES)):
         yield read_block(file, number)[skip if number == first else 0 :]
 
 

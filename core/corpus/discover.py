@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
+from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.errors import InputError, suggest
 from tokenmill.locations import is_passing, is_url, open_filesystem, redact, retrying
@@ -25,6 +26,10 @@ class Found(NamedTuple):
     size: int
     version: str | None = None
     """A remote object's version id or ETag, which changes with its content."""
+
+    def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
+        assert self.format
+        return InputFile(self.address, self.format, self.domain, sha256, self.size, checksums, ranges)
 
 
 class Listing(NamedTuple):
@@ -60,6 +65,18 @@ def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> List
             if not earlier or (found.format is None, rank) < (earlier[1].format is None, earlier[0]):
                 chosen[real] = rank, found._replace(domain=domain) if domain else found
     return _listing([found for _, found in chosen.values()])
+
+
+def single_file(target: str, domain: str) -> Found:
+    """Describe one file that is to be read as text, whatever its name."""
+    listed = [found for _, found in (_list_remote(target) if is_url(target) else _list_local(target, set()))]
+    if len(listed) != 1:
+        raise InputError(f"{redact(target)}: this is {len(listed)} files, not one. Check the path.")
+    [found] = listed
+    size = found.size if is_url(target) else Path(found.address).stat().st_size
+    if not (is_url(target) or Path(found.address).is_file()):
+        raise InputError(f"{target}: a pipe or a device cannot be hashed and read again. Save it as a file.")
+    return found._replace(format="text", domain=domain, size=size)
 
 
 def _listing(everything: list[Found]) -> Listing:

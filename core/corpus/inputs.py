@@ -28,8 +28,8 @@ class InputFile:
     domain: str
     sha256: str
     size: int
-    checksums: bytes = field(repr=False)
-    """Four bytes for each block, taken while hashing, so that a reader of any part of the file notices a change."""
+    checksums: bytes = field(default=b"", repr=False)
+    """For a file of several blocks, four bytes for each, so that a reader of any part of it notices a change."""
     ranges: tuple[int, ...] = field(default=(), repr=False)
     """For a file that workers can share, the number of line breaks before each range."""
 

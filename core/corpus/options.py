@@ -7,6 +7,9 @@ from pydantic import BeforeValidator, Field, field_validator
 from tokenmill.corpus.fields import parse_filter
 from tokenmill.options import Options
 
+ChatFields = tuple[str, str] | None
+"""The prompt and completion fields, when records are to be taken as conversations even if they have a text."""
+
 
 class ReadOptions(Options):
     text_field: str | None = Field(default=None, min_length=1)
@@ -21,7 +24,9 @@ class ReadOptions(Options):
     group_field: str | None = Field(default=None, min_length=1)
     """Documents with the same value in this field share a split."""
 
-    where: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    where: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = Field(
+        default=[]
+    )
     """Keep only records with FIELD=VALUE, FIELD>=VALUE or FIELD<=VALUE. May be repeated."""
 
     on_bad_record: Literal["fail", "skip"] = "fail"
@@ -37,3 +42,9 @@ class ReadOptions(Options):
     def text_fields(self) -> tuple[str, ...]:
         """The fields in which to look for the text, best first."""
         return (self.text_field,) if self.text_field else ("text", "content")
+
+
+def chat_fields_of(settings: Options) -> ChatFields:
+    """Under `--chat`, every step must see the same text for a conversation, since its hash decides its split."""
+    values = dict(settings)
+    return (values["prompt_field"], values["completion_field"]) if values.get("chat") else None

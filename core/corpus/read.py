@@ -9,7 +9,7 @@ from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
 from tokenmill.corpus.fields import parse_fields
 from tokenmill.corpus.inputs import InputFile, Unit
 from tokenmill.corpus.items import Bad, Item, Lines, Request, Row
-from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
 from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
@@ -33,12 +33,16 @@ def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Rec
                 yield record
 
 
-def read_documents(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Documents]:
+def read_documents(
+    unit: Unit, options: ReadOptions, tally: Tally, chat_fields: ChatFields = None
+) -> Iterator[Documents]:
     """Yield batches of a few MB with a `text` column, none of them empty, in the order of the files and records."""
     labels = [options.id_field or "id", options.domain_field, options.group_field, *parse_fields(options.where)]
-    items = _items(unit, Request(unit.part, options.text_fields, tuple(filter(None, labels))), tally)
-    interpreter = Interpreter(options, tally)
-    names = _extractable_fields(options)
+    items = _items(
+        unit, Request(unit.part, options.text_fields, None if chat_fields else tuple(filter(None, labels))), tally
+    )
+    interpreter = Interpreter(options, tally, chat_fields)
+    names = None if chat_fields else _extractable_fields(options)
     if names is None:
         items = ((file, row) for file, item in items for row in _parsed(item))
     for are_lines, run in groupby(items, lambda pair: isinstance(pair[1], Lines)):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.chat.records import conversation_text
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.corpus.fields import MISSING, Fields, as_label, find, parse_filter
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, Row
-from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.readers.json_records import kind_of
 from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally
@@ -70,8 +71,9 @@ def _reject(file: InputFile, bad: Bad, options: ReadOptions, tally: Tally) -> No
 class Interpreter:
     """Applies the reading options to one item after another, and keeps the tally."""
 
-    def __init__(self, options: ReadOptions, tally: Tally) -> None:
+    def __init__(self, options: ReadOptions, tally: Tally, chat_fields: ChatFields = None) -> None:
         self._options = options
+        self._chat_fields = chat_fields
         self._tally = tally
         self._accepts = parse_filter(options.where) if options.where else None
         self._text_fields = options.text_fields
@@ -114,6 +116,8 @@ class Interpreter:
         return label
 
     def _find_text(self, fields: Fields) -> str:
+        if self._chat_fields and (text := conversation_text(fields, *self._chat_fields)) is not None:
+            return text
         for name in self._text_fields:
             value = find(fields, name)
             if isinstance(value, str):
@@ -122,11 +126,8 @@ class Interpreter:
                 return _decode(value, name)
             if value is not MISSING:
                 raise ValueError(f'"{name}" is {kind_of(value)}, not text. Correct or remove the record.')
-        if self._options.text_field is None:
-            from tokenmill.chat.records import conversation_text
-
-            if (text := conversation_text(fields)) is not None:
-                return text
+        if self._options.text_field is None and (text := conversation_text(fields)) is not None:
+            return text
         raise ValueError(_no_text(fields, self._text_fields[0]))
 
 

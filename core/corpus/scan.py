@@ -23,7 +23,7 @@ def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
     others = [found for found in files if found.size >= _TINY_BYTES or not found.address.startswith("/")]
     threads = workers if all(found.address.startswith("/") for found in others) else max(workers, _REMOTE_THREADS)
     scanned: list[InputFile] = []
-    with progress.stage("hash", sum(found.size for found in files)) as advance:
+    with progress.stage("Hashing", sum(found.size for found in files)) as advance:
         for start in range(0, len(tiny), _TINY_FILES_PER_REPORT):
             batch = tiny[start : start + _TINY_FILES_PER_REPORT]
             scanned += map(scan_file, batch)
@@ -45,7 +45,8 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
         if len(block) != length:
             raise ChangedError(found.address)
         digest.update(block)
-        checksums += checksum(block)
+        if found.size > BLOCK_BYTES:
+            checksums += checksum(block)
         if start == 0:
             shared = found.size > RANGE_BYTES and FORMATS[found.format].can_share(block)
         if shared:
@@ -54,6 +55,4 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
             line_breaks += count_line_breaks(block)
         if advance:
             advance(length)
-    return InputFile(
-        found.address, found.format, found.domain, digest.hexdigest(), found.size, bytes(checksums), tuple(ranges)
-    )
+    return found.hashed(digest.hexdigest(), bytes(checksums), tuple(ranges))

@@ -1,0 +1,47 @@
+"""The file of `--exclude`: one document's SHA-256 on each line."""
+
+import io
+import json
+import re
+
+import numpy as np
+
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.items import DamageError
+from tokenmill.corpus.streams import open_text
+from tokenmill.errors import InputError
+from tokenmill.ragged import Array
+
+MAX_FILE_BYTES = 1 << 30
+
+_ENTRY = re.compile(r"""["']?(?:sha256:)?([0-9a-f]{64})["']?(?:[\s,;#].*)?""", re.IGNORECASE)
+
+
+def read_exclusions(file: InputFile) -> Array:
+    """Return the distinct hashes, sorted, as uint8 [n, 32]. Comments and notes after a hash are passed over.
+
+    A line that cannot be read always stops the run: skipping it would keep a document that had to go.
+    """
+    hashes = bytearray()
+    for number, raw in enumerate(io.StringIO(_text_of(file), newline=None), 1):
+        line = raw.strip()
+        if entry := _ENTRY.fullmatch(line):
+            hashes += bytes.fromhex(entry[1])
+        elif line and not line.startswith("#"):
+            raise InputError(
+                f"{file.location}, line {number}: {json.dumps(line[:80])} is not a document's SHA-256. "
+                "Write 64 hex digits on each line; `tokenmill find --text` prints them."
+            )
+    return np.unique(np.frombuffer(hashes, "S32")).view(np.uint8).reshape(-1, 32)
+
+
+def _text_of(file: InputFile) -> str:
+    data = bytearray()
+    try:
+        for chunk in open_text(file)[1]:
+            data += chunk
+            if len(data) > MAX_FILE_BYTES:
+                raise DamageError(f"a list of hashes may have {MAX_FILE_BYTES >> 30} GiB at most. Check the path.")
+    except DamageError as error:
+        raise InputError(f"{file.location}: {error}") from error
+    return data.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Choosing the passages that a tokenizer is trained on."""

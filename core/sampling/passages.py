@@ -1,0 +1,58 @@
+"""Cutting documents into passages, and the seeded key by which passages are ranked."""
+
+import hashlib
+from itertools import pairwise
+
+import numpy as np
+
+from tokenmill.kernels import kernel
+from tokenmill.ragged import Array, Ragged
+
+
+def cut_passages(texts: Ragged, limit: int) -> Ragged:
+    """Return the same bytes as rows of at most `limit`, which is 4 or more. No row spans two texts.
+
+    A passage is as long as it can be and end with a line break; failing that, before a space, which belongs to the
+    next word; failing that, between two characters. With a limit of 6, "ab\\ncd ef gh" gives "ab\\n", "cd ef", " gh".
+    """
+    assert limit >= 4
+    return Ragged(texts.data, _cut(texts.data, texts.offsets, limit))
+
+
+def passage_keys(passages: Ragged, seed: int) -> Array:
+    """Return a uint64 for each passage that depends on its bytes and the seed alone."""
+    view, seeded = passages.data.data, hashlib.sha256(seed.to_bytes(8, "little"))
+    keys = bytearray()
+    for start, end in pairwise(passages.offsets.tolist()):
+        digest = seeded.copy()
+        digest.update(view[start:end])
+        keys += digest.digest()[:8]
+    return np.frombuffer(keys, "<u8")
+
+
+@kernel
+def _cut(data: Array, offsets: Array, limit: int) -> Array:
+    # A short passage ends at its window's only break, so any three in a row cover a whole window.
+    cuts = np.zeros(len(offsets) + 3 * (len(data) // (limit - 3) + len(offsets)), np.int64)
+    count = 1
+    for row in range(len(offsets) - 1):
+        start, end = offsets[row], offsets[row + 1]
+        while start < end:
+            start = end if end - start <= limit else _best_cut(data, start, start + limit)
+            cuts[count] = start
+            count += 1
+    return cuts[:count]
+
+
+@kernel
+def _best_cut(data: Array, start: int, last: int) -> int:
+    for cut in range(last, start, -1):
+        if data[cut - 1] == 10:
+            return cut
+    for cut in range(last, start, -1):
+        if data[cut] == 32 and data[cut - 1] != 32:
+            return cut
+    for cut in range(last, last - 3, -1):
+        if data[cut] & 0xC0 != 0x80:
+            return cut
+    return last - 3

@@ -1,0 +1,95 @@
+"""From weights to whole numbers of passages. Fractions are exact, so that no floor depends on rounding."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tokenmill.corpus.domains import DOMAINS, domain_order
+from tokenmill.errors import InputError, suggest
+from tokenmill.sampling.options import SampleOptions
+
+
+@dataclass(frozen=True)
+class Quotas:
+    """Each table has the domains that are present, in their order."""
+
+    weights: dict[str, float]
+    derived: dict[str, int]
+    capped: dict[str, int]
+    """The derived quotas, shrunk to fit `input_sentence_size`."""
+
+
+def apportion(total: int, weights: Mapping[str, Fraction | int]) -> dict[str, int]:
+    """Give each the floor of its share, and the rest to the largest fractions, the earlier on ties.
+
+    10 by {"a": 1, "b": 1, "c": 1} gives {"a": 4, "b": 3, "c": 3}.
+    """
+    whole = sum(weights.values()) or 1
+    shares = {name: Fraction(total * weight, whole) for name, weight in weights.items()}
+    counts = {name: math.floor(share) for name, share in shares.items()}
+    leftover = int(sum(shares.values())) - sum(counts.values())
+    for name in sorted(shares, key=lambda name: counts[name] - shares[name])[:leftover]:
+        counts[name] += 1
+    return counts
+
+
+def weighted_domains(options: SampleOptions) -> dict[str, float]:
+    """Return every domain that the resolved options speak of, with its weight."""
+    return dict.fromkeys(options.quota_overrides, 0.0) | (options.domain_weights or {}) | options.quota_weights
+
+
+def plan_quotas(options: SampleOptions, present: Collection[str]) -> Quotas:
+    assert options.quota_total_lines and options.input_sentence_size, "the options must be resolved"
+    table = weighted_domains(options)
+    _check_names(options, present)
+    if len(present) == 1:  # a lone domain has the whole sample, whatever its weight would be
+        table = dict.fromkeys(present, 1.0) | table
+    if missing := sorted(set(present) - table.keys()):
+        example = ",".join(f"{name}=0.2" for name in missing)
+        raise InputError(f'The domain "{missing[0]}" has no weight. Give it one, as in --quota-weights {example}')
+    weights = {name: Fraction(str(table[name])) for name in sorted(present, key=domain_order)}
+    derived = apportion(options.quota_total_lines, weights)
+    derived |= {name: quota for name, quota in options.quota_overrides.items() if name in derived}
+    if not any(derived.values()):
+        raise InputError(
+            f"The weights or quotas of the corpus's domains ({', '.join(derived)}) are all zero. "
+            "Raise one with --quota-weights or --quota-overrides."
+        )
+    capped = apportion(min(options.input_sentence_size, sum(derived.values())), derived)
+    whole = sum(weights.values()) or 1
+    return Quotas({name: float(weight / whole) for name, weight in weights.items()}, derived, capped)
+
+
+def _check_names(options: SampleOptions, present: Collection[str]) -> None:
+    known = {*DOMAINS, *present, *(options.domain_weights or {})}
+    for flag, names in (("--quota-weights", options.quota_weights), ("--quota-overrides", options.quota_overrides)):
+        for name in sorted(names.keys() - known):
+            raise InputError(
+                f'{flag}: there is no domain "{name}".{suggest(name, known)} '
+                f"A new domain comes from a corpus argument such as {name}=PATH."
+            )
+
+
+def settle(quotas: Mapping[str, int], available: Mapping[str, int], on_shortfall: str) -> tuple[dict[str, int], str]:
+    """Return how many passages each domain gives, and a warning, which is empty if every quota is filled."""
+    short = [name for name, quota in quotas.items() if available[name] < quota]
+    if not short:
+        return dict(quotas), ""
+    problem = "Too few distinct passages to fill the quota of " + ", ".join(
+        f"{name} ({available[name]:,} of {quotas[name]:,})" for name in short
+    )
+    if on_shortfall == "fail":
+        raise InputError(f"{problem}. Add text, lower the quotas, or pass --on-shortfall warn or scale.")
+    total = sum(quotas.values())
+    if on_shortfall == "scale":
+        counts = apportion(min(available[name] * total // quotas[name] for name in short), quotas)
+        if not any(counts.values()):
+            raise InputError(f"{problem}, so keeping the shares leaves nothing. Give that domain a weight of 0.")
+        remedy = "The other domains were shrunk to keep the shares."
+    else:
+        counts = {name: min(quota, available[name]) for name, quota in quotas.items()}
+        remedy = "--on-shortfall scale keeps the shares." if len(quotas) > 1 else ""
+    achieved = sum(counts.values()) or 1
+    shares = ", ".join(f"{name} {counts[name] / achieved:.1%} (target {quotas[name] / total:.1%})" for name in quotas)
+    return counts, f"{problem}. Achieved shares: {shares}. {remedy}".strip()

@@ -1,0 +1,62 @@
+"""Finding and hashing a run's input files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tokenmill.corpus.discover import Found, discover
+from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
+from tokenmill.corpus.scan import scan_files
+from tokenmill.hashing import fingerprint
+from tokenmill.locations import is_url, redact
+from tokenmill.tasks.run import Run
+
+
+def scan_corpus(run: Run, corpus: Sequence[str], *, domain: str | None = None) -> Corpus:
+    """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
+    store = run.store.location("")
+    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])])
+    for warning in listing.warnings:
+        run.warn(warning)
+    known = _recall(run, listing.files) if run.trust_etags else {}
+    unknown = [found for found in listing.files if found.address not in known]
+    scanned = scan_files(unknown, run.workers)
+    _remember(run, [(file, found.version) for file, found in zip(scanned, unknown, strict=True) if found.version])
+    files = [*known.values(), *scanned]
+    result = Corpus.of([replace(file, domain=domain) for file in files] if domain else files)
+    run.recorder.record_inputs(result.files)
+    return result
+
+
+def _recall(run: Run, listed: Sequence[Found]) -> dict[str, InputFile]:
+    """Return, by address, the remote objects that need no download, since their ETag is the one seen last time."""
+    tagged = {redact(found.address): found for found in listed if found.version}
+    hashes = run.recorder.known_hashes({place: f"{found.version}/{found.size}" for place, found in tagged.items()})
+    files = [tagged[place].hashed(sha256) for place, sha256 in hashes.items()]
+    steps = run.recorder.reuse({_layout_key(file): _layout_name(file) for file in files if file.size > BLOCK_BYTES})
+    known = {}
+    for file in files:
+        if file.size <= BLOCK_BYTES:
+            known[file.address] = file
+        elif step := steps.get(_layout_key(file)):
+            checksums, ranges = bytes.fromhex(step.details["checksums"]), tuple(step.details["ranges"])
+            known[file.address] = replace(file, checksums=checksums, ranges=ranges)
+    return known
+
+
+def _remember(run: Run, tagged: Sequence[tuple[InputFile, str]]) -> None:
+    """A large object's blocks and ranges are learnt while hashing too, so they are kept as a step."""
+    for file, _ in tagged:
+        if file.size > BLOCK_BYTES:
+            layout = {"checksums": file.checksums.hex(), "ranges": file.ranges}
+            run.recorder.record_step(_layout_name(file), _layout_key(file), "part", None, details=layout)
+    if tagged:
+        run.recorder.remember_hashes({file.location: (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
+
+
+def _layout_key(file: InputFile) -> str:
+    return fingerprint(["layout", READER_VERSION, file.sha256, file.format])
+
+
+def _layout_name(file: InputFile) -> str:
+    return f"hash {file.location.rpartition('/')[2]}"
