@@ -18,6 +18,17 @@ from tokenmill.locations import redact
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {
+    "ls": ("registry.browse:ls", "List versions."),
+    "show": ("registry.browse:show", "Show a version's folder, details and checks."),
+    "runs": ("registry.browse:runs", "List runs, or show one."),
+    "lineage": ("registry.lineage:lineage", "Show what a version was made from, and what was made from it."),
+    "query": ("registry.query:query", "Run read-only SQL over the registry's views."),
+    "audit": ("registry.upkeep:audit", "Check the store against the registry, and that against its history."),
+    "alias": ("registry.upkeep:alias", "Point an alias such as prod at a version."),
+    "rm": ("registry.upkeep:rm", "Remove versions."),
+    "gc": ("registry.upkeep:gc", "Delete stored files that nothing needs."),
+    "push": ("registry.transfer:push", "Copy versions to another registry or a bundle file."),
+    "pull": ("registry.transfer:pull", "Copy versions from another registry or a bundle file."),
     "serve": ("serve:serve", "Run the Prefect server, its UI, the deployments and their schedules."),
     "demo": ("demo:demo", "Build a tokenizer and shards from Python's own library."),
     "dropped": ("dropped:dropped", "List the documents that were cleaned out of a dataset."),

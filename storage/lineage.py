@@ -42,7 +42,7 @@ def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: 
     rows = select_in(connection, select(artifacts), artifacts.c.digest, parents)
     runs = {row.digest: row.run for row in rows} | {subject.digest: subject.run}
     query = select(schema.runs.c.id, schema.runs.c.flow)
-    flows = {run: flow for run, flow in select_in(connection, query, schema.runs.c.id, set(runs.values()))}
+    flows = {row.id: row.flow for row in select_in(connection, query, schema.runs.c.id, set(runs.values()))}
     named = defaultdict(list)
     for version in select_in(connection, select(versions).order_by(versions.c.created_at), versions.c.digest, parents):
         named[version.digest].append(version)

@@ -105,7 +105,7 @@ def receive(registry: Registry, parcel: Parcel) -> list[Arrival]:
 
 
 def _respect_purges(registry: Registry, parcel: Parcel) -> None:
-    """What was purged here does not come back with a parcel: an intermediate stays a tombstone, a version is refused."""
+    """What was purged here does not come back: an intermediate stays a tombstone, a version is refused."""
     table = schema.artifacts.c
     offered = {row["digest"]: row for row in parcel.rows(schema.artifacts) if row["state"] == "stored"}
     query = select(table.digest).where(table.state == "purged")

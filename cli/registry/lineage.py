@@ -1,0 +1,112 @@
+"""`lineage`, as a tree, JSON or a Mermaid graph."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from tokenmill.cli.output import Home, Json, print_json, say
+from tokenmill.cli.registry.common import Switch, line, open_registry, plain, short, size, when
+from tokenmill.storage.records import Input, Lineage, Node
+
+_INPUTS_SHOWN = 20
+_MAX_INDENT = 120  # a vocabulary that grows every night has thousands of ancestors in one line
+
+
+def lineage(
+    ref: str,
+    /,
+    *,
+    format: Literal["tree", "json", "mermaid"] = "tree",
+    mermaid: Switch = False,
+    everything: Annotated[Switch, Parameter(name="--all")] = False,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Show what a version was made from, down to input files, and what was made from it.
+
+    Args:
+        ref: A reference such as dataset/web@3.
+        format: How to print it.
+        mermaid: Short for --format mermaid.
+        everything: List every input file in a tree or graph, not only the first 20 of each artifact.
+    """
+    with open_registry(home) as registry:
+        found = registry.lineage(ref)
+    limit = None if everything else _INPUTS_SHOWN
+    if json or format == "json":
+        print_json({"ref": found.ref, **plain(found.node)} | {k: plain(getattr(found, k)) for k in _RELATIVES})
+    else:
+        say("\n".join(_graph(found, limit) if mermaid or format == "mermaid" else _trees(found, limit)))
+
+
+_RELATIVES = ("ancestors", "descendants")
+
+
+def _nodes(found: Lineage) -> dict[str, Node]:
+    return {node.digest: node for node in (found.node, *found.ancestors, *found.descendants)}
+
+
+def _title(node: Node) -> str:
+    title = f"{', '.join(node.refs) or node.kind} {short(node.digest)}"
+    if node.tombstone:
+        note = f": {node.tombstone.why}" if node.tombstone.why else ""
+        return line(f"{title} [{node.state} {when(node.tombstone.at)} by {node.tombstone.who}{note}]")
+    return title if node.state == "stored" else f"{title} [{node.state}]"
+
+
+def _input_titles(inputs: Sequence[Input], limit: int | None) -> list[str]:
+    shown = inputs[:limit]
+    titles = [line(f"{file.location} sha256:{file.sha256} ({size(file.size)})") for file in shown]
+    return titles + ([f"and {len(inputs) - len(shown):,} more files (--all)"] if len(inputs) > len(shown) else [])
+
+
+def _trees(found: Lineage, limit: int | None) -> Iterator[str]:
+    nodes, children = _nodes(found), defaultdict(list)
+    for node in found.descendants:
+        for parent in node.parents:
+            children[parent].append(node.digest)
+    yield "Made from:"
+    inputs = {digest: _input_titles(node.inputs, limit) for digest, node in nodes.items()}
+    yield from _tree(found.node.digest, nodes, {d: [*node.parents, *inputs[d]] for d, node in nodes.items()})
+    if found.descendants:
+        yield "\nUsed by:"
+        yield from _tree(found.node.digest, nodes, children)
+
+
+def _tree(root: str, nodes: Mapping[str, Node], below: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """An entry of `below` is a node's digest, or else a finished line. Each node is opened once."""
+    opened, stack = set(), [(root, "", "")]
+    while stack:
+        entry, branch, indent = stack.pop()
+        if entry not in nodes:
+            yield branch + entry
+        elif entry in opened:
+            yield f"{branch}{_title(nodes[entry])} (see above)"
+        else:
+            opened.add(entry)
+            yield f"{branch}{_title(nodes[entry])} ({nodes[entry].flow}, run {nodes[entry].run})"
+            indent = indent[-_MAX_INDENT:]
+            for place, inner in enumerate(reversed(below.get(entry, ()))):
+                stack.append((inner, indent + ("├── " if place else "└── "), indent + ("│   " if place else "    ")))
+
+
+def _graph(found: Lineage, limit: int | None) -> Iterator[str]:
+    nodes = _nodes(found)
+    names = {digest: f"n{number}" for number, digest in enumerate(nodes)}
+    yield "graph LR"
+    for digest, node in nodes.items():
+        yield f'  {names[digest]}["{_label(_title(node))}"]'
+        yield from (f"  {names[parent]} --> {names[digest]}" for parent in node.parents)
+        for title in _input_titles(node.inputs, limit):
+            if title not in names:
+                names[title] = f"n{len(names)}"
+                yield f'  {names[title]}(["{_label(title)}"])'
+            yield f"  {names[title]} --> {names[digest]}"
+
+
+def _label(text: str) -> str:
+    """Write as a number whatever Mermaid, or the Markdown and HTML inside its labels, might act on."""
+    return re.sub(r"[^\w /@.,:()-]|_|:(?=//)|(?<=fa):", lambda match: f"#{ord(match[0])};", text)

@@ -1,0 +1,164 @@
+"""`push` and `pull`."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from tokenmill.cli.bars import progress_bars
+from tokenmill.cli.output import Home, Json, print_json, say, warn
+from tokenmill.cli.registry.common import Switch, open_registry, plain, size
+from tokenmill.errors import InputError
+from tokenmill.locations import is_url, open_filesystem, redact, retrying
+from tokenmill.storage import schema
+from tokenmill.storage.bundle import Parcel, is_bundle, read_bundle, write_bundle
+from tokenmill.storage.home import resolve_home
+from tokenmill.storage.refs import format_ref
+from tokenmill.storage.registry import SQLITE_FILE, Registry
+from tokenmill.storage.transfer import Arrival, pack, receive
+
+_Everything = Annotated[Switch, Parameter(name="--all", help="Every version, alias and finished run.")]
+_Store = Annotated[
+    str | None,
+    Parameter(help="The other registry's store. By default the one in its home; for a database URL, this one's."),
+]
+
+_BUNDLE_SUFFIXES = (".tar", ".bundle")
+_MISLEADING_SUFFIXES = (".zip", ".gz", ".tgz", ".zst", ".xz", ".bz2", ".sqlite", ".db")
+
+
+def push(
+    *refs: str, to: str, everything: _Everything = False, store: _Store = None, home: Home = None, json: Json = False
+) -> None:
+    """Copy versions, with their lineage and runs, to another registry or into a bundle file.
+
+    Args:
+        refs: References such as dataset/web@3.
+        to: Another home, a database URL, or a file or URL that ends in .tar or .bundle.
+    """
+    with open_registry(home) as registry, progress_bars():
+        parcel = pack(registry, _selection(refs, everything))
+        if _is_bundle_name(to):
+            _write(parcel, to)
+            result = {"bundle": redact(to), "versions": [_listed(row) for row in parcel.rows(schema.versions)]}
+        else:
+            with _other_registry(registry, to, store, must_exist=False) as other:
+                result = {"versions": plain(receive(other, parcel))}
+    if text := sum(row["size"] for row in parcel.rows(schema.artifacts) if (row["kind"], row["state"]) == _SAMPLE):
+        warn(f"The lineage includes the tokenizer's sample: {size(text)} of the corpus's own text went with it.")
+    _report(result, json=json)
+
+
+_SAMPLE = ("sample", "stored")
+
+
+def pull(
+    *refs: str,
+    source: Annotated[str | None, Parameter(name="--from")] = None,
+    everything: _Everything = False,
+    store: _Store = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Copy versions here from another registry, or all that a bundle file holds. Every hash and path is checked.
+
+    Args:
+        refs: References in the other registry; or, with no --from, a bundle file.
+        source: Another home, a database URL, or a bundle file.
+    """
+    if source is None:
+        if len(refs) != 1 or not (Path(refs[0]).is_file() or _is_bundle_name(refs[0])):
+            raise InputError("Say where to pull from: tokenmill pull REF --from HOME_OR_URL, or tokenmill pull BUNDLE")
+        source, refs = refs[0], ()
+    with Registry.open(home) as registry, progress_bars():
+        if _is_bundle_name(source) or (Path(source).is_file() and not source.endswith(_MISLEADING_SUFFIXES[-2:])):
+            arrivals = _pull_bundle(registry, source, refs)
+        else:
+            with _other_registry(registry, source, store, must_exist=True) as other:
+                arrivals = receive(registry, pack(other, _selection(refs, everything)))
+    _report({"versions": plain(arrivals)}, json=json)
+
+
+def _selection(refs: Sequence[str], everything: bool) -> Sequence[str] | None:
+    if bool(refs) == everything:
+        raise InputError("Give either references, such as dataset/web@3, or --all.")
+    return refs or None
+
+
+def _is_bundle_name(place: str) -> bool:
+    return place.lower().endswith(_BUNDLE_SUFFIXES) and not _is_database(place) and not Path(place).is_dir()
+
+
+def _is_database(place: str) -> bool:
+    return is_url(place) and place.startswith(("sqlite", "postgres"))
+
+
+@contextmanager
+def _other_registry(this: Registry, place: str, store: str | None, *, must_exist: bool) -> Iterator[Registry]:
+    if _is_database(place):
+        other = Registry(this.home, place, store or os.environ.get("TOKENMILL_STORE"))
+    elif is_url(place) or (place.lower().endswith(_MISLEADING_SUFFIXES) and not Path(place).is_dir()):
+        raise InputError(
+            f"{redact(place)} is not a home, a sqlite:/// or postgresql:// URL, or a name that ends in .tar or .bundle."
+        )
+    elif must_exist and not (resolve_home(place) / SQLITE_FILE).is_file():
+        raise InputError(f"{place}: no registry there. Give a home, a database URL or a bundle file.")
+    else:
+        other = Registry(resolve_home(place), None, store)
+    with other:
+        if other.database.location == this.database.location:
+            raise InputError(f"{redact(place)} is this same registry. Name another.")
+        yield other
+
+
+def _write(parcel: Parcel, place: str) -> None:
+    if is_url(place):
+        filesystem, remote = open_filesystem(place)
+        with tempfile.TemporaryDirectory() as folder:
+            write_bundle(parcel, Path(folder, "bundle"))
+            retrying(lambda: filesystem.put_file(f"{folder}/bundle", remote))
+        return
+    path = Path(place).expanduser()
+    if path.exists() and path.stat().st_size and not is_bundle(path):
+        raise InputError(f"{place} exists, and is not a bundle. Choose another name, or remove it first.")
+    write_bundle(parcel, path)
+
+
+def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Arrival]:
+    with registry.store.scratch() as scratch:
+        path = scratch / "bundle" if is_url(place) else Path(place).expanduser()
+        try:
+            if is_url(place):
+                filesystem, remote = open_filesystem(place)
+                retrying(lambda: filesystem.get_file(remote, str(path)))
+            path.stat()
+        except FileNotFoundError:
+            raise InputError(f"{redact(place)}: no such file. Check the path.") from None
+        with read_bundle(path, redact(place)) as parcel:
+            if not refs:
+                return receive(registry, parcel)
+            with Registry(scratch / "home") as unpacked:  # to resolve the references in
+                receive(unpacked, parcel)
+                return receive(registry, pack(unpacked, refs))
+
+
+def _listed(row: dict[str, Any]) -> dict[str, Any]:
+    return {"ref": format_ref(row["kind"], row["name"], row["number"]), "digest": row["digest"], "state": row["state"]}
+
+
+def _report(result: dict[str, Any], *, json: bool) -> None:
+    if json:
+        print_json(result)
+        return
+    for version in result["versions"]:
+        notes = [f"as a record only: it is {version['state']}"] if version["state"] != "stored" else []
+        if version.get("source_ref", version["ref"]) != version["ref"]:
+            notes.append(f"{version['source_ref']} at the source; that number was taken")
+        verb = "Bundled" if "bundle" in result else "Copied" if version["new"] else "Already there:"
+        say(f"{verb} {version['ref']}" + (f" ({'; '.join(notes)})" if notes else ""))
+    if "bundle" in result:
+        say(f"Next, on the other machine: tokenmill pull {result['bundle']}", style="dim")
