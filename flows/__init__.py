@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from tokenmill.flows.building import build as build
     from tokenmill.flows.building import shard as shard
     from tokenmill.flows.building import train as train
+    from tokenmill.flows.distilling import distill as distill
+    from tokenmill.flows.exporting import export as export
     from tokenmill.flows.settings.building import BuildSettings as BuildSettings
     from tokenmill.flows.settings.building import ShardSettings as ShardSettings
     from tokenmill.flows.settings.building import TrainSettings as TrainSettings
+    from tokenmill.flows.settings.distilling import DistillSettings as DistillSettings
+    from tokenmill.flows.settings.exporting import ExportSettings as ExportSettings
 
 os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it when it is imported
 

@@ -34,6 +34,8 @@ FLOWS = {
     "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
     "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
+    "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
+    "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
     "audit": FlowEntry("auditing", "audit", "AuditSettings", "Check the store against the registry."),
     "mix": FlowEntry(
         "mixing",

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from tokenmill.dataset.manifest import MANIFEST_FILE
 from tokenmill.dataset.verify import Failure
+from tokenmill.distill.checks import is_d2
 from tokenmill.errors import InputError
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.verifying import VerifySettings
 from tokenmill.hashing import sha256_file
 from tokenmill.locations import download_folder, is_url
 from tokenmill.storage.records import Version
+from tokenmill.tasks.d2 import verify_d2
 from tokenmill.tasks.run import Run, summarize
 from tokenmill.tasks.verifying import Verification, verify_dataset
 
@@ -25,6 +27,8 @@ def verify(run: Run, settings: VerifySettings) -> Result:
         if version and not _is_registered(manifest, version):
             failure = Failure("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")
             verification = Verification([], [failure.to_json()])
+        elif is_d2(manifest):
+            verification = verify_d2(manifest)
         else:
             verification = verify_dataset(run, manifest.parent, deep=settings.deep)
     outcome = verification.record(run, version.digest if version else None)

@@ -1,0 +1,120 @@
+"""Exporting a dataset: check the source, write each split, and read it back before anything is kept."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill import progress
+from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
+from tokenmill.errors import InputError
+from tokenmill.exports.options import DATASET_FORMATS, RECORD_FILE, ExportOptions
+from tokenmill.exports.stream import BATCH_TOKENS, Reframing, batches
+from tokenmill.exports.target import Batch, Stream, Target, expect
+from tokenmill.files import write_json
+from tokenmill.hashing import hash_folder
+from tokenmill.imports import load
+from tokenmill.loader.folders import LocalFolder
+from tokenmill.loader.shards import Shards
+from tokenmill.ragged import Array
+from tokenmill.tokenizer.engine import open_engine
+
+RECORD_SCHEMA = "tokenmill.export.v1"
+
+
+def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> dict[str, Any]:
+    """Fill the empty `folder`, and return what it holds, with any "warnings"."""
+    manifest = Manifest.read(dataset)
+    target: Target = load(DATASET_FORMATS[options.format])(folder, manifest, dataset / TOKENIZER_FOLDER, options)
+    reframing = _choose_reframing(target)
+    splits = {}
+    for split in manifest.splits:
+        shards = Shards(LocalFolder(dataset), manifest, split)
+        if any(shard.documents for shard in shards.all):
+            splits[split] = _export_split(target, split, shards, reframing)
+        else:
+            target.warnings.append(f'The split "{split}" is empty, so it has no files.')
+    target.finish()
+    details = {
+        "format": options.format,
+        "dtype": target.dtype.name,
+        "vocab_size": manifest.vocab_size,
+        "tokenizer": manifest.tokenizer,
+        "shuffle_seed": options.seed if options.shuffle else None,
+        "splits": splits,
+        **{key: sum(split[key] for split in splits.values()) for key in ("documents", "tokens")},
+    }
+    write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **details, "files": hash_folder(folder)})
+    return {**details, "warnings": target.warnings}
+
+
+def _choose_reframing(target: Target) -> Reframing:
+    manifest = target.manifest
+    has_bos, has_eos = (manifest.kind == "text" and manifest.framing.get(end) is not None for end in ("bos", "eos"))
+    if target.separator == "as stored" or (target.separator == "after" and has_eos):
+        return Reframing()
+    if target.separator == "before" and has_bos:
+        return Reframing(drop_last=has_eos)
+    eos = manifest.framing["eos"] if has_eos else _tokenizer_eos(target)
+    return Reframing(drop_last=has_eos, prepend=eos) if target.separator == "before" else Reframing(append=eos)
+
+
+def _tokenizer_eos(target: Target) -> int:
+    engine = None if target.manifest.kind == "actions" else open_engine(target.tokenizer)
+    if engine is None or engine.eos_id is None:
+        raise InputError(
+            f"The {target.options.format} format separates documents with an EOS token, and this dataset's tokenizer "
+            "has none. Export as megatron, datatrove or npy, which list the boundaries instead."
+        )
+    if target.masked:
+        target.warnings.append(
+            "Each conversation got an untrained EOS token at its end. If the chat template also writes that token, "
+            "OLMo-core's scan of a local file cuts conversations there; the .csv.gz files have the true bounds."
+        )
+    return int(engine.eos_id)
+
+
+def _export_split(target: Target, split: str, shards: Shards, reframing: Reframing) -> dict[str, int]:
+    shards.verify()
+    documents = sum(shard.documents for shard in shards.all)
+    tokens = sum(shard.tokens for shard in shards.all) + documents * reframing.growth
+    written = _Summary()
+    source = batches(shards, reframing, [target.options.seed, split] if target.options.shuffle else None)
+    with progress.stage(f"Writing {split}", tokens, "tokens") as advance:
+        target.write(Stream(split, documents, tokens, written.watching(source, advance)))
+    contents, found = target.read(split), _Summary()
+    found.add("tokens", contents.tokens)
+    found.add("document boundaries", contents.ends or ())
+    found.add("loss mask", () if contents.loss_mask is None else [contents.loss_mask])
+    for part in _Summary.TYPES:
+        if part != "document boundaries" or target.holds_boundaries:
+            expect(found.digest(part) == written.digest(part), Path(split), f"the {part} changed")
+    return {"documents": documents, "tokens": tokens}
+
+
+class _Summary:
+    """Running hashes of a split's values, in types wide enough that a value which wrapped around shows."""
+
+    TYPES = {"tokens": np.uint32, "document boundaries": np.int64, "loss mask": np.uint8}  # noqa: RUF012
+
+    def __init__(self) -> None:
+        self._hashes = {part: hashlib.sha256() for part in self.TYPES}
+
+    def add(self, part: str, arrays: Iterable[Array]) -> None:
+        for array in arrays:
+            for start in range(0, len(array), BATCH_TOKENS):
+                progress.check_cancelled()
+                self._hashes[part].update(np.ascontiguousarray(array[start : start + BATCH_TOKENS], self.TYPES[part]))
+
+    def watching(self, source: Iterable[Batch], advance: Callable[[int], None]) -> Iterator[Batch]:
+        for batch in source:
+            self.add("tokens", [batch.tokens])
+            self.add("document boundaries", [batch.offsets[1:]])
+            self.add("loss mask", () if batch.loss_mask is None else [batch.loss_mask])
+            advance(len(batch.tokens))
+            yield batch
+
+    def digest(self, part: str) -> bytes:
+        return self._hashes[part].digest()

@@ -1,0 +1,25 @@
+"""Settings of `export`."""
+
+from typing import Annotated
+
+from pydantic import field_validator
+
+from tokenmill.exports.options import ExportOptions
+from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.locations import is_url
+from tokenmill.options import Flag
+
+
+class ExportSettings(FlowSettings, ExportOptions):
+    ref: Annotated[str, Flag(positional=True)]
+    """The dataset or tokenizer to export."""
+
+    out: Annotated[str | None, Flag(path=True)] = None
+    """The folder to copy the export to. Nothing in it is replaced. Without it, the export is only in the store."""
+
+    @field_validator("out")
+    @classmethod
+    def _refuse_urls(cls, out: str | None) -> str | None:
+        if out and is_url(out):
+            raise ValueError("give a local folder. To export to object storage, set TOKENMILL_STORE and leave this out")
+        return out

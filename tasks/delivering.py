@@ -1,0 +1,86 @@
+"""Copying an artifact out to a user's folder, without replacing anything that is there."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tokenmill import progress
+from tokenmill.errors import InputError
+from tokenmill.exports.options import RECORD_FILE
+from tokenmill.files import fsync
+from tokenmill.hashing import sha256_file
+from tokenmill.storage.leases import leased_folder, sweep
+from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.store import Store, damaged
+
+_STAGING = ".tokenmill-staging"
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a folder that could not be made or filled, before any work is done for it."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is not a folder. Give --out a folder, new or existing.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{nearest} cannot be written to. Give --out another folder.")
+
+
+def deliver(store: Store, artifact: Artifact, out: Path) -> None:
+    """A new folder appears whole. In an existing one each file appears whole, and an export's record comes last.
+
+    These are copies, since a change made through a link would damage the store.
+    """
+    missing = sorted(_missing(artifact, out), key=lambda file: file.name == RECORD_FILE)
+    is_new = not out.exists()
+    with _staging(out.parent if is_new else out) as staged:
+        _copy(store, missing, staged)
+        if is_new:
+            with suppress(OSError):  # another run has made it meanwhile, so go on file by file
+                staged.rename(out)
+                fsync(out.parent)
+                return
+        for file in missing:
+            if not _is_there(file, out):
+                (out / file.name).parent.mkdir(parents=True, exist_ok=True)
+                (staged / file.name).rename(out / file.name)
+                fsync((out / file.name).parent)
+
+
+def _missing(artifact: Artifact, out: Path) -> list[StoredFile]:
+    return [file for file in artifact.files if not _is_there(file, out)]
+
+
+def _is_there(file: StoredFile, out: Path) -> bool:
+    path = out / file.name
+    check_destination(path.parent)
+    if not os.path.lexists(path):
+        return False
+    if path.is_file() and path.stat().st_size == file.size and sha256_file(path) == file.sha256:
+        return True
+    raise InputError(f"{path} exists, with other content, and was left alone. Move it away, or give another --out.")
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    sweep(parent / _STAGING)
+    try:
+        with leased_folder(parent / _STAGING) as folder:
+            yield folder
+    finally:
+        with suppress(OSError):  # still in use by another run
+            (parent / _STAGING).rmdir()
+
+
+def _copy(store: Store, files: Sequence[StoredFile], folder: Path) -> None:
+    with progress.stage("Copying out", sum(file.size for file in files)) as advance:
+        for file in files:
+            path = folder / file.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(store.file(file), path)
+            if sha256_file(path) != file.sha256:
+                raise damaged(file, "changed")
+            fsync(path)
+            fsync(path.parent)
+            advance(file.size)
