@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 # A strict editable install is a tree of links, which mypy can follow. It must be made again when a file is added.
 EDITABLE := --config-settings editable_mode=strict
+# The trainers' own readers, for the export tests. Their pins would downgrade our dependencies.
+READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
@@ -36,5 +38,6 @@ $(LINKED): pyproject.toml | $(BIN)/pip
 $(VENV)/test-tools: pyproject.toml | $(BIN)/pip
 	$(PIP) torch==2.13.0
 	$(PIP) -e '.[test]' $(EDITABLE)
+	$(PIP) --no-deps $(READERS)
 	@rm -f $(VENV)/linked-*
 	@touch $@ $(LINKED)
