@@ -4,7 +4,7 @@ Each step takes the most frequent adjacent pair (overlaps count), the smallest (
 from left to right. The result does not depend on the order of the sequences.
 
 A pair gains all of its occurrences in one step: the one that makes the newer of its two symbols. So its positions are
-written once, in order, and no hash table is needed. Each position holds the number of the pair that starts there, and
+written once, in order, and merging needs no hash table. Each position holds the number of the pair that starts there, and
 the last position of a longer token holds minus its span, which links the tokens in both directions.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, helper, prefetch
 
 MAX_SYMBOLS = 700_000_000
 """There are at most three pairs and three listed positions per symbol, and they are numbered in int32."""
@@ -91,9 +91,11 @@ def learn_merges(
     symbols = np.zeros(first + limit + 1, _SYMBOL)  # the last stands for _END
     symbols["size"][:first], symbols["span"] = sizes, 1
     state = np.zeros(1, _STATE)
-    state["symbols"] = first
-    _index_pairs(cells, is_last, levels, symbols, pairs, positions, touched, state)
-    del is_last
+    state["symbols"], state["pairs"], pairs[0] = first, 1, (0, _END, _END, 0, 0)
+    position, slots = 1, np.zeros(1 << 8, np.int32)
+    while position := _index_pairs(cells, is_last, levels, pairs, positions, state, slots, position):
+        slots = np.zeros(8 * len(slots), np.int32)
+    del is_last, slots
 
     taken = np.empty((limit, 3), np.int64)
     done, least, max_size = 0, max(min_frequency, 1), min(max_size, 2**62)
@@ -124,51 +126,52 @@ def _refill(pairs: Array, queue: Array, state: Array, least: int) -> bool:
     return True
 
 
-@bare_kernel
+@helper
 def _open_pair(pairs: Array, number: int, left: int, right: int) -> None:
     pair = pairs[number]
     pair.count, pair.left, pair.right, pair.start, pair.stop = 0, left, right, 0, 0
 
 
+@helper
+def _slot(slots: Array, pairs: Array, left: int, right: int) -> int:
+    slot = ((np.int64(left) << 32) + right) * 0x2545F4914F6CDD1D >> 32 & len(slots) - 1
+    while slots[slot] and (pairs[slots[slot]].left != left or pairs[slots[slot]].right != right):
+        slot = slot + 1 & len(slots) - 1
+    return int(slot)
+
+
 @bare_kernel
 def _index_pairs(
-    cells: Array, is_last: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array,
-    state: Array,
-) -> None:  # fmt: skip
-    """Replace the symbol in each cell with the number of the pair that starts there, and list each pair's positions."""
-    for position in range(1, len(cells)):  # a counting sort by left symbol, with `before` as its counters
-        symbols[cells[position].pair].before += 1
-    filled = 0
-    for symbol in symbols:
-        filled, symbol.before = filled + symbol.before, filled
-    for position in range(1, len(cells)):
-        symbol = symbols[cells[position].pair]
-        touched[symbol.before] = position
-        symbol.before += 1
-        cells[position].pair = _END if is_last[position] else cells[position + 1].pair
-    pairs[0].count, pairs[0].right, pairs[0].start, pairs[0].stop = 0, _END, 0, 0
-    count, start = 1, 0
-    for left in range(state[0].symbols):
-        oldest, stop = count, symbols[left].before
-        for index in range(start, stop):
-            cell = cells[touched[index]]
-            right = symbols[cell.pair]
-            if right.after < oldest:
-                _open_pair(pairs, count, left, cell.pair)
-                right.after = count
-                count += 1
-            cell.pair = right.after
-            pairs[cell.pair].count += levels[cell.weight]
-        _list_positions(cells, pairs, positions, touched[start:stop], oldest, count, state)
-        start = stop
-    for symbol in symbols:
-        symbol.before = 0
+    cells: Array, is_last: Array, levels: Array, pairs: Array, positions: Array, state: Array, slots: Array, first: int
+) -> int:
+    """From position `first`, replace each cell's symbol with the number of its pair, then list all positions.
+
+    `slots` is an empty hash table. Return the position at which it became half full, or 0 when done.
+    """
+    count = state[0].pairs
+    for number in range(1, count):
+        slots[_slot(slots, pairs, pairs[number].left, pairs[number].right)] = number
+    for position in range(first, len(cells)):
+        cell = cells[position]
+        right = np.int32(_END if is_last[position] else cells[position + 1].pair)
+        slot = _slot(slots, pairs, cell.pair, right)
+        if slots[slot] == 0:
+            if 2 * count > len(slots):
+                state[0].pairs = count
+                return position
+            _open_pair(pairs, count, cell.pair, right)
+            slots[slot] = count
+            count += 1
+        cell.pair = slots[slot]
+        pairs[cell.pair].count += levels[cell.weight]
+    _list_positions(cells, pairs, positions, range(len(cells)), 0, count, state)
     state[0].pairs = count
+    return 0
 
 
-@bare_kernel
+@helper
 def _list_positions(
-    cells: Array, pairs: Array, positions: Array, touched: Array, oldest: int, count: int, state: Array
+    cells: Array, pairs: Array, positions: Array, touched: Array | range, oldest: int, count: int, state: Array
 ) -> None:
     """List the ascending positions `touched` under their pairs, which are the new ones from `oldest` to `count`."""
     for position in touched:
@@ -187,13 +190,13 @@ def _list_positions(
             pair.stop += 1
 
 
-@bare_kernel
+@helper
 def _previous(cells: Array, position: int) -> int:
     """Return where the token before `position` starts."""
     return int(position + min(cells[position - 1].pair, -1))
 
 
-@bare_kernel
+@helper
 def _replace(
     cells: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array, state: Array,
     number: int,
@@ -203,6 +206,7 @@ def _replace(
     left_span, span = symbols[chosen.left].span, symbols[new].span
     count, changed = oldest, 0
     for index in range(chosen.start, chosen.stop):
+        prefetch(cells, positions[min(index + 12, chosen.stop - 1)])  # the positions are far apart
         position = positions[index]
         if cells[position].pair != number:
             continue
@@ -239,7 +243,7 @@ def _replace(
     state[0].pairs = count
 
 
-@bare_kernel
+@helper
 def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, number: int, first_banned: int) -> bool:
     """Tell whether a pair is all that is left of a banned sequence. Those lie last, so they end its list."""
     pair = pairs[number]
@@ -255,18 +259,18 @@ def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, num
     return False
 
 
-@bare_kernel
+@helper
 def _precedes(queue: Array, a: int, b: int) -> bool:
     return bool(queue[a, 0] < queue[b, 0] or (queue[a, 0] == queue[b, 0] and queue[a, 1] < queue[b, 1]))
 
 
-@bare_kernel
+@helper
 def _swap(queue: Array, a: int, b: int) -> None:
     for column in range(3):
         queue[a, column], queue[b, column] = queue[b, column], queue[a, column]
 
 
-@bare_kernel
+@helper
 def _push(queue: Array, state: Array, pairs: Array, number: int) -> None:
     """Queue a pair as (-count, left and right, number), unless it is too rare for now."""
     pair, at = pairs[number], state[0].queued
@@ -278,7 +282,7 @@ def _push(queue: Array, state: Array, pairs: Array, number: int) -> None:
             at = (at - 1) >> 1
 
 
-@bare_kernel
+@helper
 def _pop(queue: Array, state: Array) -> None:
     state[0].queued -= 1
     length = state[0].queued

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tensors import map_tensors, write_tensors
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, helper
 
 SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000
@@ -51,8 +51,9 @@ class WordCounts:
         keys, counts, rows = slots[slots[:, 0] != 0].T
         hashes = (keys * _MIX >> 2) & ((1 << _HASH_BITS) - 1)
         order = np.argsort(hashes)
-        if (hashes[order[1:]] == hashes[order[:-1]]).any():
-            order = np.array(sorted(order, key=lambda index: (hashes[index], words[rows[index]].tobytes())))
+        tied = np.flatnonzero(hashes[order[1:]] == hashes[order[:-1]])
+        tied = np.union1d(tied, tied + 1)
+        order[tied] = sorted(order[tied], key=lambda index: (hashes[index], words[rows[index]].tobytes()))
         return cls(gather(Ragged(padded, offsets), rows[order]), counts[order], hashes[order])
 
     @classmethod
@@ -73,6 +74,10 @@ class WordCounts:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    def summary(self) -> dict[str, int]:
+        pruned = {"pruned_words": self.pruned_words, "pruned_count": self.pruned_count}
+        return {"words": len(self), "count": int(self.counts.sum()), **pruned}
 
     def to_dict(self) -> dict[bytes, int]:
         return dict(zip((word.tobytes() for word in self.words), self.counts.tolist(), strict=True))
@@ -141,7 +146,15 @@ def gather(words: Ragged, rows: Array) -> Ragged:
     return result
 
 
-@bare_kernel
+@helper
+def _scramble(value: int) -> int:
+    for _ in range(2):
+        value *= _MIX
+        value ^= value >> 32 & 0xFFFFFFFF
+    return value
+
+
+@helper
 def _home(key: int, slots: Array) -> int:
     return int((key * _MIX >> 32) & (len(slots) - 1))
 
@@ -173,10 +186,10 @@ def _tally(blocks: Array, offsets: Array, weights: Array, slots: Array, first: i
         if length < 8:
             key = blocks[start] & ((1 << 8 * length) - 1) | length << 56
         else:
-            key = (blocks[start + length - 8] + length) * _MIX
+            key = _scramble(blocks[start + length - 8]) + length
             for at in range(start, start + length - 8, 8):
-                key = ((key ^ (key >> 29)) + blocks[at]) * _MIX
-            key = (key ^ (key >> 29)) | -(1 << 63)
+                key = _scramble(key + blocks[at])
+            key |= -(1 << 63)
         slot = _home(key, slots)
         while slots[slot, 0]:
             if slots[slot, 0] == key:

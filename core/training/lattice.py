@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, helper
 
 MAX_WORD_SYMBOLS = 64
 """With `_BOOST` and `_LEAST` this keeps a word's probability inside float64, with no logarithms and no rescaling."""
@@ -66,7 +66,7 @@ def best_cuts(lattice: Ragged, scores: Array, lengths: Array, shorter: Array) ->
     return best, tokens
 
 
-@bare_kernel
+@helper
 def _find(slots: Array, key: int) -> int:
     slot = (key * 0x2545F4914F6CDD1D >> 32) & (len(slots) - 1)
     while slots[slot, 0] != key and slots[slot, 0] != -1:

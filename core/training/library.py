@@ -19,11 +19,11 @@ import numpy as np
 from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.model import SPACE_MARK, PieceModel
+from tokenmill.tokenizer.model import SPACE_MARK, Model
 from tokenmill.training.alphabet import Alphabet
 from tokenmill.training.native import ranked_unigram
 from tokenmill.training.options import TrainOptions
-from tokenmill.training.rules import MAX_PIECE_CHARACTERS, WordRules, piece_model, room_for_learning
+from tokenmill.training.rules import MAX_PIECE_CHARACTERS, WordRules, piece_model
 from tokenmill.training.unigram import reachable_scores
 
 _THREADS = 8  # fixed, because the library's unigram sums depend on it
@@ -35,7 +35,7 @@ def library_settings(options: TrainOptions, vocab_size: int) -> dict[str, Any]:
     """Return the trainer's arguments for text that is normalised already."""
     return {
         "model_type": options.model_type,
-        "vocab_size": room_for_learning(options, vocab_size) + 1,  # its unknown piece
+        "vocab_size": options.room(vocab_size) + 1,  # its unknown piece
         "hard_vocab_limit": False,
         "bos_id": -1,
         "eos_id": -1,
@@ -55,8 +55,8 @@ def library_settings(options: TrainOptions, vocab_size: int) -> dict[str, Any]:
     }
 
 
-def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_size: int) -> PieceModel:
-    """Return a model of at most `vocab_size` ids, trained on batches of passages."""
+def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_size: int) -> tuple[Model, list[str]]:
+    """Return a model of at most `vocab_size` ids, trained on batches of passages, and warnings."""
     rules = WordRules.of(options)
     rules = replace(rules, symbols=(*rules.symbols, *options.special_tokens, *_UNLEARNABLE))
     settings = library_settings(options, vocab_size)
@@ -69,9 +69,9 @@ def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_siz
         scores[" "] = lowest
     pieces = list(scores)
     if options.model_type == "bpe":
-        return piece_model(options, pieces, range(0, -len(pieces), -1))
+        return piece_model(options, pieces, range(0, -len(pieces), -1)), []
     spelled = Alphabet(sorted(set("".join(pieces)))).spell_whole(pieces)
-    return ranked_unigram(options, pieces, reachable_scores(spelled, np.array(list(scores.values()))))
+    return ranked_unigram(options, pieces, reachable_scores(spelled, np.array(list(scores.values())))), []
 
 
 def _sentences(passages: Ragged) -> list[str]:

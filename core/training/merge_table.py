@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, helper
 
 _GONE = -1
 
@@ -41,7 +41,7 @@ class MergeTable:
         return expanded
 
 
-@bare_kernel
+@helper
 def _find(slots: Array, left: int, right: int) -> int:
     key = np.int64(left) << 32 | right
     slot = (key * 0x2545F4914F6CDD1D >> 32) & (len(slots) - 1)
@@ -57,7 +57,7 @@ def _index(pairs: Array, slots: Array) -> None:
         slots[slot, 0], slots[slot, 1] = np.int64(pairs[rank, 0]) << 32 | pairs[rank, 1], rank
 
 
-@bare_kernel
+@helper
 def _sift_up(heap: Array, at: int, entry: int) -> None:
     while at and entry < heap[(at - 1) >> 1]:
         heap[at] = heap[(at - 1) >> 1]
@@ -65,7 +65,7 @@ def _sift_up(heap: Array, at: int, entry: int) -> None:
     heap[at] = entry
 
 
-@bare_kernel
+@helper
 def _drop_first(heap: Array, length: int) -> None:
     """Remove the least entry, leaving `length` of them."""
     at = 0

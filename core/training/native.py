@@ -16,9 +16,7 @@ from tokenmill.training.rules import (
     MAX_PIECE_CHARACTERS,
     MAX_TOKEN_BYTES,
     WordRules,
-    extras_of,
     piece_model,
-    room_for_learning,
 )
 from tokenmill.training.unigram import fit_unigram
 from tokenmill.training.words import code_points
@@ -30,7 +28,7 @@ def train_native(
     counts: WordCounts, options: TrainOptions, vocab_size: int, threads: int = 1
 ) -> tuple[Model, list[str]]:
     """Return a model of at most `vocab_size` ids, and warnings. `counts` must follow `WordRules.of(options)`."""
-    room = room_for_learning(options, vocab_size)
+    room = options.room(vocab_size)
     if options.model_type == "byte-bpe":
         return _byte_bpe(counts, options, room), []
     points, warnings = code_points(counts.words), []
@@ -59,7 +57,7 @@ def _byte_bpe(counts: WordCounts, options: TrainOptions, room: int) -> MergeMode
     banned = Ragged.of_strings(options.special_tokens)
     merges = _merge(counts.words, counts.counts, 256, room, MAX_TOKEN_BYTES, banned)
     pairs = (merges.pairs + FIRST_BYTE_ID).tolist()
-    return new_merge_model(pairs, split=WordRules.of(options).pattern, extras=extras_of(options))
+    return new_merge_model(pairs, split=WordRules.of(options).pattern, extras=options.extras)
 
 
 def _merge_characters(alphabet: Alphabet, words: Ragged, weights: Array, options: TrainOptions, total: int) -> Merges:

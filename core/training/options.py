@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenmill.errors import InputError
 from tokenmill.options import Count, Options
+from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
+from tokenmill.tokenizer.model import Normalization
 
 MAX_VOCAB_SIZE = 10_000_000
 DEFAULT_MODEL_MAX_LENGTH = 16_384
@@ -84,11 +86,38 @@ class TrainOptions(Options):
             )
         return self
 
-    def resolved_training(self) -> Self:
+    @property
+    def extras(self) -> Extras:
+        return Extras(self.user_symbols, self.special_tokens, self.reserved_tokens)
+
+    def room(self, vocab_size: int) -> int:
+        """Return how many ids are left to learn after the fixed tokens, or refuse the size."""
+        if self.model_type == "byte-bpe":
+            least = fixed = new_merge_model([], split=None, extras=self.extras).vocab_size
+        else:
+            bare = new_piece_model(
+                self.model_type,
+                [],
+                [],
+                byte_fallback=self.byte_fallback,
+                normalization=Normalization(),
+                extras=self.extras,
+            )
+            fixed, least = bare.vocab_size, bare.vocab_size + 1  # the space
+        if vocab_size < least:
+            raise InputError(
+                f"A vocabulary of {vocab_size:,} is too small: the special tokens, bytes and symbols alone need "
+                f"{least:,} ids. Raise --vocab-size."
+            )
+        return vocab_size - fixed
+
+    def resolved(self) -> Self:
         """Fold in the environment, so that the recorded settings repeat the run without it."""
-        if self.model_max_length is not None:
-            return self
+        self.room(min(self.vocab_size))  # refused now, and not after the corpus has been sampled
+        settings = super().resolved()
+        if settings.model_max_length is not None:
+            return settings
         text = os.environ.get("TOKENIZER_MODEL_MAX_LENGTH", "").strip() or str(DEFAULT_MODEL_MAX_LENGTH)
         if not (text.isdecimal() and len(text) < 19 and int(text) > 0):
             raise InputError(f"TOKENIZER_MODEL_MAX_LENGTH is {text!r}. Set it to a positive whole number, or unset it.")
-        return self.model_copy(update={"model_max_length": int(text)})
+        return settings.model_copy(update={"model_max_length": int(text)})

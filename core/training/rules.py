@@ -1,14 +1,14 @@
-"""What the training settings mean for the text that is learned from, and for the ids that are left to fill."""
+"""What the training settings mean for the text that is learned from, and for the model that comes out."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tokenmill.errors import InputError
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import split
-from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
-from tokenmill.tokenizer.model import Model, Normalization, PieceModel
-from tokenmill.tokenizer.normalize import lossy_normalization, normalize_texts
+from tokenmill.tokenizer.layout import new_piece_model
+from tokenmill.tokenizer.model import Normalization, PieceModel
+from tokenmill.tokenizer.nfkc import lossy_normalization
+from tokenmill.tokenizer.normalize import normalize_texts
 from tokenmill.tokenizer.patterns import training_split
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.options import TrainOptions
@@ -33,7 +33,7 @@ class WordRules:
     @classmethod
     def of(cls, options: TrainOptions) -> "WordRules":
         pattern = training_split(split_digits=options.split_digits) if options.model_type == "byte-bpe" else None
-        return cls(pattern, options.split_digits, not options.code_fidelity_mode, (*extras_of(options).whole_symbols,))
+        return cls(pattern, options.split_digits, not options.code_fidelity_mode, (*options.extras.whole_symbols,))
 
     def prepare(self, texts: Ragged) -> Ragged:
         """Return the stretches of text that the model's learned pieces will have to cover."""
@@ -51,10 +51,6 @@ class WordRules:
         return split.split_words(self.prepare(texts), self.pattern)
 
 
-def extras_of(options: TrainOptions) -> Extras:
-    return Extras(options.user_symbols, options.special_tokens, options.reserved_tokens)
-
-
 def piece_model(options: TrainOptions, pieces: Sequence[str], scores: Iterable[float]) -> PieceModel:
     """Lay out learned pieces among the fixed tokens."""
     assert options.model_type != "byte-bpe"
@@ -64,21 +60,5 @@ def piece_model(options: TrainOptions, pieces: Sequence[str], scores: Iterable[f
         scores,
         byte_fallback=options.byte_fallback,
         normalization=Normalization() if options.code_fidelity_mode else lossy_normalization(),
-        extras=extras_of(options),
+        extras=options.extras,
     )
-
-
-def room_for_learning(options: TrainOptions, vocab_size: int) -> int:
-    """Return how many ids are left after the fixed tokens, or refuse the settings."""
-    if options.model_type == "byte-bpe":
-        bare: Model = new_merge_model([], split=None, extras=extras_of(options))
-        least = bare.vocab_size
-    else:
-        bare = piece_model(options, [], [])
-        least = bare.vocab_size + 1  # the space
-    if vocab_size < least:
-        raise InputError(
-            f"A vocabulary of {vocab_size:,} is too small: the special tokens, bytes and symbols alone need {least:,} "
-            "ids. Raise --vocab-size."
-        )
-    return vocab_size - bare.vocab_size

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer import characters
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, helper
 
 _OTHER, _SPACE, _MARK, _DIGIT, _LETTER, _LATIN, _HAN = range(7)
 _JOINERS = [0x200C, 0x200D]
@@ -66,7 +66,7 @@ def code_points(texts: Ragged) -> Ragged:
     return Ragged(points[: offsets[-1]], offsets)
 
 
-@bare_kernel
+@helper
 def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
     """Return the code point at `at` and its length in bytes. It reads nothing past `stop`, whatever the bytes."""
     point = np.int64(data[at])

@@ -31,10 +31,11 @@ def test_counts_equal_a_counter(count, tmp_path):
 def colliding_words():
     """Two 16-byte words with one key: the first block is chosen to cancel the difference that the last one makes."""
 
-    def mixed(last):
-        key = (last + 16) * int(counting._MIX) % 2**64
-        key -= (key >> 63) << 64
-        return key ^ (key >> 29)
+    def mixed(value):
+        for _ in range(2):
+            value = value * int(counting._MIX) % 2**64
+            value ^= value >> 32
+        return value
 
     return [((99 - mixed(last)) % 2**64).to_bytes(8, "little") + last.to_bytes(8, "little") for last in (1, 2)]
 

@@ -1,0 +1,67 @@
+"""From a trained model to a tokenizer folder that has been checked against the stock libraries."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.documents import Documents
+from tokenmill.files import write_json
+from tokenmill.sampling.sample import Sample, read_passages
+from tokenmill.tokenizer.agreement import check_agreement
+from tokenmill.tokenizer.engine import Engine, open_engine
+from tokenmill.tokenizer.model import Model
+from tokenmill.tokenizer.save import save_tokenizer
+from tokenmill.training.options import DEFAULT_MODEL_MAX_LENGTH, TrainOptions
+
+SCHEMA = "tokenmill.training.v1"
+MANIFEST_FILE = "training_manifest.json"
+
+_CHECKED_PASSAGES = 500
+
+
+def write_tokenizer(
+    folder: Path, model: Model, sample: Sample, options: TrainOptions, vocab_size: int, counting: Mapping[str, int]
+) -> dict[str, Any]:
+    """Write the files, and return the tokenizer's details. Raises CheckError if a library gives other ids."""
+    max_length = options.model_max_length or DEFAULT_MODEL_MAX_LENGTH
+    save_tokenizer(model, folder, model_max_length=max_length)
+    manifest = {
+        "schema": SCHEMA,
+        **sample.manifest,
+        **shaping_settings(options),
+        "vocab_size": model.vocab_size,
+        "requested_vocab_size": vocab_size,
+        "deterministic": True,
+        "tokenizer_model_max_length": max_length,
+        **({"counting": dict(counting)} if counting else {}),
+    }
+    write_json(folder / MANIFEST_FILE, manifest)
+    held_out = sample.held_out()
+    # A corpus too small to have held-out text is checked on what it has.
+    checked = held_out.ragged("text") if len(held_out) else read_passages(sample.parts[0])
+    agreement = check_agreement(folder, checked.slice(0, min(len(checked), _CHECKED_PASSAGES)).strings())
+    engine = open_engine(folder)
+    return {
+        "vocab_size": model.vocab_size,
+        "model_type": model.model_type,
+        "trainer": options.trainer,
+        "lossless": model.lossless,
+        "encoder": engine.encoder,
+        "bytes_per_token": _bytes_per_token(engine, held_out),
+        "agreement": agreement,
+    }
+
+
+def shaping_settings(options: TrainOptions) -> dict[str, Any]:
+    """Return the settings that shape a model, its size aside."""
+    return TrainOptions.of(options).model_dump(exclude={"vocab_size", "deterministic", "model_max_length"})
+
+
+def _bytes_per_token(engine: Engine, held_out: Documents) -> dict[str, float]:
+    if not len(held_out):
+        return {}
+    texts, (domains, codes) = held_out.ragged("text"), held_out.ragged("domain").categories()
+    sizes, tokens = np.bincount(codes, texts.lengths), np.bincount(codes, engine.encode(texts).lengths)
+    return {name: round(float(sizes[code] / tokens[code]), 4) for code, name in enumerate(domains) if tokens[code]}
