@@ -6,6 +6,7 @@ from importlib import resources
 from typing import Literal
 
 from tokenmill.errors import InputError
+from tokenmill.tokenizer import nfkc
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Normalization, PieceModel, Settings
 
 TURN_TOKENS = ("<|im_start|>", "<|im_end|>")
@@ -66,6 +67,8 @@ def new_piece_model(
     extras: Extras,
 ) -> PieceModel:
     """Lay out learned pieces. With none, the result's `vocab_size` is the number of ids that are spoken for."""
+    if normalization.name == nfkc.NAME:
+        normalization = nfkc.lossy_normalization(tuple(extras.whole_symbols))
     kinds = (Kind.CONTROL, Kind.UNKNOWN, Kind.CONTROL, Kind.CONTROL)
     model = PieceModel(model_type, (*_PIECE_ROLES.values(),), (0.0,) * 4, kinds, normalization, _settings(_PIECE_ROLES))
     model = model.with_controls(TURN_TOKENS).with_symbols(THINK_TOKENS)

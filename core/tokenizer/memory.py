@@ -52,6 +52,15 @@ def _load_eight(typing: Any, array: Any, index: Any) -> Any:
     return types.int64(array, index), build
 
 
+def _store_eight(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(64).as_pointer())
+        builder.store(arguments[2], address, align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, index, types.int64), build
+
+
 def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
@@ -65,6 +74,9 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 load_eight: Callable[[Array, int], int] = intrinsic(_load_eight)
 """In a kernel: the eight bytes from `array[index]` on, as a little-endian int64. The caller checks the bounds."""
+
+store_eight: Callable[[Array, int, int], None] = intrinsic(_store_eight)
+"""In a kernel: write eight bytes from `array[index]` on. The caller checks the bounds."""
 
 prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
 """In a kernel: start to fetch `array[index]` into the processor's cache."""

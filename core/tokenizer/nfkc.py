@@ -5,8 +5,8 @@ also reorders marks. So our table is made from the NFKC of tokenizers, for singl
 letters; and in tokenizer.json a separator, removed afterwards, keeps NFKC from joining what the table does not.
 """
 
-import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import normalizers
 
+from tokenmill.errors import InputError
 from tokenmill.tokenizer.model import SPACE_MARK, Normalization
 
 NAME = "tokenmill_nfkc"
@@ -26,23 +27,38 @@ _HANGUL = r"[\x{1100}-\x{1112}][\x{1161}-\x{1175}][\x{11A8}-\x{11C2}]?"
 
 
 @cache
-def lossy_normalization() -> Normalization:
-    """NFKC; line breaks and tabs become spaces; other control characters go; spaces are collapsed and trimmed."""
+def lossy_normalization(symbols: tuple[str, ...] = ()) -> Normalization:
+    """NFKC; line breaks and tabs become spaces; other control characters go; spaces are collapsed and trimmed.
+
+    Each user symbol is a rule that changes nothing, so that a mark after one cannot take its last letter.
+    """
+    for symbol, normal in zip(symbols, _nfkc(symbols), strict=False):
+        if symbol != normal or "  " in symbol or not set(symbol).isdisjoint(_BLANKS + _REMOVED):
+            raise InputError(
+                f"Normalisation would change the user symbol {symbol!r}. Drop it, or keep fidelity mode on."
+            )
     syllables = [unicodedata.normalize("NFD", chr(point)) for point in range(0xAC00, 0xD7A4)]
     keys = [*_decomposable(), *_sequences(), *syllables]
     rules = {key: value for key, value in zip(keys, _nfkc(keys), strict=True) if key != value}
-    rules |= dict.fromkeys(_BLANKS, " ") | dict.fromkeys(_REMOVED, "")
+    rules |= (
+        dict.fromkeys(_BLANKS, " ")
+        | dict.fromkeys(_REMOVED, "")
+        | {symbol: symbol for symbol in symbols if len(symbol) > 1}
+    )
+    sentencepiece.set_min_log_level(1)  # or it reports on stderr
     normalizer = sentencepiece.SentencePieceNormalizer(norm_map=sorted(rules.items()))
     spec = sentencepiece_model_pb2.NormalizerSpec()
     spec.ParseFromString(normalizer.serialized_normalizer_spec())
     return Normalization(NAME, spec.precompiled_charsmap, remove_extra_whitespaces=True)
 
 
-def hf_normalizers() -> list[dict[str, Any]]:
+def hf_normalizers(symbols: Sequence[str]) -> list[dict[str, Any]]:
     """Return the steps in tokenizer.json that do what the table does."""
     sequences = "|".join(sorted(_sequences(), key=lambda key: (-len(key), key)))
+    units = [escape(symbol) for symbol in sorted(symbols, key=len, reverse=True) if len(symbol) > 1]
+    units.append(rf"(?=[\s\S]{_JOINER})(?:{_HANGUL}|{sequences}|[\s\S])")
     return [
-        replacing(rf"(?=[\s\S]{_JOINER})(?:{_HANGUL}|{sequences}|[\s\S])\K", _SEPARATOR),
+        replacing(rf"(?:{'|'.join(units)})\K", _SEPARATOR),
         {"type": "NFKC"},
         replacing(f"[{_REMOVED}]", ""),
         replacing(f"[{_BLANKS}]", " "),
@@ -51,6 +67,11 @@ def hf_normalizers() -> list[dict[str, Any]]:
 
 def replacing(regex: str, content: str) -> dict[str, Any]:
     return {"type": "Replace", "pattern": {"Regex": regex}, "content": content}
+
+
+def escape(text: str) -> str:
+    """Quote text for the regex engine of tokenizers."""
+    return "".join(character if character.isalnum() else f"\\x{{{ord(character):X}}}" for character in text)
 
 
 @cache
@@ -64,11 +85,11 @@ def _sequences() -> list[str]:
     keys = {kana + mark for kana in map(chr, range(0xFF66, 0xFF9E)) for mark in "\uff9e\uff9f"}
     for character in _decomposable():
         parts = unicodedata.normalize("NFD", character)
-        if len(parts) > 1 and not re.match("[<=>]", parts):  # or "<think>" could lose its last character
+        if len(parts) > 1:
             keys |= {parts, unicodedata.normalize("NFC", parts[:-1]) + parts[-1]}
     ordered = sorted(keys)
     return [key for key, value in zip(ordered, _nfkc(ordered), strict=True) if len(value) == 1]
 
 
-def _nfkc(texts: list[str]) -> list[str]:
+def _nfkc(texts: Sequence[str]) -> list[str]:
     return str(normalizers.NFKC().normalize_str("\n".join(texts))).split("\n")

@@ -21,3 +21,8 @@ PATTERNS = {
 def training_split(*, split_digits: bool) -> str:
     """Name the pattern that we train with: it keeps marks with their letters, and indentation in one word."""
     return "o200k-digits" if split_digits else "o200k"
+
+
+def pattern_named(regex: str) -> str | None:
+    """Return the name of a regex that is one of ours."""
+    return next((name for name, pattern in PATTERNS.items() if pattern == regex), None)

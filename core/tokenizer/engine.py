@@ -1,0 +1,139 @@
+"""An open tokenizer, as the rest of tokenmill uses it: arrays in, arrays out, from any number of threads."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.errors import InputError
+from tokenmill.ragged import Ragged
+from tokenmill.tokenizer.decoding import Decoder
+from tokenmill.tokenizer.fast import FastEncoder, obstacle
+from tokenmill.tokenizer.libraries import SentencePieceLibrary, TokenizersLibrary
+from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
+from tokenmill.tokenizer.save import INFO_FILE, describe, read_folder
+from tokenmill.tokenizer.sources import read_source
+from tokenmill.tokenizer.vocabulary import vocabulary_of
+
+_LIBRARY_BYTES = 1 << 20  # per call of a library, which makes Python objects for every token
+
+_opening = threading.Lock()
+
+
+class Engine:
+    """Encoding adds no BOS or EOS, and never gives a control id. Tables are built when they are first needed."""
+
+    def __init__(self, model: Model | ForeignModel, folder: Path) -> None:
+        self.model = model
+        self.folder = folder
+        self.config: dict[str, Any] = dict(model.settings.config)
+        self.chat_template = model.settings.chat_template
+        self._vocabulary = vocabulary = vocabulary_of(model)
+        self.model_type = vocabulary.model_type
+        self.lossless = vocabulary.lossless
+        self.vocab_size = len(vocabulary.tokens)
+        self.special_ids = vocabulary.special_ids
+        self.control_ids = vocabulary.control_ids
+        self.bos_id, self.eos_id, self.unk_id, self.pad_id = (
+            self.token_id(name) if isinstance(name := self.config.get(f"{role}_token"), str) else None
+            for role in ("bos", "eos", "unk", "pad")
+        )
+
+    @cached_property
+    def library_reason(self) -> str | None:
+        """Why the model's own library does the encoding, or None if our kernels do."""
+        if isinstance(self.model, ForeignModel):
+            return "its pipeline has steps that only that library has"
+        return obstacle(self.model)
+
+    @property
+    def library_name(self) -> str:
+        return SentencePieceLibrary.name if isinstance(self.model, PieceModel) else TokenizersLibrary.name
+
+    @property
+    def encoder(self) -> str:
+        return self.library_name if self.library_reason else "numba"
+
+    def token_id(self, token: str) -> int | None:
+        """Return the id of a token, given as its name or its text."""
+        found = self._vocabulary.names.get(token)
+        return self._ids_by_bytes.get(token.encode(errors="surrogatepass")) if found is None else found
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return self._vocabulary.tokens[token_id]
+
+    def encode(self, texts: Ragged) -> Ragged:
+        """Return uint32 ids for UTF-8 texts."""
+        return self._fast.encode(texts) if self._fast else self._library_encode(texts)
+
+    def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the ids that the stock library gives."""
+        return self._library.encode(texts)
+
+    def decode(self, ids: Ragged) -> Ragged:
+        """Return the bytes that ids stand for. A control token gives its name."""
+        if len(ids.data) and not 0 <= ids.data.min() <= ids.data.max() < self.vocab_size:
+            wrong = ids.data.max() if ids.data.min() >= 0 else ids.data.min()
+            raise InputError(f"There is no id {wrong}: this tokenizer's ids run from 0 to {self.vocab_size - 1}.")
+        if isinstance(self.model, ForeignModel) and not self.lossless:
+            assert isinstance(self._library, TokenizersLibrary)
+            return Ragged.of_strings(self._library.decode([row.tolist() for row in ids]))
+        return self._decoder.decode(ids)
+
+    def normalize(self, texts: Ragged) -> Ragged:
+        """Return what texts must decode to once they are encoded. Our encoding kernels take no part in this."""
+        model = self.model
+        if self.lossless:
+            return texts
+        if self._fast and isinstance(model, PieceModel) and model.byte_fallback:
+            if not model.normalization.add_dummy_prefix:
+                return self._fast.normalize(texts)
+        elif self._fast and not isinstance(model, PieceModel | ForeignModel):
+            dropped = bytes(byte for byte, token_id in enumerate(model.byte_ids) if token_id < 0)
+            return Ragged.of_bytes([text.tobytes().translate(None, dropped) for text in texts])
+        return self.decode(self._library_encode(texts))
+
+    def _library_encode(self, texts: Ragged) -> Ragged:
+        batches = (self.reference_encode(texts.slice(*span).strings()) for span in texts.spans(_LIBRARY_BYTES))
+        return Ragged.concat([Ragged.of_rows([], np.uint32), *(Ragged.of_rows(rows, np.uint32) for rows in batches)])
+
+    @cached_property
+    def _fast(self) -> FastEncoder | None:
+        if isinstance(self.model, ForeignModel) or self.library_reason:
+            return None
+        return FastEncoder(self.model, self._vocabulary.tokens)
+
+    @cached_property
+    def _library(self) -> SentencePieceLibrary | TokenizersLibrary:
+        if isinstance(self.model, PieceModel):
+            return SentencePieceLibrary(self.model)
+        return TokenizersLibrary(describe(self.model)[0])
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        prefix = isinstance(self.model, PieceModel) and self.model.normalization.add_dummy_prefix
+        return Decoder(self._vocabulary.tokens, dummy_prefix=prefix, controls=sorted(self.control_ids))
+
+    @cached_property
+    def _ids_by_bytes(self) -> dict[bytes, int]:
+        return {token: token_id for token_id, token in enumerate(self._vocabulary.tokens) if token}
+
+
+def open_engine(path: Path | str) -> Engine:
+    """Open a tokenizer folder or file. While its files are unchanged, callers share one engine and its caches."""
+    path = Path(path).expanduser().absolute()
+    files = sorted(path.iterdir()) if (path / INFO_FILE).is_file() else None
+    if files is None:
+        return Engine(read_source(path), path if path.is_dir() else path.parent)
+    # The change time is one that no copy or edit can keep.
+    stamps = tuple((file.name, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files)
+    with _opening:
+        return _open_folder(path, stamps)
+
+
+@lru_cache(maxsize=4)
+def _open_folder(folder: Path, stamps: object) -> Engine:
+    return Engine(read_folder(folder), folder)
