@@ -10,7 +10,7 @@ from tokenmill.tasks.run import Run
 def audit(run: Run, settings: AuditSettings) -> Result:
     """Check every stored file against the registry, and the registry against its own history."""
     report = registry_audit.audit(run.registry, head=settings.head)
-    result: Result = {**report.to_json(), "passed": not report.problems}
+    result: Result = report.to_json()
     if report.problems:
         result["message"] = f"The audit found {len(report.problems):,} problems. The first: {report.problems[0]}"
     return result

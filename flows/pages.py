@@ -19,8 +19,28 @@ DESCRIPTIONS = {
     "charts": "Bytes per token, and the length of documents.",
 }
 
-_SHARED_KEYS = {"run", "warnings", "passed", "message", "sample", "dropped", "repaired", "checks", "failures", "ranges"}
+_SHARED_KEYS = {
+    "run",
+    "warnings",
+    "passed",
+    "message",
+    "sample",
+    "dropped",
+    "repaired",
+    "checks",
+    "failures",
+    "ranges",
+    "gate",
+    "tokenizers",
+}
 _SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
+_COMPARED = {
+    "vocab_size": "Ids",
+    "bytes_per_token": "Bytes per token",
+    "byte_fallback_share": "Byte fallback",
+    "round_trip_failures": "Failed round trips",
+    "vocab_used_share": "Ids used",
+}
 _MAX_COLUMNS = 8
 _MAX_DEPTH = 4
 
@@ -81,6 +101,10 @@ def _summary(result: Result, lineage: Lineage) -> Iterator[str]:
     if ranges := result.get("ranges"):
         yield f"Encoded {ranges['encoded']:,} of {ranges['total']:,} input ranges."
     yield from _warnings(result["warnings"])
+    if gate := result.get("gate"):
+        yield from _gate(gate)
+    if compared := result.get("tokenizers"):
+        yield table(["Tokenizer", *_COMPARED.values()], [[row["ref"], *map(row.get, _COMPARED)] for row in compared])
     if lineage[0]:
         yield from ("### Lineage", graph(*lineage))
     if versions:
@@ -88,6 +112,16 @@ def _summary(result: Result, lineage: Lineage) -> Iterator[str]:
     own = {key: value for key, value in result.items() if key not in _SHARED_KEYS and not versions_of({key: value})}
     yield from _anything("", own, depth=0)
     yield f"Run `{result['run']}` in the registry."
+
+
+def _gate(gate: Result) -> Iterator[str]:
+    yield f"### {text(gate['alias'])}: {'promoted' if gate['promoted'] else 'not promoted'}"
+    yield text(gate["reason"])
+    if rows := [
+        [name, d["current"], d["candidate"], f"{d['change_percent']:+.2f}%", d["held_out"], d["passed"]]
+        for name, d in gate["domains"].items()
+    ]:
+        yield table(["Domain", "Bytes per token now", "Candidate", "Change", "Held out", "Passed"], rows)
 
 
 def _state(version: Result) -> str:
@@ -124,6 +158,9 @@ def _checks(result: Result) -> Iterator[str]:
 
 
 def _charts(result: Result) -> Iterator[str]:
+    if compared := result.get("tokenizers"):
+        yield "### Bytes per token"
+        yield bar_chart("Bytes per token", {row["ref"]: row["bytes_per_token"] for row in compared})
     for version in versions_of(result):
         if isinstance(by_domain := version.get("bytes_per_token"), dict) and by_domain:
             yield f"### Bytes per token of {text(version['ref'])}, on held-out text"

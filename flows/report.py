@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 from tokenmill.errors import TokenmillError
 from tokenmill.flows import markdown, pages
 from tokenmill.flows.watch import SERVED_BY
-from tokenmill.storage.artifacts import walk
+from tokenmill.storage.ancestry import nearest_ancestors
 from tokenmill.storage.registry import Registry
 from tokenmill.tasks.run import Run
 
@@ -32,9 +32,11 @@ def publish_report(run: Run, result: Mapping[str, Any]) -> None:
 
 def _lineage(registry: Registry, result: Mapping[str, Any]) -> pages.Lineage:
     refs = {version["digest"]: version["ref"] for version in pages.versions_of(result)}
-    parents = registry.database.read(lambda connection: walk(connection, refs, upward=True, parts=False))
-    labels = {digest: refs.get(digest, digest[:15]) for digest in list(parents)[:_MAX_NODES]}
-    return labels, [(parent, child) for child in labels for parent in parents[child] if parent in labels]
+    nodes = nearest_ancestors(registry, refs, _MAX_NODES)
+    labels = {digest: refs.get(digest) or node.ref or node.kind for digest, node in nodes.items()}
+    edges = [(parent, digest) for digest, node in nodes.items() for parent in node.parents if parent in nodes]
+    read = [d for d, node in nodes.items() if node.kind == "sample" or (node.kind == "dataset" and "ranges" in result)]
+    return labels | ({"corpus": "corpus"} if read else {}), edges + [("corpus", digest) for digest in read]
 
 
 def publish_failure(run_id: str, error: BaseException, warnings: Sequence[str]) -> None:
