@@ -26,7 +26,7 @@ _opening = threading.Lock()
 class Engine:
     """Encoding adds no BOS or EOS, and never gives a control id. Tables are built when they are first needed."""
 
-    def __init__(self, model: Model | ForeignModel, folder: Path) -> None:
+    def __init__(self, model: Model | ForeignModel, folder: Path = Path()) -> None:
         self.model = model
         self.folder = folder
         self.config: dict[str, Any] = dict(model.settings.config)

@@ -93,7 +93,7 @@ def _lookalike_cutter(model: PieceModel) -> dict[str, Any] | None:
     cuts = []
     for name in names:
         if at := next((at for at, pair in enumerate(pairwise(name), 1) if pair not in joined), 0):
-            cuts.append(f"{nfkc.escape(name[:at])}(?={nfkc.escape(name[at:])})")
+            cuts.append(f"{_escape(name[:at])}(?={_escape(name[at:])})")
     if not cuts:
         return None
     return {"type": "Split", "pattern": {"Regex": "|".join(cuts)}, "behavior": "MergedWithPrevious", "invert": False}
@@ -106,6 +106,11 @@ def _lookalike_spoiler(model: PieceModel) -> list[dict[str, Any]]:
     swaps = []
     for name in names:
         at = min(range(len(name)), key=lambda at: (name[at] in spelled, name[at] in used))
-        swaps.append(rf"{nfkc.escape(name[:at])}\K{nfkc.escape(name[at])}(?={nfkc.escape(name[at + 1 :])})")
+        swaps.append(rf"{_escape(name[:at])}\K{_escape(name[at])}(?={_escape(name[at + 1 :])})")
     unknown = next(chr(point) for point in range(0x10FFFF, 0, -1) if chr(point) not in used)
     return [nfkc.replacing("|".join(swaps), unknown)] if swaps else []
+
+
+def _escape(text: str) -> str:
+    """Quote text for the regex engine of tokenizers."""
+    return "".join(character if character.isalnum() else f"\\x{{{ord(character):X}}}" for character in text)

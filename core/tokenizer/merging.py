@@ -82,7 +82,8 @@ def _slot(table: Array, key: int) -> int:
 @bare_kernel
 def _merge_words(
     data: Array, bounds: Array, words: Array, pairs: Array, byte_ids: Array, trie: Array, by_character: bool,
-    whole_words: bool, symbols: Array, results: Array, before: Array, after: Array, tree: Array, out: Array, ends: Array,
+    whole_words: bool, symbols: Array, results: Array, before: Array, after: Array, tree: Array,
+    out: Array, ends: Array,
 ) -> None:  # fmt: skip
     """Symbols form a linked list. Leaf `count + i` of `tree` is rank << 32 | i for the pair that starts at symbol i.
 

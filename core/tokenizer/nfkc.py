@@ -30,7 +30,7 @@ _HANGUL = r"[\x{1100}-\x{1112}][\x{1161}-\x{1175}][\x{11A8}-\x{11C2}]?"
 def lossy_normalization(symbols: tuple[str, ...] = ()) -> Normalization:
     """NFKC; line breaks and tabs become spaces; other control characters go; spaces are collapsed and trimmed.
 
-    Each user symbol is a rule that changes nothing, so that a mark after one cannot take its last letter.
+    The last character of a user symbol never composes with a mark after it, which would undo the symbol.
     """
     for symbol, normal in zip(symbols, _nfkc(symbols), strict=False):
         if symbol != normal or "  " in symbol or not set(symbol).isdisjoint(_BLANKS + _REMOVED):
@@ -38,13 +38,9 @@ def lossy_normalization(symbols: tuple[str, ...] = ()) -> Normalization:
                 f"Normalisation would change the user symbol {symbol!r}. Drop it, or keep fidelity mode on."
             )
     syllables = [unicodedata.normalize("NFD", chr(point)) for point in range(0xAC00, 0xD7A4)]
-    keys = [*_decomposable(), *_sequences(), *syllables]
+    keys = [*_decomposable(), *_sequences_beside(symbols), *syllables]
     rules = {key: value for key, value in zip(keys, _nfkc(keys), strict=True) if key != value}
-    rules |= (
-        dict.fromkeys(_BLANKS, " ")
-        | dict.fromkeys(_REMOVED, "")
-        | {symbol: symbol for symbol in symbols if len(symbol) > 1}
-    )
+    rules |= dict.fromkeys(_BLANKS, " ") | dict.fromkeys(_REMOVED, "")
     sentencepiece.set_min_log_level(1)  # or it reports on stderr
     normalizer = sentencepiece.SentencePieceNormalizer(norm_map=sorted(rules.items()))
     spec = sentencepiece_model_pb2.NormalizerSpec()
@@ -54,11 +50,9 @@ def lossy_normalization(symbols: tuple[str, ...] = ()) -> Normalization:
 
 def hf_normalizers(symbols: Sequence[str]) -> list[dict[str, Any]]:
     """Return the steps in tokenizer.json that do what the table does."""
-    sequences = "|".join(sorted(_sequences(), key=lambda key: (-len(key), key)))
-    units = [escape(symbol) for symbol in sorted(symbols, key=len, reverse=True) if len(symbol) > 1]
-    units.append(rf"(?=[\s\S]{_JOINER})(?:{_HANGUL}|{sequences}|[\s\S])")
+    sequences = "|".join(sorted(_sequences_beside(symbols), key=lambda key: (-len(key), key)))
     return [
-        replacing(rf"(?:{'|'.join(units)})\K", _SEPARATOR),
+        replacing(rf"(?=[\s\S]{_JOINER})(?:{_HANGUL}|{sequences}|[\s\S])\K", _SEPARATOR),
         {"type": "NFKC"},
         replacing(f"[{_REMOVED}]", ""),
         replacing(f"[{_BLANKS}]", " "),
@@ -69,9 +63,9 @@ def replacing(regex: str, content: str) -> dict[str, Any]:
     return {"type": "Replace", "pattern": {"Regex": regex}, "content": content}
 
 
-def escape(text: str) -> str:
-    """Quote text for the regex engine of tokenizers."""
-    return "".join(character if character.isalnum() else f"\\x{{{ord(character):X}}}" for character in text)
+def _sequences_beside(symbols: Sequence[str]) -> list[str]:
+    last = {symbol[-1] for symbol in symbols}
+    return [key for key in _sequences() if key[0] not in last]
 
 
 @cache
