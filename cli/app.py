@@ -30,6 +30,7 @@ COMMANDS = {
     "push": ("registry.transfer:push", "Copy versions to another registry or a bundle file."),
     "pull": ("registry.transfer:pull", "Copy versions from another registry or a bundle file."),
     "serve": ("serve:serve", "Run the Prefect server, its UI, the deployments and their schedules."),
+    "peek": ("peek:peek", "Print documents token by token, with their masks and their origin."),
     "demo": ("demo:demo", "Build a tokenizer and shards from Python's own library."),
     "dropped": ("dropped:dropped", "List the documents that were cleaned out of a dataset."),
 }

@@ -16,26 +16,27 @@ ROLES = {
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("reasoning", "thinking")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_DIGITS_AS_ZERO, _LONG_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
 
 class BadConversation(InputError):
     """One conversation is at fault. The message lacks the file and line, which the caller knows."""
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        return text if text.endswith((".", "?")) else f"{text}."
 
 
 def read_message(turn: Any) -> Message:
     """Bring an OpenAI or ShareGPT turn into that form. Keys that we do not know stay, for templates that do."""
     if not isinstance(turn, dict):
         raise BadConversation('not an object; write it as {"role": ..., "content": ...}')
-    message = {key: value for key, value in turn.items() if value is not None}
-    if "role" in message:
-        named, content = message["role"], message.get("content")
-    else:
-        named, content = message.pop("from", None), message.pop("value", None)
-    message["role"] = role = _role(named)
-    if len(message) <= 2 and type(content) is str and named != "function_call" and "tool_calls" not in message:
-        if len(message) == 1 or "content" in message:
-            message["content"] = content
-            return message
+    role_key, content_key = ("from", "value") if turn.get("role") is None else ("role", "content")
+    named, content = turn.get(role_key), turn.get(content_key)
+    role = _role(named)
+    if len(turn) == 2 and type(content) is str and named != "function_call":
+        return {"role": role, "content": content}
+    message = {key: value for key, value in turn.items() if value is not None and key not in (role_key, content_key)}
     reasoning = next((message[key] for key in _REASONING_KEYS if key in message), "")
     if not isinstance(reasoning, str):
         raise BadConversation("its reasoning is not text; make it a string")
@@ -54,7 +55,7 @@ def read_message(turn: Any) -> Message:
         raise BadConversation(f"a {role} turn has reasoning or tool calls; move them to an assistant turn")
     if message.get("weight", 1) not in (0, 1):
         raise BadConversation(f"the weight is {shown(message['weight'])}; use 0 (do not train) or 1")
-    message["content"] = content
+    message = {**message, "role": role, "content": content}
     if reasoning:
         message["reasoning_content"] = message["thinking"] = reasoning  # templates differ in which they read
     if calls:
@@ -65,7 +66,9 @@ def read_message(turn: Any) -> Message:
 def parse_json(text: str, what: str) -> Any:
     """Parse JSON that a record holds as a string."""
     try:
-        return json.loads(text)
+        # orjson is quicker and refuses lone surrogates, but would round a very long integer.
+        value = orjson.loads(text)
+        return json.loads(text) if _LONG_INTEGER in text.encode().translate(_DIGITS_AS_ZERO) else value
     except (ValueError, RecursionError) as error:
         raise BadConversation(f"{what} is not valid JSON ({error}); correct it") from error
 
@@ -73,8 +76,10 @@ def parse_json(text: str, what: str) -> Any:
 def compact_json(value: Any) -> str:
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
-    except TypeError:  # a lone surrogate, a very large integer, or a value from Parquet that JSON lacks
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    except TypeError as error:
+        if "Recursion" in str(error):
+            raise BadConversation("its tools or tool calls are nested too deeply; flatten them") from None
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)  # a very long integer
 
 
 def shown(value: Any) -> str:
@@ -89,9 +94,7 @@ def _role(named: Any) -> str:
     if isinstance(named, str) and (role := ROLES.get(named) or ROLES.get(named.strip().lower())):
         return role
     hint = suggest(str(named)[:40], ROLES)
-    raise BadConversation(
-        f"unknown role {shown(named)}; use system, developer, user, assistant or tool.{hint}".rstrip(".")
-    )
+    raise BadConversation(f"unknown role {shown(named)}; use system, developer, user, assistant or tool.{hint}")
 
 
 def _join_parts(parts: list[Any]) -> tuple[str, str, list[Message]]:

@@ -1,12 +1,12 @@
 """The settings of `shard --chat`."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tokenmill.errors import InputError
-from tokenmill.options import Count, Options
+from tokenmill.options import Count, Flag, Options
 
 MAX_TEMPLATE_BYTES = 200_000
 
@@ -15,8 +15,11 @@ class ChatOptions(Options):
     chat: bool = False
     """Read conversations, and store a loss mask beside the tokens."""
 
-    chat_template: str | None = None
-    """A Jinja file (or the template itself) to use instead of the tokenizer's own chat template."""
+    chat_template: Annotated[str | None, Flag(path=True)] = None
+    """A Jinja file to use instead of the tokenizer's own chat template."""
+
+    chat_template_text: str | None = Field(default=None, max_length=MAX_TEMPLATE_BYTES)
+    """The same, given in place. A run records its template here, so it can be repeated without the file."""
 
     system_prompt: str | None = None
     """A system turn to put in front of each conversation that has none."""
@@ -45,16 +48,13 @@ class ChatOptions(Options):
             raise ValueError("--on-overlong needs a limit; add --max-length")
         return self
 
-    def with_template_text(self) -> Self:
+    def resolved(self) -> Self:
         """Replace a template's path by its text, so that step keys and recorded runs depend on no other file."""
-        given = self.chat_template
-        if given is None or _is_jinja(given):
-            return self
-        return self.model_copy(update={"chat_template": _read_template(Path(given).expanduser())})
-
-
-def _is_jinja(text: str) -> bool:
-    return "{{" in text or "{%" in text
+        settings = super().resolved()
+        if settings.chat_template is None:
+            return settings
+        text = _read_template(Path(settings.chat_template))
+        return settings.model_copy(update={"chat_template": None, "chat_template_text": text})
 
 
 def _read_template(path: Path) -> str:
@@ -69,6 +69,6 @@ def _read_template(path: Path) -> str:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the template as UTF-8.") from error
-    if not _is_jinja(text) or path.suffix.lower() == ".json":
+    if ("{{" not in text and "{%" not in text) or path.suffix.lower() == ".json":
         raise InputError(f"{path}: not a Jinja template. Give a file such as a model's chat_template.jinja.")
     return text.replace("\r\n", "\n")

@@ -42,6 +42,7 @@ class Checker(Protocol):
 
 _KINDS = {
     "text": ("tokenmill.dataset.text:TextEncoder", "tokenmill.dataset.text:TextChecker"),
+    "chat": ("tokenmill.chat.encoder:ChatEncoder", "tokenmill.chat.checker:ChatChecker"),
 }
 
 

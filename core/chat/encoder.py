@@ -1,0 +1,145 @@
+"""Chat datasets: each document is exactly its template's ids, with a loss mask."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenmill.chat.formatter import Prepared, open_formatter
+from tokenmill.chat.messages import BadConversation, shown
+from tokenmill.chat.options import ChatOptions
+from tokenmill.chat.records import Conversation, read_conversation
+from tokenmill.chat.tokenizing import Encoded
+from tokenmill.chat.truncation import truncate
+from tokenmill.corpus.inputs import Unit
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.read import Record, describe, read_records, reject
+from tokenmill.corpus.tally import Tally
+from tokenmill.documents import Documents
+from tokenmill.errors import InputError
+from tokenmill.options import Options
+from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.engine import open_engine
+
+_BATCH_CHARACTERS = 1_000_000
+
+
+class _Rendered(NamedTuple):
+    record: Record
+    prepared: Prepared
+    turns: list[int]
+    marked: str
+    content_hash: bytes
+
+
+class ChatEncoder:
+    def __init__(self, tokenizer: Path, settings: Options) -> None:
+        self._options = options = ChatOptions.of(settings).resolved()
+        self._reading = ReadOptions.of(settings)
+        self._formatter = open_formatter(open_engine(tokenizer), options.chat_template_text)
+        layout = self._formatter.layout
+        self.vocab_size = self._formatter.tokenizer.engine.vocab_size
+        self.framing: dict[str, Any] = {
+            "template": self._formatter.source,
+            "header": layout.header,
+            "stop_ids": [self._formatter.tokenizer.controls[name] for name in layout.stops],
+            "after_stop": layout.after,
+            "cut_at": options.max_length if options.on_overlong == "truncate" else None,
+        }
+        self.identity = {**self._reading.model_dump(mode="json"), **options.model_dump(mode="json")}
+
+    def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
+        batch: list[_Rendered] = []
+        size = 0
+        for record in read_records(unit, self._reading, tally):
+            try:
+                rendered = self._render(record)
+            except BadConversation as error:
+                reject(record, str(error), self._reading, tally)
+                continue
+            if rendered is None:
+                tally.drop(record.source, "nothing_to_train")
+                continue
+            batch.append(rendered)
+            size += len(rendered.marked)
+            if size >= _BATCH_CHARACTERS:
+                yield from self._encode_batch(batch, tally)
+                batch, size = [], 0
+        if batch:
+            yield from self._encode_batch(batch, tally)
+
+    def _render(self, record: Record) -> _Rendered | None:
+        options, formatter = self._options, self._formatter
+        original = read_conversation(record.fields, options.prompt_field, options.completion_field)
+        if original is None:
+            found = ", ".join(shown(name) for name, value in list(record.fields.items())[:12] if value is not None)
+            raise BadConversation(
+                f'not a conversation (found {found or "no fields"}); give "messages", "conversations", "instruction" '
+                f'and "output", or name two fields with --prompt-field and --completion-field'
+            )
+        prepared = formatter.prepare(original.with_system_prompt(options.system_prompt))
+        turns = formatter.trained_turns(prepared.conversation, options.train_on)
+        if not turns:
+            return None
+        content_hash = hashlib.sha256(original.text().encode()).digest()
+        return _Rendered(record, prepared, turns, formatter.marked(prepared, turns), content_hash)
+
+    def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
+        encoded = self._formatter.tokenizer.encode([item.marked for item in batch])
+        if self._options.max_length is not None:
+            batch, encoded = self._limit(batch, encoded, self._options.max_length, tally)
+        for item in batch if self._formatter.unrendered else ():
+            for part in sorted(self._formatter.unrendered & _parts(item.prepared.conversation)):
+                tally.repair(item.record.source, f"{part}_not_in_template")
+        if batch:
+            hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
+            yield describe([item.record for item in batch], hashes).adding(
+                tokens=encoded.tokens,
+                loss_mask=encoded.mask,
+                text_bytes=encoded.text.lengths,
+                rendered_hash=encoded.sha256(),
+            )
+
+    def _limit(
+        self, batch: list[_Rendered], encoded: Encoded, limit: int, tally: Tally
+    ) -> tuple[list[_Rendered], Encoded]:
+        kept = encoded.tokens.lengths <= limit
+        shortened: dict[int, Encoded] = {}
+        for row in np.flatnonzero(~kept).tolist():
+            if (short := self._shorten(batch[row], encoded.mask[row], limit, tally)) is not None:
+                shortened[row], kept[row] = short, True
+        rows = np.flatnonzero(kept)
+        return [batch[row] for row in rows], encoded.replacing(list(shortened), list(shortened.values())).take(rows)
+
+    def _shorten(self, item: _Rendered, mask: Array, limit: int, tally: Tally) -> Encoded | None:
+        if self._options.on_overlong == "fail":
+            raise InputError(
+                f"{item.record.place}: the conversation has {len(mask):,} tokens, over --max-length {limit:,}. "
+                "Raise the limit, or pass --on-overlong drop or truncate."
+            )
+        if self._options.on_overlong == "drop":
+            tally.drop(item.record.source, "overlong")
+            return None
+        try:
+            result = truncate(self._formatter, item.prepared, item.turns, mask, limit)
+        except BadConversation as error:
+            reject(item.record, f"once truncated, {error}", self._reading, tally)
+            return None
+        if result is None:
+            tally.drop(item.record.source, "nothing_to_train")
+            return None
+        tally.repair(item.record.source, result[1])
+        return result[0]
+
+
+def _parts(conversation: Conversation) -> set[str]:
+    """Return which of the parts that a template may leave out a conversation has."""
+    keys = {key for message in conversation.messages for key in message}
+    present = {
+        "tools": conversation.tools,
+        "tool_calls": "tool_calls" in keys,
+        "reasoning": "reasoning_content" in keys,
+    }
+    return {part for part, there in present.items() if there}

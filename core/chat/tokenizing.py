@@ -1,0 +1,87 @@
+"""Rendered conversations to ids and masks. Control tokens become their ids, and the text between is encoded alone."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.chat import kernels
+from tokenmill.chat.library import LibraryTokenizer, strips_whitespace
+from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.engine import Engine
+
+
+class Encoded(NamedTuple):
+    """`text` is what the tokens must spell."""
+
+    tokens: Ragged
+    mask: Ragged
+    text: Ragged
+
+    def take(self, rows: Array) -> "Encoded":
+        return Encoded(*(column.take(rows) for column in self))
+
+    def replacing(self, rows: Sequence[int], others: Sequence["Encoded"]) -> "Encoded":
+        """Return a copy with the rows of `others` in place of `rows`."""
+        order = np.arange(len(self.tokens))
+        order[list(rows)] = len(order) + np.arange(len(rows))
+        return Encoded(*map(Ragged.concat, zip(self, *others, strict=True))).take(order)
+
+    def sha256(self) -> Array:
+        """Return the hash of each row's text followed by its mask, as uint8 [rows, 32]."""
+        rows = zip(self.text, self.mask, strict=True)
+        digests = [hashlib.sha256(text.tobytes() + mask.tobytes()).digest() for text, mask in rows]
+        return Ragged.of_bytes(digests).data.reshape(-1, 32)
+
+
+class ChatTokenizer:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._table = Ragged.of_bytes([engine.token_bytes(token) for token in range(engine.vocab_size)])
+        self._sizes = self._table.lengths
+        self.controls = {self._table.string(token): token for token in sorted(engine.control_ids) if self._sizes[token]}
+        self._trie, self._ends = _build_trie(self.controls)
+        self._strips = strips_whitespace(engine)
+
+    @cached_property
+    def _library(self) -> LibraryTokenizer:
+        return LibraryTokenizer(self.engine, self.controls)
+
+    def encode(self, marked: Sequence[str]) -> Encoded:
+        rows = Ragged.of_bytes([text.encode(errors="surrogateescape") for text in marked])
+        data, cuts, controls, text, trained = kernels.cut_at_controls(rows.data, rows.offsets, self._trie, self._ends)
+        ids = self.engine.encode(Ragged(data, cuts))
+        tokens, mask, offsets, text_offsets, aligned = kernels.join_segments(
+            ids.data, ids.offsets, cuts, controls, trained, self._sizes
+        )
+        encoded = Encoded(Ragged(tokens, offsets), Ragged(mask, offsets), Ragged(text, text_offsets))
+        if not self.engine.lossless:
+            encoded = self.spelled(encoded.tokens, encoded.mask)
+        if others := np.flatnonzero(~aligned | self._strips).tolist():
+            return encoded.replacing(others, [self.spelled(*self._library.encode([marked[row] for row in others]))])
+        return encoded
+
+    def spell(self, tokens: Ragged) -> tuple[Ragged, Array]:
+        """Return each row's bytes, and where in them all each token starts."""
+        text, starts = kernels.spell(tokens.data.astype(np.uint32), self._table.data, self._table.offsets)
+        return Ragged(text, starts[tokens.offsets]), starts
+
+    def spelled(self, tokens: Ragged, mask: Ragged) -> Encoded:
+        return Encoded(tokens, mask, self.spell(tokens)[0])
+
+
+def _build_trie(controls: dict[str, int]) -> tuple[Array, Array]:
+    edges: dict[tuple[int, int], int] = {}
+    tokens = {}
+    for text, token in controls.items():
+        node = 0
+        for byte in text.encode():
+            node = edges.setdefault((node, byte), len(edges) + 1)
+        tokens[node] = token
+    trie, ends = np.zeros((len(edges) + 1, 256), np.int32), np.full(len(edges) + 1, kernels.NO_TOKEN)
+    for edge, node in edges.items():
+        trie[edge] = node
+    ends[list(tokens)] = list(tokens.values())
+    return trie, ends

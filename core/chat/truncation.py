@@ -1,0 +1,28 @@
+"""Fitting a conversation into --max-length."""
+
+import numpy as np
+
+from tokenmill.chat.formatter import Formatter, Prepared
+from tokenmill.chat.tokenizing import Encoded
+from tokenmill.ragged import Array, Ragged
+
+
+def truncate(
+    formatter: Formatter, prepared: Prepared, turns: list[int], mask: Array, limit: int
+) -> tuple[Encoded, str] | None:
+    """Return the shortened conversation and what was done to it, or None when nothing trained would be left.
+
+    `turns` are the trained turns and `mask` the whole conversation's. The longest beginning that ends with a trained
+    turn is rendered again, since a template may write a last turn differently. Only where even the first trained turn
+    does not fit is it cut; it gets no stop token, which would teach the model to stop in mid-sentence.
+    """
+    fitting = int(np.count_nonzero(mask[:limit] > mask[1 : limit + 1]))
+    for count in range(max(fitting, 1), 0, -1):
+        marked = formatter.marked(prepared.first(turns[count - 1] + 1), turns[:count])
+        encoded = formatter.tokenizer.encode([marked])
+        if len(encoded.tokens.data) <= limit:
+            return encoded, "turns_removed"
+    if not encoded.mask.data[:limit].any():
+        return None
+    tokens, kept = (Ragged.of_rows([column.data[:limit]], column.data.dtype) for column in encoded[:2])
+    return formatter.tokenizer.spelled(tokens, kept), "answer_cut"

@@ -1,0 +1,92 @@
+"""Reading single documents of a dataset, for people to look at. Only the shards that hold them are opened."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
+from tokenmill.dataset.shard import read_shard
+from tokenmill.documents import Documents
+from tokenmill.errors import CheckError, InputError, suggest
+from tokenmill.files import is_inside
+from tokenmill.ragged import Array, Ragged
+from tokenmill.splits import TRAIN
+from tokenmill.tokenizer.engine import open_engine
+
+
+@dataclass(frozen=True)
+class Browser:
+    manifest: Manifest
+    tokenizer: Path
+    fetch: Callable[[str], Path]  # a shard's local path, given its name in the manifest
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> Self:
+        def fetch(name: str) -> Path:
+            if not is_inside(folder, name):
+                raise CheckError(f"{folder}: the manifest names {name}, which is outside it. Restore the manifest.")
+            return folder / name
+
+        return cls(Manifest.read(folder), folder / TOKENIZER_FOLDER, fetch)
+
+    def choose_split(self, split: str | None) -> str:
+        splits = self.manifest.splits
+        if split is None:
+            return min(splits, key=lambda name: (not splits[name].files, name != TRAIN), default=TRAIN)
+        if split not in splits:
+            raise InputError(
+                f'There is no split "{split}"; the dataset has {", ".join(splits)}.{suggest(split, splits)}'
+            )
+        return split
+
+    def documents(self, split: str, *, start: int, labels: dict[str, str], max_tokens: int) -> Iterator[dict[str, Any]]:
+        """Yield a split's documents whose columns have these labels, after the first `start` of them."""
+        index = 0
+        for entry in (entry for name, entry in self.manifest.shards() if name == split):
+            if not labels and start >= entry.documents:
+                start -= entry.documents
+            else:
+                shard = read_shard(self.fetch(entry.file))
+                rows = np.arange(len(shard))
+                for column, label in labels.items():
+                    rows = _labelled(shard.ragged(column), rows, label)
+                for row in rows[start:].tolist():
+                    yield {"index": index + row, **self._describe(shard, row, max_tokens)}
+                start = max(start - len(rows), 0)
+            index += entry.documents
+
+    def _describe(self, shard: Documents, row: int, max_tokens: int) -> dict[str, Any]:
+        tokens = shard.ragged("tokens")[row]
+        shown = tokens[:max_tokens].tolist()
+        document = {
+            **{name: shard.ragged(name).string(row) for name in ("domain", "group", "id")},
+            **{name: shard.array(name)[row].tobytes().hex() for name in ("content_hash", "source")},
+            "record": int(shard.array("record")[row]),
+            "length": len(tokens),
+            "tokens": shown,
+            "pieces": self._pieces(shown),
+        }
+        if "loss_mask" in shard.columns:
+            mask = shard.ragged("loss_mask")[row]
+            document |= {"trained": int(np.count_nonzero(mask)), "loss_mask": mask[:max_tokens].tolist()}
+        return document
+
+    def _pieces(self, tokens: list[int]) -> list[str]:
+        """Return each token's text, with part of a character as \\xNN. An action token has no text but its id."""
+        if self.manifest.kind == "actions":
+            return list(map(str, tokens))
+        engine = open_engine(self.tokenizer)
+        if max(tokens, default=0) >= engine.vocab_size:
+            raise CheckError("A document has an id outside the vocabulary. Run `tokenmill verify` on the dataset.")
+        return [engine.token_bytes(token).decode(errors="backslashreplace") for token in tokens]
+
+
+def _labelled(column: Ragged, rows: Array, label: str) -> Array:
+    wanted = label.encode(errors="replace")
+    rows = rows[column.lengths[rows] == len(wanted)]
+    for position, byte in enumerate(wanted):
+        rows = rows[column.data[column.offsets[rows] + position] == byte]
+    return rows
