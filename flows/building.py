@@ -8,6 +8,7 @@ from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, ShardSettings, TrainSettings
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
+from tokenmill.tasks.gate import promote
 from tokenmill.tasks.reading import Corpus, scan_corpus
 from tokenmill.tasks.run import Run, summarize
 from tokenmill.tasks.sampling import sample_corpus
@@ -20,7 +21,8 @@ from tokenmill.tasks.training import train_tokenizers
 def train(run: Run, settings: TrainSettings) -> Result:
     """Sample a corpus, and train a tokenizer on the sample."""
     corpus = scan_corpus(run, settings.corpus)
-    return _train(run, corpus, settings, screen_corpus(run, corpus, settings))[0]
+    trained, _ = _train(run, corpus, settings, screen_corpus(run, corpus, settings))
+    return promote(run, trained, corpus, settings)
 
 
 @recorded_flow("shard")
@@ -42,7 +44,7 @@ def build(run: Run, settings: BuildSettings) -> Result:
         trained, tokenizer = _train(run, corpus, settings, dropping)
     else:
         trained, tokenizer = _describe(previous), previous.artifact
-    return trained | _shard(run, corpus, tokenizer, settings, dropping)
+    return promote(run, trained | _shard(run, corpus, tokenizer, settings, dropping), corpus, settings)
 
 
 def _describe(tokenizer: Version) -> Result:

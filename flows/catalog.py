@@ -29,10 +29,19 @@ class FlowEntry:
         return settings
 
 
+_BUILDING = "tokenmill.cli.comparison:print_building"
+
 FLOWS = {
-    "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify."),
-    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
+    "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify.", _BUILDING),
+    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer.", _BUILDING),
     "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
+    "compare": FlowEntry(
+        "comparing",
+        "compare",
+        "CompareSettings",
+        "Measure tokenizers on the same held-out text.",
+        "tokenmill.cli.comparison:print_comparison",
+    ),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),

@@ -43,6 +43,12 @@ class Sample:
         domain = Ragged(tensors["domain"], tensors["domain_offsets"])
         return Documents({"content_hash": text.sha256(), "text": text, "domain": domain})
 
+    def trains_on(self, content_hashes: Array) -> Array:
+        """Tell for each row of uint8 [n, 32] whether a passage of that document is trained on."""
+        trained = map_tensors(self.folder / DOCUMENTS_FILE, schema=SCHEMA)["trained"].view("S32")[:, 0]
+        wanted = np.ascontiguousarray(content_hashes).view("S32")[:, 0]
+        return np.asarray(trained.searchsorted(wanted, "right") > trained.searchsorted(wanted))
+
     def holds(self, content_hash: bytes | str | Array, *, held_out: bool = False) -> bool:
         """Tell whether a passage of this document is trained on or, with `held_out`, stored here at all."""
         wanted = bytes.fromhex(content_hash) if isinstance(content_hash, str) else bytes(content_hash)

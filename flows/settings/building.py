@@ -6,12 +6,14 @@ from pydantic import Field, model_validator
 
 from tokenmill.chat.options import ChatOptions
 from tokenmill.cleaning.options import CleanOptions
+from tokenmill.compare.options import GateOptions
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.dataset.options import FramingOptions, ShardSizeOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
 from tokenmill.options import Count, Flag
 from tokenmill.sampling.options import SampleOptions
 from tokenmill.splits import SplitOptions
+from tokenmill.storage.refs import check_alias
 from tokenmill.training.options import TrainOptions
 
 
@@ -23,9 +25,17 @@ class CorpusSettings(FlowSettings, CleanOptions, SplitOptions, ReadOptions):
     """The name to register the result under."""
 
 
-class TrainSettings(CorpusSettings, SampleOptions, TrainOptions):
+class TrainSettings(CorpusSettings, SampleOptions, TrainOptions, GateOptions):
     output_dir: Annotated[str | None, Flag(path=True)] = None
     """Also copy the tokenizer's files to this folder."""
+
+    @model_validator(mode="after")
+    def _check_promotion(self) -> Self:
+        if self.promote is not None:
+            check_alias(self.promote)
+            if len(self.vocab_size) > 1:
+                raise ValueError("--promote takes one --vocab-size. Choose among the sizes first")
+        return self
 
 
 class EncodeSettings(CorpusSettings, ChatOptions, ShardSizeOptions, FramingOptions):

@@ -1,0 +1,44 @@
+"""The comparison as one HTML file. It has no script and loads nothing; its content policy forbids both as well."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from tokenmill.compare.measure import MIN_SCRIPT_BYTES, SELDOM
+from tokenmill.compare.passages import Piece
+
+_HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def _visible(text: str) -> str:
+    """Spell out what a browser would drop, or would let reorder the page."""
+    return _HIDDEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def render_page(
+    tokenizers: Sequence[Mapping[str, Any]], passages: Mapping[str, Sequence[list[Piece]]], warnings: Sequence[str]
+) -> str:
+    """`tokenizers` holds each one's `ref` and figures; `passages` holds, by title, each one's pieces."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "visible": _visible,
+        "number": "{:,}".format,
+        "ratio": "{:.3f}".format,
+        "percent": "{:.2%}".format,
+    }
+    template = environment.from_string(files("tokenmill.compare").joinpath("page.html.jinja").read_text("utf-8"))
+    groups = [
+        figures for tokenizer in tokenizers for key in ("domains", "scripts") for figures in tokenizer[key].values()
+    ]
+    longest = max(max([figures["bytes_per_token"], *(figures["interval"] or ())]) for figures in groups)
+    return template.render(
+        tokenizers=tokenizers,
+        warnings=warnings,
+        passages=passages,
+        longest=longest,
+        seldom=SELDOM,
+        min_script_bytes=MIN_SCRIPT_BYTES,
+    )

@@ -1,0 +1,48 @@
+"""The text of a comparison, cut once into the groups that every tokenizer is measured on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tokenmill.compare.scripts import split_by_script
+from tokenmill.documents import Documents
+from tokenmill.ragged import Array, Ragged
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Texts, each with its group and the row of the document that it is from. A document's texts are adjacent."""
+
+    texts: Ragged
+    names: list[str]
+    codes: Array
+    documents: Array
+
+    def rows(self) -> dict[str, Array]:
+        """Return each group's rows."""
+        order = np.argsort(self.codes, kind="stable")
+        return dict(zip(self.names, np.split(order, np.cumsum(np.bincount(self.codes))[:-1]), strict=True))
+
+
+def by_domain(documents: Documents) -> Grouped:
+    return Grouped(documents.ragged("text"), *documents.ragged("domain").categories(), np.arange(len(documents)))
+
+
+def by_script(documents: Documents) -> Grouped:
+    texts = documents.ragged("text").strings()
+    rows, scripts, lines = zip(
+        *((row, *part) for row, text in enumerate(texts) for part in split_by_script(text)), strict=True
+    )
+    return Grouped(Ragged.of_strings(lines), *Ragged.of_strings(scripts).categories(), np.array(rows))
+
+
+@dataclass(frozen=True)
+class Probe:
+    documents: Documents
+    domains: Grouped
+    scripts: Grouped
+
+    @classmethod
+    def of(cls, documents: Documents) -> Self:
+        return cls(documents, by_domain(documents), by_script(documents))
