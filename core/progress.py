@@ -21,6 +21,7 @@ class Stage:
 Listener = Callable[[Stage], None]
 
 _listeners: list[Listener] = []
+_readers: list[Callable[[str], None]] = []
 _lock = threading.Lock()
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
@@ -58,6 +59,21 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+
+
+@contextmanager
+def noticing(reader: Callable[[str], None]) -> Iterator[None]:
+    _readers.append(reader)
+    try:
+        yield
+    finally:
+        _readers.remove(reader)
+
+
+def notice(text: str) -> None:
+    """Say something that should not wait for the end of the run, as a warning does."""
+    for reader in tuple(_readers):
+        reader(text)
 
 
 @contextmanager

@@ -45,6 +45,13 @@ FLOWS = {
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
+    "reproduce": FlowEntry(
+        "reproducing",
+        "reproduce",
+        "ReproduceSettings",
+        "Make a version again, with no reuse, and compare digests.",
+        "tokenmill.cli.registry.reproduce:print_outcome",
+    ),
     "audit": FlowEntry("auditing", "audit", "AuditSettings", "Check the store against the registry."),
     "mix": FlowEntry(
         "mixing",

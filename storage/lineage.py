@@ -25,6 +25,7 @@ def trace(connection: Connection, version: Row[Any]) -> Lineage:
             if child not in above:
                 parents[child].append(parent)
     nodes = _load_nodes(connection, parents, version)
+    _credit_intermediates(connection, nodes, above)
     read = {run: load_inputs(connection, run) for run in {nodes[digest].run for digest in above}}
     for digest in above:
         nodes[digest] = replace(nodes[digest], inputs=tuple(_own_inputs(nodes[digest], nodes, read)))
@@ -63,6 +64,16 @@ def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: 
         )
         for row in rows
     }
+
+
+def _credit_intermediates(connection: Connection, nodes: dict[str, Node], ancestry: Iterable[str]) -> None:
+    """Equal samples can come from different files. Show those that the tokenizer's own run read."""
+    steps = schema.steps.c
+    for child in ancestry:
+        run, flow = nodes[child].run, nodes[child].flow
+        if unnamed := [parent for parent in nodes[child].parents if not nodes[parent].refs]:
+            for step in select_in(connection, select(steps.digest).where(steps.run == run), steps.digest, unnamed):
+                nodes[step.digest] = replace(nodes[step.digest], run=run, flow=flow)
 
 
 def _refs(versions: Sequence[Row[Any]]) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ def scan_corpus(run: Run, corpus: Sequence[str], *, domain: str | None = None) -
     scanned = scan_files(unknown, run.workers)
     _remember(run, [(file, found.version) for file, found in zip(scanned, unknown, strict=True) if found.version])
     files = [*known.values(), *scanned]
-    result = Corpus.of([replace(file, domain=domain) for file in files] if domain else files)
+    result = Corpus.of([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
     return result
 

@@ -1,11 +1,12 @@
 """What the steps of one run share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from prefect.task_runners import TaskRunner
 
+from tokenmill.corpus.inputs import InputFile
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.storage.registry import Registry
@@ -22,6 +23,7 @@ class Run:
     workers: int  # threads on this machine
     trust_etags: bool = True
     pins: Mapping[str, str] = field(default_factory=dict)  # reference -> digest, when a run is repeated
+    select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
     warnings: list[str] = field(default_factory=list)
 
     @property

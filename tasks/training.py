@@ -82,7 +82,13 @@ def train_tokenizers(run: Run, sample: Step, settings: Options) -> list[Step]:
 def _count(run: Run, sample: Artifact, rules: WordRules) -> Artifact:
     packages = ("safetensors", *(["sentencepiece"] if rules.normalized else []))
     jobs = [
-        Job(f"count {part.name.partition('.')[0]}", [part.sha256, asdict(rules)], (part, rules), part.size)
+        Job(
+            f"count {part.name.partition('.')[0]}",
+            [part.sha256, asdict(rules)],
+            (part, rules),
+            part.size,
+            [sample.digest],
+        )
         for part in sample.files
         if part.name.startswith(PASSAGES_PREFIX)
     ]

@@ -11,6 +11,7 @@ from tokenmill.cli.registry.common import (
     Since,
     Switch,
     Until,
+    counted,
     cut,
     filters,
     line,
@@ -95,7 +96,7 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         {
             "digest": version.digest,
             "path": version.path if stored else None,
-            "size": f"{size(version.artifact.size)} in {len(version.artifact.files):,} files",
+            "size": f"{size(version.artifact.size)} in {counted(len(version.artifact.files), 'file')}",
             "aliases": version.aliases,
             "verified": version.verified,
             "created": f"{when(version.created_at)} by {version.created_by}",

@@ -1,0 +1,232 @@
+"""`find` and `purge`."""
+
+import hashlib
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
+from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, short, size
+from tokenmill.errors import InputError
+from tokenmill.files import atomic_file
+from tokenmill.hashing import sha256_file
+from tokenmill.locations import is_url, open_filesystem, redact
+from tokenmill.storage.registry import Registry
+from tokenmill.storage.versions import holders
+
+if TYPE_CHECKING:
+    from tokenmill.storage.takedown import Findings
+
+_Text = Annotated[
+    str | None, Parameter(allow_leading_hyphen=True, help='One document\'s exact text, or "-" to read it from stdin.')
+]
+_Source = Annotated[str | None, Parameter(help="An input file, or its SHA-256.")]
+_HASHES_HELP = "A file of document hashes, as --exclude takes."
+_HASHES_LISTED = 1000
+
+
+def find(
+    path: str | None = None,
+    /,
+    *,
+    source: _Source = None,
+    text: _Text = None,
+    hashes: Annotated[str | None, Parameter(help=_HASHES_HELP)] = None,
+    out: Path | None = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Find the versions that hold a file, or the datasets and tokenizers that hold an input file or a document.
+
+    Args:
+        path: A shard, a tokenizer file or any other file of a version, under any name; or its SHA-256.
+        out: Add the documents' hashes to this file, for --exclude and purge.
+    """
+    _require_one({"PATH": path, "--source": source, "--text": text, "--hashes": hashes})
+    with open_registry(home) as registry:
+        if path is not None:
+            _find_file(registry, path, json=json)
+            return
+        found = _search(registry, source, text, hashes, parts=False)
+    report = _report(found)
+    if out:
+        _add_hashes(out, found)
+    if json:
+        print_json(report)
+        return
+    if text is not None:
+        say(f"The document's hash: {report['hashes'][0]}")
+    _print_report(report)
+    if out:
+        say(f"Next: build again with --exclude {out}, then run `tokenmill purge {out}`.", style="dim")
+
+
+def purge(
+    hashes: Annotated[str | None, Parameter(name=["HASHES", "--hashes", "--exclude"], help=_HASHES_HELP)] = None,
+    *,
+    source: _Source = None,
+    text: _Text = None,
+    yes: Yes = False,
+    why: Why = "",
+    home: Home = None,
+    json: Json = False,
+) -> int:
+    """Delete every stored file that holds these documents. The versions that had them become tombstones."""
+    from tokenmill.storage import takedown
+
+    _require_one({"HASHES": hashes, "--source": source, "--text": text})
+    with open_registry(home) as registry:
+        found = _search(registry, source, text, hashes, parts=True)
+        waiting = takedown.purge(registry, found, why=why) if yes else None
+        aliases = registry.aliases()
+    refs = [ref for digest in found.hits for ref in found.stored[digest].refs]
+    files = {hit.file.sha256: hit.file.size for hits in found.hits.values() for hit in hits}
+    report = _report(found) | {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
+    if waiting:
+        warn(f"Files that no artifact names were not searched, and had to stay: {waiting}.")
+    if json:
+        print_json(report)
+    else:
+        _print_report(report)
+        if files:
+            amount = f"{counted(len(files), 'file')} ({size(report['bytes'])})"
+            fate = f", and with them {', '.join(refs)}" if refs else ""
+            say(f"Deleted {amount}{fate}." if yes else f"Would delete {amount}{fate}. Add --yes to do it.")
+        for alias in (alias for alias in aliases if alias.ref in refs):
+            say(f"The alias {alias.alias} of {alias.ref} would go too. Move it first.")
+    return 1 if found.unreadable else 0
+
+
+def _require_one(choices: dict[str, str | None]) -> None:
+    if sum(value is not None for value in choices.values()) != 1:
+        raise InputError(f"Give exactly one of {', '.join(choices)}.")
+
+
+def _hash_of(place: str) -> str:
+    try:
+        if is_url(place):
+            filesystem, path = open_filesystem(place)
+            with filesystem.open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        if (given := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", place.lower())) and not Path(place).exists():
+            return given[1]
+        return sha256_file(Path(place).expanduser())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{redact(place)}: no such file. Check the path, or give the file's SHA-256.") from None
+    except IsADirectoryError:
+        raise InputError(f"{place} is a folder. Give one file in it, such as manifest.json.") from None
+
+
+def _find_file(registry: Registry, path: str, *, json: bool) -> None:
+    sha256 = _hash_of(path)
+    found = registry.database.read(lambda connection: holders(connection, sha256))
+    if json:
+        print_json({"sha256": sha256, "versions": plain(found)})
+    elif found:
+        print_table(["Version", "File", "State"], [(each.ref, line(each.file), each.state) for each in found])
+    else:
+        say("No version holds this file. If it is an input, try --source.")
+
+
+def _search(
+    registry: Registry, source: str | None, text: str | None, listing: str | None, *, parts: bool
+) -> "Findings":
+    """The imports are late, so that finding a file by its hash needs no NumPy."""
+    import numpy as np
+
+    from tokenmill.cli.bars import progress_bars
+    from tokenmill.storage.takedown import search
+
+    hashes = None
+    if text is not None:
+        data = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
+        hashes = np.frombuffer(hashlib.sha256(data).digest(), np.uint8).reshape(1, 32)
+    elif listing is not None:
+        from tokenmill.cleaning.exclusions import read_exclusions
+        from tokenmill.corpus.discover import single_file
+        from tokenmill.corpus.scan import scan_file
+
+        hashes = read_exclusions(scan_file(single_file(listing, "")))
+    with progress_bars():
+        found = search(registry, hashes=hashes, source=None if source is None else _hash_of(source), parts=parts)
+    for name in dict.fromkeys(found.unreadable):
+        warn(f"{name} is damaged, and could not be searched. Run `tokenmill audit`; rebuild or remove what it names.")
+    return found
+
+
+def _hex(found: "Findings", limit: int | None = None) -> list[str]:
+    return [key.hex() for key in found.hashes[:limit].view("V32").tolist()]
+
+
+def _add_hashes(path: Path, found: "Findings") -> None:
+    """Add to the list, since one that lost an earlier takedown would let those documents back in."""
+    before = path.read_bytes() if path.exists() else b""
+    if b"\0" in before:
+        raise InputError(f"{path} is not a list of hashes in UTF-8. Give another file to --out.")
+    known = set(before.split())
+    new = b"".join(key + b"\n" for key in map(str.encode, _hex(found)) if key not in known)
+    with atomic_file(path) as temporary:
+        temporary.write_bytes(before + (b"" if before.endswith(b"\n") or not before else b"\n") + new)
+
+
+def _report(found: "Findings") -> dict[str, Any]:
+    """A count of None means that the file keeps no hashes, and only may hold the documents."""
+    datasets, others = [], []
+    for digest, hits in found.hits.items():
+        stored = found.stored[digest]
+        for ref in stored.refs if stored.kind == "dataset" else ():
+            shards = [{"shard": hit.file.name, "count": hit.count, "documents": hit.documents} for hit in hits]
+            datasets.append({"ref": ref, "digest": digest, "shards": shards})
+        if stored.kind != "dataset" or not stored.refs:
+            files = [{"file": hit.file.name, "count": hit.count} for hit in hits]
+            others.append({"kind": stored.kind, "refs": stored.refs, "digest": digest, "files": files})
+    tokenizers = {
+        ref: {"ref": ref, "digest": child.artifact.digest, "sample": sample, "count": count}
+        for sample, count in found.trained.items()
+        for child in found.descendants(sample)
+        for ref in (child.refs if child.kind == "tokenizer" else ())
+    }
+    return {
+        "hashes": _hex(found, _HASHES_LISTED),
+        "documents": len(found.hashes),
+        "read_by": found.read_by,
+        "datasets": datasets,
+        "tokenizers": list(tokenizers.values()),
+        "others": others,
+        "unreadable": list(dict.fromkeys(found.unreadable)),
+    }
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    rows = [
+        (dataset["ref"], line(shard["shard"]), shard["count"], _first(shard["documents"]))
+        for dataset in report["datasets"]
+        for shard in dataset["shards"]
+    ]
+    if rows:
+        print_table(["Dataset", "Shard", "Documents", "First"], rows)
+    else:
+        say("No dataset holds it.")
+    for tokenizer in report["tokenizers"]:
+        amount = (
+            "perhaps some of the documents" if tokenizer["count"] is None else counted(tokenizer["count"], "document")
+        )
+        say(f"{tokenizer['ref']} learned from a sample that has text of {amount}.")
+    if not report["tokenizers"]:
+        say("No tokenizer's stored sample was trained on it.")
+    for other in report["others"]:
+        verb = "is also in" if all(file["count"] for file in other["files"]) else "may also be in"
+        name = ", ".join(other["refs"]) or f"the stored {other['kind']} {short(other['digest'])}"
+        say(f"It {verb} {name}.")
+
+
+def _first(documents: list[dict[str, Any]]) -> str:
+    if not documents:
+        return ""
+    first = documents[0]
+    return line(
+        f"document {first['document']}, record {first['record']}" + (f", id {first['id']}" if first["id"] else "")
+    )

@@ -1,0 +1,104 @@
+"""How two versions differ: in what they were made from, and in what they hold."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest, ShardEntry
+from tokenmill.pairing import pair_off
+from tokenmill.ragged import Array
+from tokenmill.storage.records import Input, StoredFile, Version
+from tokenmill.storage.registry import Registry
+from tokenmill.storage.store import Store
+from tokenmill.storage.stored_tables import open_table
+from tokenmill.tokenizer.changes import compare_vocabularies
+
+DOCUMENTS_PER_PASS = 20_000_000  # about 1 GB while they are sorted
+
+_Shard = tuple[str, StoredFile, ShardEntry]
+
+
+def diff(registry: Registry, a: Version, b: Version) -> dict[str, Any]:
+    """Return the changes from A to B, as JSON. A version that is gone still has its record compared."""
+    runs = registry.run(a.run), registry.run(b.run)
+    ours, theirs = ({file.name: file.sha256 for file in version.artifact.files} for version in (a, b))
+    changes = {
+        "a": {"ref": a.ref, "digest": a.digest},
+        "b": {"ref": b.ref, "digest": b.digest},
+        "equal": a.digest == b.digest,
+        "settings": changed(*({"flow": run.flow, **run.settings} for run in runs)),
+        "packages": changed(*(run.packages for run in runs)),
+        "inputs": compare_inputs(registry.inputs(a.run), registry.inputs(b.run)),
+        "details": changed(*({k: v for k, v in x.details.items() if not isinstance(v, dict | list)} for x in (a, b))),
+        "files": {
+            "added": len(theirs.keys() - ours.keys()),
+            "removed": len(ours.keys() - theirs.keys()),
+            "changed": sum(theirs.get(name, sha256) != sha256 for name, sha256 in ours.items()),
+            "shared": sum(theirs.get(name) == sha256 for name, sha256 in ours.items()),
+        },
+    }
+    if a.kind == b.kind and a.state == b.state == "stored":
+        if a.kind == "tokenizer":
+            changes["tokens"] = compare_vocabularies(*(registry.store.folder(each.artifact) for each in (a, b)))
+        elif a.kind == "dataset" and "d2" not in (a.details.get("dataset_kind"), b.details.get("dataset_kind")):
+            changes["documents"] = _compare_documents(registry.store, a, b)
+    return changes
+
+
+def changed(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {key: {"a": a.get(key), "b": b.get(key)} for key in {**a, **b} if a.get(key) != b.get(key)}
+
+
+def compare_inputs(a: Sequence[Input], b: Sequence[Input]) -> dict[str, list[dict[str, str]]]:
+    """Inputs are known by content: one that only has a new name has `moved`."""
+    _, removed, added = pair_off(a, b, lambda file: (file.location, file.sha256))
+    moved, removed, added = pair_off(removed, added, lambda file: file.sha256)
+    edited, removed, added = pair_off(removed, added, lambda file: file.location)
+    return {
+        "added": [{"location": file.location, "sha256": file.sha256} for file in added],
+        "removed": [{"location": file.location, "sha256": file.sha256} for file in removed],
+        "changed": [{"location": new.location, "a": old.sha256, "b": new.sha256} for old, new in edited],
+        "moved": [{"sha256": new.sha256, "a": old.location, "b": new.location} for old, new in moved],
+    }
+
+
+def _compare_documents(store: Store, a: Version, b: Version) -> dict[str, Any]:
+    """Count by text, domain and split, so a document that changes its split is one removed and one added."""
+    _, ours, theirs = pair_off(_shards(store, a), _shards(store, b), lambda shard: (shard[0], shard[1].sha256))
+    passes = 1 + sum(entry.documents for _, _, entry in (*ours, *theirs)) // DOCUMENTS_PER_PASS
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(lambda: Counter(added=0, removed=0))
+    for turn in range(passes):
+        old, new = (_hashes(store, shards, turn, passes) for shards in (ours, theirs))
+        for group in old.keys() | new.keys():
+            sizes = [sum(map(len, side[group])) for side in (old, new)]
+            _, codes = np.unique(np.concatenate([*old[group], *new[group]]), return_inverse=True)
+            balance = np.bincount(codes, np.repeat([-1, 1], sizes))
+            counts[group].update(added=int(balance[balance > 0].sum()), removed=int(-balance[balance < 0].sum()))
+    groups = [{"domain": d, "split": s, **counts[d, s]} for d, s in sorted(counts) if counts[d, s].total()]
+    return {key: sum(group[key] for group in groups) for key in ("added", "removed")} | {"groups": groups}
+
+
+def _shards(store: Store, version: Version) -> list[_Shard]:
+    files = {file.name: file for file in version.artifact.files}
+    manifest = Manifest.parse(store.file(files[MANIFEST_FILE]).read_bytes(), f"{version.ref}: {MANIFEST_FILE}")
+    return [(split, files[entry.file], entry) for split, entry in manifest.shards()]
+
+
+def _hashes(store: Store, shards: Iterable[_Shard], turn: int, passes: int) -> dict[tuple[str, str], list[Array]]:
+    """Return this pass's share of the documents, as 16 bytes of their hashes, by domain and split."""
+    groups = defaultdict(list)
+    for split, file, _ in shards:
+        with open_table(store, file) as table:
+            hashes, (names, codes) = table.tensor("content_hash"), table.ragged("domain").categories()
+        rows = np.flatnonzero(hashes.view("<u4")[:, -1] % passes == turn)
+        for code, own in _grouped(codes[rows], hashes.view("S16")[rows, 0]):
+            groups[names[code], split].append(own)
+    return groups
+
+
+def _grouped(codes: Array, values: Array) -> Iterator[tuple[int, Array]]:
+    order = np.argsort(codes, kind="stable")
+    present, starts = np.unique(codes[order], return_index=True)
+    return zip(present.tolist(), np.split(values[order], starts[1:]), strict=False)

@@ -1,0 +1,95 @@
+"""Holding a repeated run's inputs against those of the recorded one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from tokenmill import progress
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.errors import InputError
+from tokenmill.pairing import pair_off
+from tokenmill.storage.recorder import ReadFile, Recorder
+from tokenmill.storage.records import Input, Step
+
+F = TypeVar("F", bound=ReadFile)
+
+_NOTICES = 100
+
+_EXPLANATIONS = {
+    "changed": "has changed",
+    "missing": "is missing",
+    "added": "is new",
+    "left_out": "is new, and is left out",
+}
+
+# From the surest sign that two files are the same input to the weakest.
+_LIKENESSES = (
+    lambda file: (file.sha256, file.domain),
+    lambda file: file.sha256,
+    lambda file: file.location,
+    lambda file: PurePosixPath(file.location).parts[-2:],
+    lambda file: PurePosixPath(file.location).name,
+)
+
+
+class ReplayRecorder(Recorder):
+    """Announces each input that differs as soon as it is hashed, which is before the first step runs."""
+
+    def expect(self, recorded: Sequence[Input]) -> None:
+        self.differences: list[dict[str, Any]] = []
+        self._expected = list(recorded)
+        self._settled = False
+
+    def select(self, files: Sequence[InputFile]) -> list[InputFile]:
+        """Keep the corpus files that the record has, in their recorded domains: a corpus may have grown or moved."""
+        corpus = [file for file in self._expected if not file.domain.startswith("(")]
+        pairs, _, new = _match(corpus, files)
+        if not pairs:
+            raise InputError("None of the recorded input files is there.")
+        others = {file.sha256 for file in self._expected}
+        for file in new:
+            if file.sha256 not in others:
+                self._note("left_out", None, file)
+        return [replace(file, domain=recorded.domain) for recorded, file in pairs]
+
+    def record_inputs(self, files: Iterable[ReadFile]) -> None:
+        listed = list(files)
+        pairs, self._expected, new = _match(self._expected, listed)
+        for recorded, file in pairs:
+            if recorded.sha256 != file.sha256:
+                self._note("changed", recorded, file)
+        for file in new:
+            self._note("added", None, file)
+        super().record_inputs(listed)
+
+    def reuse(self, names: Mapping[str, str]) -> dict[str, Step]:
+        """Called before any step runs."""
+        self.settle()
+        return super().reuse(names)
+
+    def settle(self) -> None:
+        """Name the recorded inputs that have not turned up."""
+        if not self._settled:
+            self._settled = True
+            for file in self._expected:
+                self._note("missing", file, None)
+
+    def _note(self, change: str, recorded: Input | None, found: ReadFile | None) -> None:
+        file = found or recorded
+        assert file is not None
+        hashes = {"recorded": recorded and recorded.sha256, "found": found and found.sha256}
+        self.differences.append({"location": file.location, "change": change, **hashes})
+        if len(self.differences) <= _NOTICES:
+            progress.notice(f"The input {file.location} {_EXPLANATIONS[change]}.")
+        elif len(self.differences) == _NOTICES + 1:
+            progress.notice("More inputs differ; --json lists them all.")
+
+
+def _match(recorded: Sequence[Input], found: Sequence[F]) -> tuple[list[tuple[Input, F]], list[Input], list[F]]:
+    pairs, missing, new = [], list(recorded), list(found)
+    for likeness in _LIKENESSES:
+        if missing and new:
+            more, missing, new = pair_off(missing, new, likeness)
+            pairs += more
+    return pairs, missing, new
