@@ -4,8 +4,8 @@ Each step takes the most frequent adjacent pair (overlaps count), the smallest (
 from left to right. The result does not depend on the order of the sequences.
 
 A pair gains all of its occurrences in one step: the one that makes the newer of its two symbols. So its positions are
-written once, in order, and merging needs no hash table. Each position holds the number of the pair that starts there, and
-the last position of a longer token holds minus its span, which links the tokens in both directions.
+written once, in order, and merging needs no hash table. Each position holds the number of the pair that starts there,
+and the last position of a longer token holds minus its span, which links the tokens in both directions.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Merges:
     def spell(self, alphabet: list[AnyStr]) -> list[AnyStr]:
         """Return the text or bytes of each new symbol, given those of the old ones."""
         tokens = list(alphabet)
-        for left, right in self.pairs.tolist():
+        for left, right in zip(*self.pairs.T.tolist(), strict=True):
             tokens.append(tokens[left] + tokens[right])
         return tokens[len(alphabet) :]
 

@@ -19,7 +19,7 @@ SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000
 MAX_TABLE_BYTES = 100_000_000
 
-_ROWS_PER_RANGE = 500_000
+_ROWS_PER_RANGE = 200_000
 _HASH_BITS = 62
 _MIX = np.int64(0x2545F4914F6CDD1D)
 
@@ -132,6 +132,14 @@ def _prune(table: WordCounts, max_words: int, max_bytes: int) -> tuple[WordCount
     keep = np.zeros(len(table), np.bool_)
     keep[order[:fitting]] = True
     return table.where(keep), int(table.counts[order[fitting]])
+
+
+def by_prefix(table: WordCounts) -> tuple[Ragged, Array]:
+    """Return the words and counts with like words together, which spares the trainers many cache misses."""
+    padded = np.concatenate([table.words.data, np.zeros(8, np.uint8)])
+    starts = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[table.words.offsets[:-1]]
+    order = np.argsort(starts.astype(np.uint64), kind="stable")
+    return gather(table.words, order), table.counts[order]
 
 
 def gather(words: Ragged, rows: Array) -> Ragged:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.documents import Documents
 from tokenmill.files import write_json
+from tokenmill.growth.history import growth_details
 from tokenmill.sampling.sample import Sample, read_passages
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.engine import Engine, open_engine
@@ -51,6 +52,7 @@ def write_tokenizer(
         "encoder": engine.encoder,
         "bytes_per_token": _bytes_per_token(engine, held_out),
         "agreement": agreement,
+        **growth_details(folder, model),
     }
 
 

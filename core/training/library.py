@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,9 @@ def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_siz
     rules = WordRules.of(options)
     rules = replace(rules, symbols=(*rules.symbols, *options.special_tokens, *_UNLEARNABLE))
     settings = library_settings(options, vocab_size)
-    learned = _run_child(settings, (_sentences(rules.prepare(part)) for part in parts))
+    batches = filter(None, (_sentences(rules.prepare(part)) for part in parts))
+    first = next(batches, None)
+    learned = _run_child(settings, chain([first], batches)) if first else []
     scores = {piece.replace(SPACE_MARK, " "): score for piece, score in learned}
     if " " not in scores and " " not in options.user_symbols:  # as bytes, a space would decode to U+2581
         lowest = min(scores.values(), default=0.0) - 1

@@ -1,5 +1,7 @@
 """Our own trainers: from word counts to a unigram, BPE or byte-level BPE model."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +12,7 @@ from tokenmill.tokenizer.layout import FIRST_BYTE_ID, new_merge_model
 from tokenmill.tokenizer.model import MergeModel, Model, PieceModel
 from tokenmill.training.alphabet import Alphabet, covering_characters
 from tokenmill.training.bpe import Merges, learn_merges
-from tokenmill.training.counts import WordCounts
+from tokenmill.training.counts import WordCounts, by_prefix
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import (
     MAX_PIECE_CHARACTERS,
@@ -29,10 +31,12 @@ def train_native(
 ) -> tuple[Model, list[str]]:
     """Return a model of at most `vocab_size` ids, and warnings. `counts` must follow `WordRules.of(options)`."""
     room = options.room(vocab_size)
+    words, weights = by_prefix(counts)
+    _release_free_memory()
     if options.model_type == "byte-bpe":
-        return _byte_bpe(counts, options, room), []
-    points, warnings = code_points(counts.words), []
-    characters = covering_characters(points, counts.counts, options.character_coverage)
+        return _byte_bpe(words, weights, options, room), []
+    words, warnings = code_points(words), []
+    characters = covering_characters(words, weights, options.character_coverage)
     characters = [character for character in characters if character not in options.user_symbols]
     if len(characters) > room:
         warnings.append(
@@ -40,11 +44,16 @@ def train_native(
             "--character-coverage asks for, and for no longer piece. Raise --vocab-size, or lower the coverage."
         )
     alphabet = Alphabet(characters[:room])
-    words, weights = alphabet.spell(points, counts.counts)
-    del points
+    words, weights = alphabet.spell(words, weights)
     if options.model_type == "bpe":
         return _piece_bpe(alphabet, words, weights, options, room), warnings
     return _unigram(alphabet, words, weights, options, room, threads), warnings
+
+
+def _release_free_memory() -> None:
+    """glibc keeps what the counting threads have freed, though the large arrays of training cannot use it."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _merge(words: Ragged, weights: Array, symbols: int, limit: int, max_size: int, banned: Ragged) -> Merges:
@@ -53,10 +62,10 @@ def _merge(words: Ragged, weights: Array, symbols: int, limit: int, max_size: in
         return learn_merges(words, weights, sizes, limit=limit, max_size=max_size, banned=banned, advance=advance)
 
 
-def _byte_bpe(counts: WordCounts, options: TrainOptions, room: int) -> MergeModel:
+def _byte_bpe(words: Ragged, weights: Array, options: TrainOptions, room: int) -> MergeModel:
     banned = Ragged.of_strings(options.special_tokens)
-    merges = _merge(counts.words, counts.counts, 256, room, MAX_TOKEN_BYTES, banned)
-    pairs = (merges.pairs + FIRST_BYTE_ID).tolist()
+    merges = _merge(words, weights, 256, room, MAX_TOKEN_BYTES, banned)
+    pairs = zip(*(merges.pairs + FIRST_BYTE_ID).T.tolist(), strict=True)
     return new_merge_model(pairs, split=WordRules.of(options).pattern, extras=options.extras)
 
 

@@ -1,0 +1,169 @@
+"""Our trainers beside sentencepiece, rustbpe and gigatoken: time, peak memory, and bytes per token on held-out text.
+
+Every contestant gets the same passages, the same number of learned tokens and all cores, in a process of its own. Times
+are for that whole process. Tokens are counted by sentencepiece and tiktoken, never by our encoder.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import CORES, corpus_texts, measure, print_table, verdict
+from benchmarks.training_contestants import SEPARATOR
+
+PASSAGE_BYTES = 2048
+PART_BYTES = 4_000_000
+HELD_OUT_BYTES = 5_000_000
+
+JOBS = {  # model type: MB of text, vocabulary size, peers, the least speed-up, the least ratio of bytes per token
+    "unigram": (36, 32_000, ["sentencepiece"], 15, 1),
+    "bpe": (36, 32_000, ["sentencepiece"], 2, 0.995),
+    "byte-bpe": (98, 32_768, ["rustbpe", "gigatoken"], 2, 0.995),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    seconds: float
+    peak_mb: float
+    learned: Any
+
+
+def cut(text: bytes) -> Iterator[bytes]:
+    """Cut a document into passages, at line ends where there are any."""
+    start = 0
+    while start < len(text):
+        stop = start + PASSAGE_BYTES
+        if stop < len(text):
+            stop = text.rfind(b"\n", start, stop) + 1 or stop
+        yield text[start:stop].decode(errors="ignore").encode()
+        start = stop
+
+
+def write_samples(corpus: Path, folder: Path, sizes_mb: set[float]) -> None:
+    """Write a sample of each size, and passages from documents that are in none of them."""
+    training: list[bytes] = []
+    held_out: list[bytes] = []
+    for text in map(str.encode, corpus_texts(corpus)):
+        (training if zlib.crc32(text) % 20 else held_out).extend(cut(text.replace(SEPARATOR, b" ")))
+    for name, passages, sizes in (("held-out", held_out, [HELD_OUT_BYTES / 1e6]), ("", training, sizes_mb)):
+        passages = sorted(set(passages), key=lambda passage: (zlib.crc32(passage), passage))
+        for size in sizes:
+            parts: dict[int, list[bytes]] = {}
+            total = 0
+            for passage in passages:
+                if (total := total + len(passage)) <= size * 1e6:
+                    parts.setdefault(total // PART_BYTES, []).append(passage)
+            target = folder / (name or f"{size:g}")
+            target.mkdir()
+            for number, part in parts.items():
+                (target / f"{number:04}.txt").write_bytes(SEPARATOR.join(part))
+
+
+def train(
+    name: str, model_type: str, sample: Path, settings: Any = None, env: Mapping[str, str] | None = None
+) -> Result:
+    command = [sys.executable, "-m", "benchmarks.training_contestants", name, model_type, JOBS[model_type][1], sample]
+    run = measure([*command, json.dumps(settings)], env)
+    return Result(name, run.seconds, run.peak_mb, json.loads(run.stdout.splitlines()[-1]))
+
+
+def peer_settings(model_type: str) -> dict[str, Any]:
+    from tokenmill.tokenizer.patterns import PATTERNS
+    from tokenmill.training.library import library_settings
+    from tokenmill.training.options import TrainOptions
+
+    if model_type == "byte-bpe":
+        return {"pattern": PATTERNS["o200k"]}
+    return library_settings(TrainOptions.model_validate({"model_type": model_type}), JOBS[model_type][1])
+
+
+def bytes_per_token(result: Result, model_type: str, texts: list[str]) -> float:
+    from tokenmill.tokenizer.patterns import PATTERNS
+
+    if model_type == "byte-bpe":
+        import tiktoken
+
+        ranks = {bytes.fromhex(token): rank for rank, token in enumerate(result.learned)}
+        pattern = PATTERNS["gpt2" if result.name == "gigatoken" else "o200k"]  # gigatoken trains with no other
+        encoding = tiktoken.Encoding("benchmark", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        encoded = map(encoding.encode_ordinary, texts)
+    else:
+        import sentencepiece
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        proto = ModelProto(trainer_spec={"model_type": model_type.upper(), "byte_fallback": True})
+        proto.normalizer_spec.add_dummy_prefix = proto.normalizer_spec.remove_extra_whitespaces = False
+        proto.pieces.add(piece="<unk>", type="UNKNOWN")
+        for byte in range(256):
+            proto.pieces.add(piece=f"<0x{byte:02X}>", type="BYTE")
+        for piece, score in result.learned:
+            proto.pieces.add(piece=piece, score=score)
+        encoded = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString()).encode(texts)
+    return sum(len(text.encode()) for text in texts) / sum(map(len, encoded))
+
+
+def size_mb(sample: Path) -> float:
+    return sum(part.stat().st_size for part in sample.iterdir()) / 1e6
+
+
+def report(model_type: str, sample: Path, results: list[Result], held_out: list[str]) -> None:
+    _, vocab_size, _, speed_up, compression = JOBS[model_type]
+    scores = [bytes_per_token(result, model_type, held_out) for result in results]
+    print(f"{model_type}, {vocab_size:,} ids, {size_mb(sample):.0f} MB, {CORES} cores\n")
+    rows = [(r.name, r.seconds, round(r.peak_mb), f"{score:.3f}") for r, score in zip(results, scores, strict=True)]
+    print_table(["Trainer", "Seconds", "Peak MB", "Bytes per token"], rows)
+    ours, fastest = results[0], min(results[1:], key=lambda result: result.seconds)
+    print(f"Speed against {fastest.name}: {verdict(fastest.seconds / ours.seconds, at_least=speed_up)}")
+    print(f"Bytes per token against the best peer: {verdict(scores[0] / max(scores[1:]), at_least=compression)}")
+    if model_type == "byte-bpe":
+        print(f"Memory against {fastest.name}: {verdict(ours.peak_mb / fastest.peak_mb, at_most=1)}")
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--scale", type=float, default=1, help="multiply the samples' sizes")
+    parser.add_argument("--model-type", choices=list(JOBS), action="append", help="run only these")
+    parser.add_argument("--write-samples", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    sizes = {name: JOBS[name][0] * arguments.scale for name in arguments.model_type or JOBS}
+    larger = 10 * JOBS["unigram"][0] * arguments.scale
+    if arguments.write_samples:
+        write_samples(arguments.corpus, arguments.write_samples, {*sizes.values(), larger})
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        # A child's peak memory starts at its parent's, so this process stays small until every child has run.
+        measure([sys.executable, "-m", "benchmarks.training", *sys.argv[1:], "--write-samples", folder])
+        samples = {name: folder / f"{size:g}" for name, size in sizes.items()}
+        code = f"import json, benchmarks.training as t; print(json.dumps({{n: t.peer_settings(n) for n in {[*JOBS]}}}))"
+        settings = measure([sys.executable, "-c", code]).json()
+        cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
+        results, first_runs, at_scale = {}, [], []
+        for name, sample in samples.items():
+            cache["NUMBA_CACHE_DIR"] += "-" + name
+            cold, warm = (train("tokenmill", name, sample, env=cache) for _ in range(2))
+            results[name] = [warm, *(train(peer, name, sample, settings[name]) for peer in JOBS[name][2])]
+            first_runs.append((name, cold.seconds - warm.seconds))
+            large = train("tokenmill", name, folder / f"{larger:g}", env=cache)
+            at_scale.append((name, round(size_mb(folder / f"{larger:g}")), large.seconds, round(large.peak_mb)))
+        held_out = [
+            text.decode() for part in (folder / "held-out").iterdir() for text in part.read_bytes().split(SEPARATOR)
+        ]
+        for name, sample in samples.items():
+            report(name, sample, results[name], held_out)
+        print_table(["First run", "Seconds spent compiling"], first_runs)
+        print_table(["Larger sample", "MB", "Seconds", "Peak MB"], at_scale)
+
+
+if __name__ == "__main__":
+    main()
