@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ def join_sample(
     dropped: Array,
     recipe: Recipe,
     manifest: dict[str, Any],
+    shares: dict[str, dict[str, Any]],
 ) -> Output:
     def kept() -> Iterator[Documents]:
         for table in (read_index(store.file(file)) for file in index):
@@ -67,7 +69,7 @@ def join_sample(
         sizes = write_sample(
             folder, lambda: (read_chosen(store.file(file)) for file in chosen), kept(), recipe.domains, manifest
         )
-        return Output(store.put(folder), {"bytes": sizes})
+        return Output(store.put(folder), {"domains": {name: {**shares[name], "bytes": sizes[name]} for name in shares}})
 
 
 def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Dropping) -> Step:
@@ -100,10 +102,10 @@ def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Droppin
     chosen, index = _fetch(run, corpus, recipe, indexes, positions), _files_of(indexes)
     everything, manifest = np.sort(np.concatenate(list(dropped.values()))), _manifest(options, quotas, counts)
     identity = [[f.sha256 for f in (*chosen, *index)], hashlib.sha256(everything).hexdigest(), recipe.domains, manifest]
-    job = Job("sample", identity, (chosen, index, everything, recipe, manifest))
+    job = Job("sample", identity, (chosen, index, everything, recipe, manifest, _shares(quotas, counts)))
     step = run_job(run, join_sample, job, kind="sample", label="Joining the sample", packages=_PACKAGES)
-    details = {"domains": _domain_details(quotas, counts, step), "dropped": tally.dropped, "repaired": tally.repaired}
-    return Step(step.key, step.kind, step.artifact, details, step.reused)
+    details = {"domains": {name: step.details["domains"][name] for name in counts}}  # in their own order
+    return replace(step, details=details | {"dropped": tally.dropped, "repaired": tally.repaired})
 
 
 def _recipe(corpus: Corpus, settings: Options, options: SampleOptions) -> Recipe:
@@ -190,12 +192,11 @@ def _manifest(options: SampleOptions, quotas: Quotas, counts: dict[str, int]) ->
     }
 
 
-def _domain_details(quotas: Quotas, counts: dict[str, int], step: Step) -> dict[str, Any]:
+def _shares(quotas: Quotas, counts: dict[str, int]) -> dict[str, dict[str, Any]]:
     return {
         name: {
             "quota": quota,
             "passages": counts[name],
-            "bytes": step.details["bytes"][name],
             "target_share": quota / sum(quotas.capped.values()),
             "share": counts[name] / sum(counts.values()),
         }

@@ -3,18 +3,28 @@
 import io
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 
+from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import DamageError
+from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.streams import open_text
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array
 
 MAX_FILE_BYTES = 1 << 30
 
-_ENTRY = re.compile(r"""["']?(?:sha256:)?([0-9a-f]{64})["']?(?:[\s,;#].*)?""", re.IGNORECASE)
+_ENTRY = re.compile(
+    r"""["']?(?:sha256:)?([0-9a-f]{64})["']?(?:[\s,;#](?!\W*(?:sha256:)?[0-9a-f]{64}\b).*)?""", re.IGNORECASE
+)
+
+
+def read_hashes(path: Path) -> Array:
+    """Read such a file outside a run."""
+    return read_exclusions(scan_file(single_file(str(path), "")))
 
 
 def read_exclusions(file: InputFile) -> Array:
@@ -29,7 +39,7 @@ def read_exclusions(file: InputFile) -> Array:
             hashes += bytes.fromhex(entry[1])
         elif line and not line.startswith("#"):
             raise InputError(
-                f"{file.location}, line {number}: {json.dumps(line[:80])} is not a document's SHA-256. "
+                f"{file.location}, line {number}: {json.dumps(line[:80])} is not one document's SHA-256. "
                 "Write 64 hex digits on each line; `tokenmill find --text` prints them."
             )
     return np.unique(np.frombuffer(hashes, "S32")).view(np.uint8).reshape(-1, 32)

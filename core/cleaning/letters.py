@@ -94,7 +94,7 @@ def _fold(data: Array, offsets: Array, kinds: Array, table: Array, out: Array, e
             for index in range(at + 1, min(at + size, end)):
                 code = code << 6 | data[index] & 0x3F
             kind = kinds[code] if code < _TABLE_END else IDEOGRAPH if code < _IDEOGRAPHS_END else IGNORED
-            if kind == SPACE or kind == IDEOGRAPH:
+            if kind in (SPACE, IDEOGRAPH):
                 flags = word_start
             elif kind == PUNCTUATION:
                 flags |= EDGE

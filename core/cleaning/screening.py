@@ -11,6 +11,7 @@ from tokenmill.corpus.fields import MISSING, find
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import Record, read_records
+from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.tally import Tally
 from tokenmill.documents import Documents
 from tokenmill.errors import InputError
@@ -24,7 +25,7 @@ def benchmark_texts(units: Iterable[Unit], fields: Sequence[str]) -> Ragged:
     """Return the distinct texts in these fields, or in all. A bad record always stops the run: it could leak."""
     texts: dict[bytes, None] = {}
     unseen, size = set(fields), 0
-    for record in (record for unit in units for record in read_records(unit, ReadOptions(), Tally())):
+    for record in _records(units):
         values = {name: find(record.fields, name) for name in fields}
         unseen -= {name for name, value in values.items() if value is not MISSING}
         for text in _texts_of(record, values):
@@ -38,6 +39,16 @@ def benchmark_texts(units: Iterable[Unit], fields: Sequence[str]) -> Ragged:
     if unseen:
         raise InputError(f'No benchmark record has the field "{min(unseen)}". Correct --decontaminate-fields.')
     return Ragged.of_bytes(list(texts))
+
+
+def _records(units: Iterable[Unit]) -> Iterator[Record]:
+    """Stop at a bad record, without the reader's advice to skip it."""
+    tally = Tally()
+    for unit in units:
+        yield from read_records(unit, ReadOptions(on_bad_record="skip"), tally)
+        for source, number, problem in tally.bad_records:
+            file = next(file for file in unit.files if file.sha256 == source)
+            raise InputError(f"{place_of(file, number)}: {problem}")
 
 
 def _texts_of(record: Record, values: dict[str, Any]) -> Iterator[bytes]:

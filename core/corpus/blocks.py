@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
+from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
 from tokenmill.locations import is_passing, open_filesystem, redact, retrying
 
@@ -19,7 +19,7 @@ class ChangedError(InputError):
         super().__init__(address)
 
     def __str__(self) -> str:
-        return f"{redact(self.args[0])}: the file changed during the run. Run again once nothing writes to it."
+        return f"{shown(self.args[0])}: the file changed during the run. Run again once nothing writes to it."
 
 
 def checksum(block: bytes) -> bytes:
@@ -31,12 +31,12 @@ def fetch(address: str, start: int, length: int) -> bytes:
     try:
         return retrying(lambda: _fetch(address, start, length))
     except FileNotFoundError:
-        raise InputError(f"{redact(address)}: the file is gone. Restore it, or run again without it.") from None
+        raise InputError(f"{shown(address)}: the file is gone. Restore it, or run again without it.") from None
     except OSError as error:
         if is_passing(error):
             raise
         reason = redact(error.strerror or str(error))
-        raise InputError(f"{redact(address)}: cannot be read ({reason}). Check its permissions.") from None
+        raise InputError(f"{shown(address)}: cannot be read ({reason}). Check its permissions.") from None
 
 
 def _fetch(address: str, start: int, length: int) -> bytes:

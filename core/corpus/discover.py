@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
-from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.inputs import InputFile, shown
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.errors import InputError, suggest
 from tokenmill.locations import is_passing, is_url, open_filesystem, redact, retrying
@@ -60,7 +60,7 @@ def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> List
             earlier = chosen.get(real)
             if earlier and domain and not earlier[0][0] and earlier[1].domain != domain:
                 raise InputError(
-                    f'{redact(found.address)} is given as both "{earlier[1].domain}" and "{domain}". Choose one domain.'
+                    f'{shown(found.address)} is given as both "{earlier[1].domain}" and "{domain}". Choose one domain.'
                 )
             if not earlier or (found.format is None, rank) < (earlier[1].format is None, earlier[0]):
                 chosen[real] = rank, found._replace(domain=domain) if domain else found
@@ -82,7 +82,7 @@ def single_file(target: str, domain: str) -> Found:
 def _listing(everything: list[Found]) -> Listing:
     files = [found for found in everything if found.format]
     unknown = sorted(found.address for found in everything if not found.format)
-    names = ", ".join(map(redact, unknown[:10])) + (f" and {len(unknown) - 10:,} more" if len(unknown) > 10 else "")
+    names = ", ".join(map(shown, unknown[:10])) + (f" and {len(unknown) - 10:,} more" if len(unknown) > 10 else "")
     if not files:
         known = ", ".join(f".{entry.suffixes[0]}" for entry in FORMATS.values())
         raise InputError(
@@ -111,7 +111,8 @@ def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:
             pattern = str(Path(target).expanduser())
             top = Path(os.path.abspath(_fixed_part(pattern)))  # noqa: PTH100
             matches = sorted(Path(os.path.abspath(match)) for match in glob.iglob(pattern, recursive=True))  # noqa: PTH100, PTH207
-            matches = [match for match in matches if skipped.isdisjoint(_real_lineage(match))]
+            below = skipped.difference(_real_lineage(top))
+            matches = [match for match in matches if below.isdisjoint(_real_lineage(match))]
         else:
             siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
             raise InputError(f"{target}: no such file or folder. Check the path.{suggest(path.name, siblings)}")
@@ -188,7 +189,7 @@ def _list_remote(url: str) -> Iterator[tuple[str, Found]]:
 
 def _remote_objects(filesystem: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
     """Return the folder from which domains count, and each object's details. The library pages through listings."""
-    if _MAGIC.search(path):
+    if _MAGIC.search(path) and not filesystem.exists(path):
         objects = filesystem.glob(path, detail=True)
         for name, info in list(objects.items()):
             if info["type"] == "directory" and "**" not in path:

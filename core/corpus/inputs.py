@@ -4,6 +4,7 @@ Units follow from the files' content alone, so they are the same at any worker c
 a new file disturbs at most the one group that it joins.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -18,6 +19,11 @@ SMALL_FILE_BYTES = 2 << 20
 GROUP_FILES = 20_000
 READER_VERSION = 1
 """Part of every unit's identity. Raise it whenever the same file would give other documents."""
+
+
+def shown(address: str) -> str:
+    """Hide a URL's password, and escape the bytes of a file name that are not UTF-8."""
+    return os.fsencode(address).decode(errors="backslashreplace") if address.startswith("/") else redact(address)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +42,7 @@ class InputFile:
     @property
     def location(self) -> str:
         """The address, fit to be shown and recorded."""
-        return self.address if self.address.startswith("/") else redact(self.address)
+        return shown(self.address)
 
 
 @dataclass(frozen=True, slots=True)

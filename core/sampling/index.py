@@ -16,11 +16,12 @@ from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.shard import read_table, write_table
+from tokenmill.dataset.shard import as_table, write_table
 from tokenmill.documents import Documents
 from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling.passages import cut_passages, passage_keys
 from tokenmill.splits import SplitOptions
+from tokenmill.tensors import map_tensors
 
 INDEX_SCHEMA = "tokenmill.sample-index.v1"
 CHOSEN_SCHEMA = "tokenmill.sample-chosen.v1"
@@ -75,7 +76,7 @@ def write_index(folder: Path, unit: Unit, recipe: Recipe, tally: Tally) -> Index
 
 
 def read_index(path: Path) -> Documents:
-    return read_table(path, schema=INDEX_SCHEMA)
+    return as_table(map_tensors(path, schema=INDEX_SCHEMA))
 
 
 def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path], chosen: Array) -> None:
@@ -102,7 +103,7 @@ def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path]
 
 
 def read_chosen(path: Path) -> Documents:
-    return read_table(path, schema=CHOSEN_SCHEMA)
+    return as_table(map_tensors(path, schema=CHOSEN_SCHEMA))
 
 
 def _cut_documents(unit: Unit, recipe: Recipe, tally: Tally) -> Iterator[tuple[Documents, Ragged]]:

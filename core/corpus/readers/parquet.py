@@ -51,7 +51,7 @@ def _read_group(table: Any, index: int, columns: list[str] | None, number: int) 
     group = table.metadata.row_group(index)
     end, row_bytes = number + group.num_rows, group.total_byte_size // group.num_rows + 1
     if row_bytes > items.MAX_RECORD_BYTES:
-        yield from (Bad(row, items.TOO_LARGE) for row in range(number, end))
+        yield from (Bad(row, f"in this row group, {items.TOO_LARGE}") for row in range(number, end))
         return
     rows = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
     try:
