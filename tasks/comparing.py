@@ -81,8 +81,8 @@ def warn_if_seen(run: Run, documents: Documents) -> list[str]:
     """Return the domains that had no held-out document."""
     if domains := seen_domains(documents):
         run.warn(
-            f"No document of {', '.join(domains[:10])}{' and more' if domains[10:] else ''} is held out, so the figures "
-            "come from text that a tokenizer was trained on, and flatter it. Add text, or enlarge the val split."
+            f"No document of {', '.join(domains[:10])}{' and more' if domains[10:] else ''} is held out, so those "
+            "figures come from text that a tokenizer was trained on, and flatter it. Add text, or enlarge val."
         )
     return domains
 

@@ -57,10 +57,11 @@ class Layout:
             whole = found == text.count(END) == len(self._stop.findall(text))
         else:
             before, *rests = without_spans(text).split(self.header)
+            unanswered = [rests.pop()] if rests and not rests[-1].strip() else []  # as after "[INST] question [/INST]"
             stops = [self._stop.search(rest) for rest in rests]
             found, whole = len(rests), all(stops)
             spans = [f"{START}{stop.string[: stop.end()]}{END}{stop.string[stop.end() :]}" for stop in stops if stop]
-            text = self.header.join([before, *spans])
+            text = self.header.join([before, *spans, *unanswered])
         if found != turns or not whole:
             fault = f"{found} assistant turns where there are {turns}" if whole else "a turn with no stop token"
             raise BadConversation(
