@@ -34,6 +34,7 @@ COMMANDS = {
     "pull": ("registry.transfer:pull", "Copy versions from another registry or a bundle file."),
     "serve": ("serve:serve", "Run the Prefect server, its UI, the deployments and their schedules."),
     "peek": ("peek:peek", "Print documents token by token, with their masks and their origin."),
+    "resize-embeddings": ("resize:resize_embeddings", "Fit a checkpoint to a grown tokenizer."),
     "demo": ("demo:demo", "Build a tokenizer and shards from Python's own library."),
     "dropped": ("dropped:dropped", "List the documents that were cleaned out of a dataset."),
 }

@@ -42,6 +42,16 @@ FLOWS = {
         "Measure tokenizers on the same held-out text.",
         "tokenmill.cli.comparison:print_comparison",
     ),
+    "grow": FlowEntry(
+        "growing", "grow", "GrowSettings", "Add tokens; every existing id stays.", "tokenmill.cli.growing:print_growth"
+    ),
+    "contribute": FlowEntry(
+        "growing",
+        "contribute",
+        "ContributeSettings",
+        "Write word counts for grow --from.",
+        "tokenmill.cli.growing:print_contribution",
+    ),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),

@@ -1,0 +1,1 @@
+"""Adding tokens to a tokenizer while every existing id keeps its meaning, and fitting a checkpoint to the result."""

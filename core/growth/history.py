@@ -1,0 +1,67 @@
+"""Who added how many tokens to a tokenizer, and how far it may still grow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tokenmill.errors import CheckError
+from tokenmill.files import read_json, write_json
+from tokenmill.growth.options import DEFAULT_CEILING
+from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model
+
+HISTORY_FILE = "growth.json"
+
+_SCHEMA = "tokenmill.growth.v1"
+
+
+@dataclass(frozen=True)
+class History:
+    """`sources` holds the tokens that each source added, over all generations."""
+
+    sources: Mapping[str, int] = field(default_factory=dict)
+    ceiling: int = DEFAULT_CEILING
+
+    @classmethod
+    def read(cls, folder: Path, model: Model | ForeignModel) -> "History":
+        """Read a tokenizer's history. One that we never grew has none, unless it came as a NeuroTokenizer file."""
+        path = folder / HISTORY_FILE
+        if not path.is_file():
+            neuro = model.settings.neuro
+            return cls(dict(neuro.get("sources_contributed", {})), neuro.get("vocab_size", DEFAULT_CEILING))
+        match read_json(path):
+            case {"schema": schema, "sources": dict(sources), "max_vocab_size": int(ceiling)} if schema == _SCHEMA:
+                return cls(sources, ceiling)
+        raise CheckError(f"{path}: not a {_SCHEMA} file. Restore it, or upgrade if a newer tokenmill wrote it.")
+
+    def write(self, folder: Path) -> None:
+        record = {"schema": _SCHEMA, "sources": dict(self.sources), "max_vocab_size": self.ceiling}
+        write_json(folder / HISTORY_FILE, record)
+
+    def adding(self, added: Mapping[str, int]) -> "History":
+        names = sorted({*self.sources, *added})
+        return replace(self, sources={name: self.sources.get(name, 0) + added.get(name, 0) for name in names})
+
+    def written_into(self, model: Model) -> Model:
+        """Keep the copy that the NeuroTokenizer format carries up to date, where a model can take that form."""
+        if not isinstance(model, MergeModel) or model.split is not None:
+            return model
+        neuro = {**model.settings.neuro, "vocab_size": self.ceiling, "sources_contributed": dict(self.sources)}
+        return replace(model, settings=replace(model.settings, neuro=neuro))
+
+
+def growth_details(folder: Path, model: Model | ForeignModel) -> dict[str, Any]:
+    """Return what `show` says of a saved tokenizer's growth."""
+    if isinstance(model, ForeignModel):
+        return {}
+    history = History.read(folder, model)
+    details = {"sources": dict(history.sources), "max_vocab_size": history.ceiling}
+    return details | {"merges": _count_merges(model), "room": max(history.ceiling - model.vocab_size, 0)}
+
+
+def _count_merges(model: Model) -> int:
+    if isinstance(model, MergeModel):
+        return len(model.merges)
+    if model.model_type == "unigram":
+        return 0
+    return sum(kind == Kind.NORMAL and len(piece) > 1 for piece, kind in zip(model.pieces, model.kinds, strict=True))

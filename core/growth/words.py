@@ -1,0 +1,74 @@
+"""How a parent cuts text into words. New tokens are learned inside those words, so its encoder can reach them."""
+
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tokenmill.hashing import fingerprint
+from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.tokenizer import split
+from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
+from tokenmill.tokenizer.normalize import normalize_texts
+from tokenmill.training.counts import WordCounts, add_counts
+from tokenmill.training.words import split_words, without_symbols
+
+_NON_WHITESPACE, _PIECES, _PIECES_DIGITS = "non-whitespace", "pieces", "pieces-digits"
+_NEVER_IN_A_PIECE = ("\0", SPACE_MARK)
+_BYTES_PER_BATCH = 4_000_000
+
+
+@dataclass(frozen=True)
+class ParentWords:
+    """All that decides a text's word counts. Growth changes none of it, so generations share their counts."""
+
+    style: str
+    """A byte-BPE split pattern's name, or one of the three styles above."""
+    left_out: tuple[str, ...]
+    normalization: Normalization = Normalization()
+
+    @classmethod
+    def of(cls, model: Model, split_digits: bool | None = None) -> "ParentWords":
+        """Where `split_digits` is not on record, a SentencePiece model's pieces show it."""
+        if isinstance(model, MergeModel):
+            return cls(model.split or _NON_WHITESPACE, (*model.user_symbols,))
+        style = _PIECES_DIGITS if (_digits_stand_alone(model) if split_digits is None else split_digits) else _PIECES
+        return cls(style, (*model.user_symbols, *_NEVER_IN_A_PIECE), model.normalization)
+
+    def identity(self) -> Any:
+        normalization = {**vars(self.normalization), "charsmap": self.normalization.charsmap.hex()}
+        return [self.style, fingerprint([self.left_out, normalization])]
+
+    def count(self, texts: Ragged) -> WordCounts:
+        batches = (normalize_texts(texts.slice(*span), self.normalization) for span in texts.spans(_BYTES_PER_BATCH))
+        return add_counts([WordCounts.of(self.cut(batch)) for batch in batches])
+
+    def cut(self, texts: Ragged) -> Ragged:
+        """Return the words of normalised texts. A word that is cut again stays whole."""
+        texts = without_symbols(texts, self.left_out)
+        if self.style == _NON_WHITESPACE:
+            return _non_whitespace_runs(texts)
+        if self.style in (_PIECES, _PIECES_DIGITS):
+            return split_words(texts, split_digits=self.style == _PIECES_DIGITS)
+        return split.split_words(texts, self.style)
+
+
+def _digits_stand_alone(model: PieceModel) -> bool:
+    learned = (piece for piece, kind in zip(model.pieces, model.kinds, strict=True) if kind == Kind.NORMAL)
+    symbols = set(model.user_symbols)
+    return not any(len(piece) > 1 and piece not in symbols and set(piece) & set("0123456789") for piece in learned)
+
+
+@cache
+def _wide_spaces() -> list[str]:
+    return list(filter(str.isspace, map(chr, range(0x80, sys.maxunicode + 1))))
+
+
+def _non_whitespace_runs(texts: Ragged) -> Ragged:
+    """Do what `str.split` does, which is how NeuroTokenizer's own trainer cuts text."""
+    texts = without_symbols(texts, _wide_spaces())
+    kept = ~np.array([byte < 0x80 and chr(byte).isspace() for byte in range(256)])[texts.data]
+    cuts = np.union1d(texts.offsets, np.flatnonzero(~kept))
+    return Ragged(texts.data[kept], np.unique(offsets_of(kept)[cuts]))

@@ -1,0 +1,90 @@
+"""Settings of `grow` and `contribute`."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
+from tokenmill.growth.options import BLANK, GrowthOptions, Source
+from tokenmill.options import Count, Flag, Weights
+from tokenmill.splits import TRAIN, SplitOptions
+
+MAX_CONTRIBUTIONS = 1000
+
+_Files = Annotated[list[str], Flag(path=True, many=True)]
+
+
+class _CountSettings(FlowSettings, SplitOptions, ReadOptions):
+    ref: Annotated[str, Flag(positional=True)]
+    """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
+
+    splits: Weights = Field(default={TRAIN: 0.95, "val": 0.05})
+    """Each split's share of the documents. Tokens are learned from train, and measured on the others."""
+
+    exclude: Annotated[str | None, Flag(path=True)] = None
+    """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
+
+
+class ContributeSettings(_CountSettings):
+    corpus: CorpusPaths
+    """Folders, files, globs or URLs."""
+
+    source: Source
+    """This site's name, under which its tokens are recorded."""
+
+    out: Annotated[str, Flag(path=True)] = Field(min_length=1)
+    """The file to write."""
+
+    min_count: Count = Field(default=5, ge=1, le=2**50)
+    """Withhold the words that occur less often than this."""
+
+
+class GrowSettings(_CountSettings, GrowthOptions):
+    corpus: Annotated[list[str], Flag(positional=True, path=True)] = []
+    """The new text: folders, files, globs or URLs."""
+
+    source: Source | None = None
+    """The name under which the corpus's tokens are recorded."""
+
+    contributions: Annotated[list[str], Flag(name="from", path=True, many=True)] = Field(
+        default=[], max_length=MAX_CONTRIBUTIONS
+    )
+    """Files that `tokenmill contribute` wrote for this parent."""
+
+    name: Name | None = None
+    """The name to register the result under. By default the parent's."""
+
+    again: bool = False
+    """Accept a source that has contributed before."""
+
+    expect: str | None = None
+    """Fail, and register nothing, unless the result has this digest."""
+
+    old_text: _Files = []
+    """Text of the kind that the parent was made for, to measure on. By default the parent's own held-out text."""
+
+    new_text: _Files = []
+    """Text of the new kind, to measure on. By default the held-out documents of the corpus."""
+
+    @field_validator("expect")
+    @classmethod
+    def _check_expect(cls, expect: str | None) -> str | None:
+        if expect is None:
+            return None
+        if not (match := re.fullmatch(r"(?:sha256:)?([0-9a-f]{8,64})", expect.strip().lower())):
+            raise ValueError("give a digest, or at least its first 8 hex digits")
+        return f"sha256:{match[1]}"
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        if not (self.corpus or self.contributions or self.special_tokens):
+            raise ValueError("There is nothing to grow from. Give a CORPUS, --from FILE... or --special-tokens")
+        if self.corpus and not self.source:
+            raise ValueError("--source is required with a corpus: the name under which its tokens are recorded")
+        if self.source and not self.corpus:
+            raise ValueError("--source names a corpus, and none is given. A contribution carries its own source's name")
+        if self.ref == BLANK and not self.name:
+            raise ValueError("--name is required with blank, which has no name to pass on")
+        return self
