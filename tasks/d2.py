@@ -37,7 +37,8 @@ def record_files(run: Run, paths: Sequence[Path], *, domain: str) -> dict[Path, 
 
 def verify_d2(manifest: Path) -> Verification:
     """List every violation, in the form that `verify` reports for any dataset."""
-    return Verification([CHECK], [{"check": CHECK, "message": problem} for problem in inspect_d2(manifest).problems])
+    problems = inspect_d2(manifest).problems
+    return Verification([CHECK], [{"check": CHECK, "file": None, "document": None, "message": p} for p in problems])
 
 
 def publish_d2(run: Run, step: Step, name: str, *, reused: bool, **details: Any) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def write_d2_manifest(store: Store, splits: dict[str, Any], origin: dict[str, st
 
 def prepare_course(run: Run, dataset: Version, teacher: str, options: DistillOptions) -> Course:
     """Find the teacher, refuse it if it does not fit the dataset, and record its files as the run's inputs."""
-    if dataset.details.get("dataset_kind") not in ("text", "chat"):
+    if dataset.details.get("kind") not in ("text", "chat"):
         raise InputError(f"{dataset.ref} holds neither text nor conversations. Give a dataset made by `shard`.")
     files = TeacherFiles(teacher).pinned()
     paths = files.paths()
@@ -163,7 +163,7 @@ def _check_disk(run: Run, jobs: list[Job]) -> None:
         needed, free = sum(job.size for job in jobs), shutil.disk_usage(folder).free
     statement = f"The teacher's output needs {decimal(needed)} of disk space, and {decimal(free)} is free"
     if needed > free:
-        raise InputError(f"{statement}. Make room, or use fewer documents, fewer --tap-layers or a lower --max-length.")
+        raise InputError(f"{statement}. Make room, or use fewer documents or --tap-layers, or a lower --max-length.")
     get_run_logger().info("%s.", statement)
     with progress.stage(statement, len(jobs), "shards planned") as advance:
         advance(len(jobs))

@@ -30,7 +30,7 @@ def use_source(run: Run, ref: str, kind: str) -> Version:
     if named in _FORMATS and named != kind:
         raise InputError(f"That format is for a {kind}. Export {ref} as one of: {', '.join(_FORMATS[named])}.")
     source = run.use(ref, kind)
-    if source.details.get("dataset_kind") == "d2":
+    if source.details.get("kind") == "d2":
         raise InputError(f"{source.ref} is distillation data, which no format here can hold. Read it with D2Blocks.")
     return source
 

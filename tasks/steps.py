@@ -83,14 +83,20 @@ def run_jobs(
     label: str,
     packages: Sequence[str] = (),
     reuse: bool = True,
+    before: Callable[[list[Job]], None] | None = None,
 ) -> list[Step]:
-    """Return each job's step, in order. `packages` names the libraries whose version shapes the output."""
+    """Return each job's step, in order. `packages` names the libraries whose version shapes the output.
+
+    `before` is called with the jobs that must run, if there are any, before the first starts.
+    """
     versions = {name: package_version(name) for name in ("tokenmill", *packages)}
     keys = [fingerprint([step.name, job.identity, versions]) for job in jobs]
     by_key = dict(zip(keys, jobs, strict=True))
     steps = run.recorder.reuse({key: job.name for key, job in by_key.items()}) if reuse else {}
     missing = sorted(by_key.keys() - steps.keys(), key=lambda key: (-by_key[key].size, key))
     if missing:
+        if before:
+            before([by_key[key] for key in missing])
         size = sum(by_key[key].size for key in missing)
         with progress.stage(label, size or len(missing), "bytes" if size else "steps") as advance:
             for key, output in _complete(run, step, {key: by_key[key] for key in missing}):

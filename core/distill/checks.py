@@ -62,7 +62,7 @@ class Inspection:
             splits[split] = {"documents": len(requests), "tokens": tokens, "blocks": blocks}
         totals = {key: sum(split[key] for split in splits.values()) for key in ("documents", "tokens", "blocks")}
         constants = self.config.model_dump(mode="json") if self.config else {}
-        return {"dataset_kind": "d2", **totals, "splits": splits, "constants": constants}
+        return {"kind": "d2", **totals, "splits": splits, "constants": constants}
 
     def raise_problems(self) -> None:
         if not self.problems:

@@ -1,10 +1,11 @@
 """What the loader needs to know of a tokenizer, read from its files so that no encoder is imported."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import orjson
 
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import CheckError, InputError
@@ -22,7 +23,7 @@ _MAX_TOKENIZER_BYTES = 1 << 28
 
 def check_tokenizer(folder: Folder, manifest: Manifest, tokenizer: "Tokenizer | str | os.PathLike[str]") -> None:
     """Refuse a tokenizer, given as an object, a path or a digest, in which the dataset's ids could mean other text."""
-    given = os.fspath(tokenizer if isinstance(tokenizer, str | os.PathLike) else tokenizer.path)
+    given = os.fspath(tokenizer if isinstance(tokenizer, str | os.PathLike) else tokenizer._path)
     if given == manifest.tokenizer:
         return
     if not given.startswith("sha256:"):
@@ -82,7 +83,7 @@ def _read(folder: Folder, name: str) -> bytes | None:
 
 def _read_json(folder: Folder, name: str) -> Any:
     try:
-        return json.loads(_read(folder, name) or "{}")
+        return orjson.loads(_read(folder, name) or "{}")
     except ValueError as error:
         label = folder.label(f"{TOKENIZER_FOLDER}/{name}")
         raise CheckError(f"{label}: not valid JSON. Restore the file from a copy.") from error
