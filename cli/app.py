@@ -18,6 +18,8 @@ from tokenmill.locations import redact
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {
+    "encode": ("codec:encode", "Turn the text on stdin into a JSON list of ids."),
+    "decode": ("codec:decode", "Turn the JSON list of ids on stdin into text."),
     "ls": ("registry.browse:ls", "List versions."),
     "show": ("registry.browse:show", "Show a version's folder, details and checks."),
     "runs": ("registry.browse:runs", "List runs, or show one."),

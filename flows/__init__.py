@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from tokenmill.flows.building import train as train
     from tokenmill.flows.distilling import distill as distill
     from tokenmill.flows.exporting import export as export
+    from tokenmill.flows.importing import import_artifact as import_artifact
     from tokenmill.flows.settings.building import BuildSettings as BuildSettings
     from tokenmill.flows.settings.building import ShardSettings as ShardSettings
     from tokenmill.flows.settings.building import TrainSettings as TrainSettings
     from tokenmill.flows.settings.distilling import DistillSettings as DistillSettings
     from tokenmill.flows.settings.exporting import ExportSettings as ExportSettings
+    from tokenmill.flows.settings.importing import ImportSettings as ImportSettings
 
 os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it when it is imported
 

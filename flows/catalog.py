@@ -53,6 +53,13 @@ FLOWS = {
         "tokenmill.cli.growing:print_contribution",
     ),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
+    "import": FlowEntry(
+        "importing",
+        "import_artifact",
+        "ImportSettings",
+        "Register an existing tokenizer, or a D2 dataset.",
+        "tokenmill.cli.codec:print_import",
+    ),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
     "reproduce": FlowEntry(

@@ -1,10 +1,10 @@
 """The check that comes before a tokenizer is registered: we and the stock libraries give the same ids."""
 
+import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import tokenizers
 
 from tokenmill.errors import CheckError
@@ -13,6 +13,7 @@ from tokenmill.tokenizer import nfkc
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, PieceModel
 from tokenmill.tokenizer.save import HF_FILE, SPM_FILE
+from tokenmill.tokenizer.sources import Encode, sentencepiece_ids
 
 AWKWARD = (
     "", " ", "a", "hi  there", " leading and trailing  ", "tab\tCR LF\r\nblank\n\n\nline\n", " " * 60, "\n" * 7,
@@ -22,6 +23,7 @@ AWKWARD = (
     "was <s>10</s>", "a<|eos|>b", "<0x41> <0x0A>", "<|im_start|>user\nhi<|im_end|>", "<unk> <|unk|> <pad> [SEP]",
     "<think>\n\n\nso.....</think>   \n\n\n-----<think></think>", "a" * 1000, "ab" * 300, "=" * 81, "0" * 33,
 )  # fmt: skip
+_PROBES = 300
 
 
 def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
@@ -58,6 +60,22 @@ def awkward_texts(engine: Engine) -> list[str]:
     return [*AWKWARD, *(f"{name}the {name} {name}{name}\n\n\nend" for name in (*names, *_symbols(engine)[:32]))]
 
 
+def probe_texts(engine: Engine) -> list[str]:
+    """Return texts strung together from a tokenizer's own tokens, for when there is no corpus to compare on."""
+    rng = random.Random(0)
+    draws = ([int(engine.vocab_size * rng.random() ** 2) for _ in range(24)] for _ in range(_PROBES))
+    plain = ([token_id for token_id in ids if token_id not in engine.special_ids] for ids in draws)
+    return [b"".join(engine.token_bytes(i)[:32] for i in ids).decode(errors="ignore") for ids in plain]
+
+
+def compare_with(library: str, encode: Encode, engine: Engine, texts: Sequence[str]) -> int:
+    """Raise CheckError unless `encode` gives our ids, on awkward texts too. Return how many were compared."""
+    texts = [*awkward_texts(engine), *texts]
+    texts = [texts[row] for row in comparable_rows(engine, texts)]
+    compare(library, texts, encode_texts(engine, texts), encode(texts))
+    return len(texts)
+
+
 def encode_texts(engine: Engine, texts: Sequence[str]) -> list[list[int]]:
     return [row.tolist() for row in engine.encode(Ragged.of_strings(texts))]
 
@@ -90,14 +108,10 @@ def is_portable(engine: Engine) -> bool:
     return engine.encoder == "numba" and plain and ordered and not prefixed
 
 
-def sentencepiece_ids(path: Path, texts: list[str]) -> list[list[int]]:
-    return list(sentencepiece.SentencePieceProcessor(model_file=str(path)).Encode(texts))
-
-
-def tokenizers_ids(path: Path, texts: list[str]) -> list[list[int]]:
+def tokenizers_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
     library = tokenizers.Tokenizer.from_file(str(path))
     library.encode_special_tokens = True
-    return [encoding.ids for encoding in library.encode_batch_fast(texts, add_special_tokens=False)]
+    return [encoding.ids for encoding in library.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 
 def compare(library: str, texts: Sequence[str], ours: Sequence[list[int]], theirs: Sequence[list[int]]) -> None:

@@ -17,15 +17,18 @@ from tokenmill.tokenizer.engine import Engine, open_engine
 class Tokenizer:
     """Text to ids and back. Get one from `load_tokenizer`. Threads may share it, and worker processes reopen it."""
 
+    path: Path
+    """The folder or file that it was opened from."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).expanduser().absolute()
-        self._engine: Engine = open_engine(self._path)
+        self.path = Path(path).expanduser().absolute()
+        self._engine: Engine = open_engine(self.path)
 
     def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Path]]:
-        return Tokenizer, (self._path,)
+        return Tokenizer, (self.path,)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer: {self._engine.model_type}, {self.vocab_size:,} ids, from {self._path}>"
+        return f"<Tokenizer: {self._engine.model_type}, {self.vocab_size:,} ids, from {self.path}>"
 
     @property
     def vocab_size(self) -> int:

@@ -127,7 +127,7 @@ def open_engine(path: Path | str) -> Engine:
     path = Path(path).expanduser().absolute()
     files = sorted(path.iterdir()) if (path / INFO_FILE).is_file() else None
     if files is None:
-        return Engine(read_source(path), path if path.is_dir() else path.parent)
+        return Engine(read_source(path).model, path if path.is_dir() else path.parent)
     # The change time is one that no copy or edit can keep.
     stamps = tuple((file.name, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files)
     with _opening:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import AnyStr, TypeVar
 
+from tokenmill.tokenizer.model import MergeModel
+
 T = TypeVar("T")
 
 
@@ -17,6 +19,15 @@ def merge_symbols(symbols: Sequence[T], lookup: Callable[[T, T], tuple[float, T]
         _, at, result = min(choices)
         symbols[at : at + 2] = [result]
     return symbols
+
+
+def plain_encoder(model: MergeModel) -> Callable[[Sequence[str]], list[list[int]]]:
+    """Return a function that merges each text's bytes as one word. It takes quadratic time."""
+    table = {(left, right): (rank, result) for rank, (left, right, result) in enumerate(model.merges)}
+    byte_ids = model.byte_ids
+    return lambda texts: [
+        merge_symbols([byte_ids[byte] for byte in text.encode()], lambda *pair: table.get(pair)) for text in texts
+    ]
 
 
 def implied_merges(ranks: Mapping[AnyStr, float]) -> list[tuple[AnyStr, AnyStr]]:

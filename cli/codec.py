@@ -1,0 +1,83 @@
+"""`tokenmill encode` and `tokenmill decode`, and what `import` says of its encoder."""
+
+import json as jsonlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from tokenmill.cli.output import Home, Json, print_json, say
+from tokenmill.errors import InputError
+from tokenmill.storage.registry import Registry
+from tokenmill.tokenizer import Tokenizer, load_tokenizer
+
+Ref = Annotated[str, Parameter(help="A tokenizer's reference, or the path of its folder or file.")]
+
+
+def encode(
+    ref: Ref,
+    /,
+    *,
+    bos: Annotated[bool, Parameter(negative=(), show_default=False, help="Start with the BOS id.")] = False,
+    eos: Annotated[bool, Parameter(negative=(), show_default=False, help="End with the EOS id.")] = False,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    tokenizer = _open(ref, home)
+    try:
+        text = sys.stdin.buffer.read().decode()  # as bytes, so that CR LF and a BOM arrive as they were sent
+    except UnicodeDecodeError as error:
+        raise InputError(f"stdin, byte {error.start}: not UTF-8. Convert the text first, with iconv.") from error
+    print(jsonlib.dumps(tokenizer.encode(text, bos=bos, eos=eos)))
+
+
+def decode(
+    ref: Ref,
+    /,
+    *,
+    skip_special_tokens: Annotated[
+        bool, Parameter(negative=(), show_default=False, help="Leave out BOS, EOS and the other special tokens.")
+    ] = False,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    text = _open(ref, home).decode(_read_ids(), skip_special_tokens=skip_special_tokens)
+    if json:
+        print_json(text)
+    elif sys.stdout.isatty():
+        say(text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
+def _open(ref: str, home: str | None) -> Tokenizer:
+    """A registered name wins over a file of that name; start a path with ./ to mean the file."""
+    if not ref.startswith(("/", ".", "~")):
+        try:
+            with Registry.open(home) as registry:
+                return load_tokenizer(registry.store.folder(registry.get(ref, "tokenizer").artifact))
+        except InputError:
+            if not Path(ref).exists():
+                raise
+    return load_tokenizer(ref)
+
+
+def _read_ids() -> list[int]:
+    remedy = "Give a JSON list of ids, as `encode` prints: [72, 105]."
+    try:
+        ids = jsonlib.loads(sys.stdin.buffer.read())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"stdin: not JSON ({error}). {remedy}") from error
+    if not isinstance(ids, list) or not all(type(token_id) is int for token_id in ids):
+        raise InputError(f"stdin: not a list of whole numbers. {remedy}")
+    return ids
+
+
+def print_import(result: Mapping[str, Any]) -> None:
+    if made := result.get("tokenizer"):
+        reason = f", since {made['encoder_reason']}" if "encoder_reason" in made else ""
+        say(
+            f"A {'lossless' if made['lossless'] else 'lossy'} {made['model_type']} model; encoder: {made['encoder']}{reason}."
+        )
