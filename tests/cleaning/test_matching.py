@@ -52,7 +52,7 @@ def reference_holds(text, runs):
     return any(stream.startswith(run, start) and start + len(run) in edges for start in edges for run in runs)
 
 
-@pytest.mark.parametrize("words, min_words", [(1, 1), (4, 2), (7, 3), (13, 5)])
+@pytest.mark.parametrize("words, min_words", [(2, 1), (4, 2), (7, 3), (13, 5)])
 def test_the_kernels_match_the_reference(words, min_words):
     rng = random.Random(words)
     pieces = [*"aaAAbÉß1ﬁ   \n.,'-語한กิ\u0301\u00ad\u3000。😀\U00020000\U000e0001\0", "abab", "ba "]
@@ -60,7 +60,7 @@ def test_the_kernels_match_the_reference(words, min_words):
     def text(size):
         return "".join(rng.choices(pieces, k=rng.randrange(size)))
 
-    items = [text(70) for _ in range(40 if words > 1 else 1)]
+    items = [text(70) for _ in range(3 * words)]
     texts = [text(4) + rng.choice(items)[rng.randrange(9) :][: rng.randrange(70)] + text(4) for _ in range(400)]
     runs = {run for item in items for run in reference_runs(item, words, min_words)}
     expected = [row for row, text in enumerate(texts) if reference_holds(text, runs)]

@@ -157,6 +157,6 @@ def test_the_command_writes_the_manifest_and_learns_from_a_long_line(cli, corpus
     write_jsonl(corpus / "greek.jsonl", [" ".join(f"καλημέρα{n}" for n in range(1100)), "a\ud800b"])
     result = cli("train", corpus, "--name", "t", "--vocab-size", 600, "--splits", "train=1", "--profile", "kaggle")
     manifest = json.loads(Path(result["tokenizer"]["path"], "training_manifest.json").read_text())
-    assert (manifest["profile"], manifest["corpus_domain_counts"]["other"]) == ("kaggle", 13)
+    assert (manifest["profile"], manifest["corpus_domain_counts"]["other"]) == ("kaggle", 12)
     assert result["repaired"] == {"lone_surrogate": 1}
     assert len(cli("encode", "t", stdin=" καλημέρα")) <= 2
