@@ -17,7 +17,6 @@ from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.server import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
-from tokenmill.imports import load
 from tokenmill.storage.home import resolve_home
 
 _Config = Annotated[Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.")]
@@ -92,8 +91,7 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
     if json:
         print_json(result)
     else:
-        display = FLOWS[name].display
-        print_summary(result, load(display) if display else None)
+        print_summary(name, result)
     if failure:
         complain(failure)
     return failure.exit_status if failure else 0

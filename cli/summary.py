@@ -1,17 +1,25 @@
 """A flow's result for people: what was made, what was reused, what was dropped, and what to run next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tokenmill.cli.output import say
+from tokenmill.imports import load
 
+# The function in tokenmill.cli that prints the keys that only this flow's result has.
+_DISPLAYS = {
+    "build": "comparison:print_building",
+    "train": "comparison:print_building",
+    "compare": "comparison:print_comparison",
+    "mix": "mixing:print_shares",
+    "reproduce": "registry.reproduce:print_outcome",
+}
 _SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
 _NEXT = {"dataset": "tokenmill peek {ref}", "tokenizer": "tokenmill shard CORPUS --tokenizer {ref} --name NAME"}
 _FAILURES_SHOWN = 20
 
 
-def print_summary(result: Mapping[str, Any], display: Callable[[Mapping[str, Any]], None] | None) -> None:
-    """Print the keys that flows share. `display` prints those of one flow."""
+def print_summary(flow: str, result: Mapping[str, Any]) -> None:
     versions = [part for part in result.values() if isinstance(part, dict) and "ref" in part]
     for version in versions:
         _print_version(version)
@@ -25,8 +33,8 @@ def print_summary(result: Mapping[str, Any], display: Callable[[Mapping[str, Any
         if counts := result.get(key):
             say(f"{key.capitalize()}: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()))
     _print_checks(result)
-    if display:
-        display(result)
+    if flow in _DISPLAYS:
+        load(f"tokenmill.cli.{_DISPLAYS[flow]}")(result)
     if versions and result.get("passed") is not False:
         ref = versions[-1]["ref"]
         say("Next: " + _NEXT.get(ref.partition("/")[0], "tokenmill show {ref}").format(ref=ref), style="dim")

@@ -18,7 +18,6 @@ class FlowEntry:
     function: str
     settings: str
     summary: str
-    display: str | None = None  # "module:function" that prints more of the result than the common summary
 
     def load_flow(self) -> "RecordedFlow":
         flow: RecordedFlow = load(f"tokenmill.flows.{self.module}:{self.function}")
@@ -29,52 +28,22 @@ class FlowEntry:
         return settings
 
 
-_BUILDING = "tokenmill.cli.comparison:print_building"
-
 FLOWS = {
-    "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify.", _BUILDING),
-    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer.", _BUILDING),
+    "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify."),
+    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
     "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
-    "compare": FlowEntry(
-        "comparing",
-        "compare",
-        "CompareSettings",
-        "Measure tokenizers on the same held-out text.",
-        "tokenmill.cli.comparison:print_comparison",
-    ),
-    "grow": FlowEntry(
-        "growing", "grow", "GrowSettings", "Add tokens; every existing id stays.", "tokenmill.cli.growing:print_growth"
-    ),
-    "contribute": FlowEntry(
-        "growing",
-        "contribute",
-        "ContributeSettings",
-        "Write word counts for grow --from.",
-        "tokenmill.cli.growing:print_contribution",
-    ),
+    "compare": FlowEntry("comparing", "compare", "CompareSettings", "Measure tokenizers on the same held-out text."),
+    "grow": FlowEntry("growing", "grow", "GrowSettings", "Add tokens; every existing id stays."),
+    "contribute": FlowEntry("growing", "contribute", "ContributeSettings", "Write word counts for grow --from."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "import": FlowEntry(
-        "importing",
-        "import_artifact",
-        "ImportSettings",
-        "Register an existing tokenizer, or a D2 dataset.",
-        "tokenmill.cli.codec:print_import",
+        "importing", "import_artifact", "ImportSettings", "Register an existing tokenizer, or a D2 dataset."
     ),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
     "reproduce": FlowEntry(
-        "reproducing",
-        "reproduce",
-        "ReproduceSettings",
-        "Make a version again, with no reuse, and compare digests.",
-        "tokenmill.cli.registry.reproduce:print_outcome",
+        "reproducing", "reproduce", "ReproduceSettings", "Make a version again, with no reuse, and compare digests."
     ),
     "audit": FlowEntry("auditing", "audit", "AuditSettings", "Check the store against the registry."),
-    "mix": FlowEntry(
-        "mixing",
-        "mix",
-        "MixSettings",
-        "Blend datasets, or one dataset's domains, by tokens.",
-        "tokenmill.cli.mixing:print_shares",
-    ),
+    "mix": FlowEntry("mixing", "mix", "MixSettings", "Blend datasets, or one dataset's domains, by tokens."),
 }

@@ -33,7 +33,7 @@ class StoredShard:
     sidecar_file: StoredFile
 
 
-def put_shards(store: Store, folder: Path, written: Iterable[tuple[ShardEntry, Sidecar]], **details: Any) -> Output:
+def put_shards(store: Store, folder: Path, written: Iterable[tuple[ShardEntry, Sidecar]], /, **details: Any) -> Output:
     """Store the shards that a task has written. `shards_of` reads them back from the step."""
     shards = [[entry.model_dump(), sidecar.model_dump()] for entry, sidecar in written]
     return Output(store.put(folder) if any(folder.iterdir()) else None, {"shards": shards, **details})

@@ -25,7 +25,10 @@ def shard(built_cli):
 
 def test_build_keeps_every_document(built):
     assert (built.result["tokenizer"]["ref"], built.result["tokenizer"]["vocab_size"]) == ("tokenizer/web@1", 1000)
-    assert (built.result["dataset"]["ref"], built.result["dataset"]["documents"]) == ("dataset/web@1", 400)
+    assert (built.result["dataset"]["ref"], built.result["dataset"]["documents"]) == (
+        "dataset/web@1",
+        300 + len(code()),
+    )
     assert all_texts(built.dataset) == sorted(prose() + code())
     documents = [ids for split in documents_by_split(built.dataset).values() for ids in split]
     assert all(ids.index(EOS) == len(ids) - 1 and BOS not in ids for ids in documents)
@@ -164,12 +167,12 @@ def test_a_lossy_tokenizer_is_verified_against_its_normalised_text(cli, corpus, 
 def test_equal_files_are_both_kept_until_dedup_drops_one_without_encoding(built_cli, shard, corpus):
     shutil.copyfile(corpus / "code/c.jsonl", corpus / "code/again.jsonl")
     write_jsonl(corpus / "tools/one.jsonl", [{"id": "copy", "text": code()[0]}, "New."])
-    assert shard(corpus)["dataset"]["documents"] == 502
+    assert shard(corpus)["dataset"]["documents"] == 302 + 2 * len(code())
     result = shard(corpus, "--dedup")
-    assert (result["dropped"], result["ranges"]["encoded"]) == ({"duplicate": 101}, 0)
+    assert (result["dropped"], result["ranges"]["encoded"]) == ({"duplicate": len(code()) + 1}, 0)
     assert all_texts(result["dataset"]["path"]) == sorted([*prose(), *code(), "New."])
     listed = built_cli("dropped", "web")
-    assert len(listed) == 101
+    assert len(listed) == len(code()) + 1
     [copy] = [row for row in listed if row["id"] == "copy"]
     assert (copy["reason"], copy["file"], copy["record"]) == ("duplicate", str(corpus / "tools/one.jsonl"), 1)
     for file in Registry.open(built_cli.home).inputs(result["run"]):
