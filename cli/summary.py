@@ -11,6 +11,9 @@ _DISPLAYS = {
     "build": "comparison:print_building",
     "train": "comparison:print_building",
     "compare": "comparison:print_comparison",
+    "import": "codec:print_import",
+    "grow": "growing:print_growth",
+    "contribute": "growing:print_contribution",
     "mix": "mixing:print_shares",
     "reproduce": "registry.reproduce:print_outcome",
 }
