@@ -18,7 +18,11 @@ _DISPLAYS = {
     "reproduce": "registry.reproduce:print_outcome",
 }
 _SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
-_NEXT = {"dataset": "tokenmill peek {ref}", "tokenizer": "tokenmill shard CORPUS --tokenizer {ref} --name NAME"}
+_NEXT = {
+    "dataset": "tokenmill peek {ref}",
+    "tokenizer": "tokenmill shard CORPUS --tokenizer {ref} --name NAME",
+    "actions": "tokenmill actions shard EPISODES --tokenizer {ref} --name NAME",
+}
 _FAILURES_SHOWN = 20
 
 
@@ -40,7 +44,8 @@ def print_summary(flow: str, result: Mapping[str, Any]) -> None:
         load(f"tokenmill.cli.{_DISPLAYS[flow]}")(result)
     if versions and result.get("passed") is not False:
         ref = versions[-1]["ref"]
-        say("Next: " + _NEXT.get(ref.partition("/")[0], "tokenmill show {ref}").format(ref=ref), style="dim")
+        kind = "actions" if versions[-1].get("model_type") == "action-bpe" else ref.partition("/")[0]
+        say("Next: " + _NEXT.get(kind, "tokenmill show {ref}").format(ref=ref), style="dim")
 
 
 def _print_version(version: Mapping[str, Any]) -> None:

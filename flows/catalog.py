@@ -39,6 +39,16 @@ FLOWS = {
     "import": FlowEntry(
         "importing", "import_artifact", "ImportSettings", "Register an existing tokenizer, or a D2 dataset."
     ),
+    "actions train": FlowEntry(
+        "actions",
+        "actions_train",
+        "ActionTrainSettings",
+        "Train a tokenizer on episodes of robot actions.",
+        "tokenmill.cli.actions:print_report",
+    ),
+    "actions shard": FlowEntry(
+        "actions", "actions_shard", "ActionShardSettings", "Encode episodes into verified shards."
+    ),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
     "reproduce": FlowEntry(

@@ -1,6 +1,6 @@
 """Finding and hashing a run's input files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +12,12 @@ from tokenmill.locations import is_url, redact
 from tokenmill.tasks.run import Run
 
 
-def scan_corpus(run: Run, corpus: Sequence[str], *, domain: str | None = None) -> Corpus:
+def scan_corpus(
+    run: Run, corpus: Sequence[str], *, domain: str | None = None, suffixes: Mapping[str, str] | None = None
+) -> Corpus:
     """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
     store = run.store.location("")
-    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])])
+    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes)
     for warning in listing.warnings:
         run.warn(warning)
     known = _recall(run, listing.files) if run.trust_etags else {}

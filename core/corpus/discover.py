@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,8 +45,13 @@ def split_argument(argument: str) -> tuple[str | None, str]:
     return None, argument
 
 
-def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> Listing:
-    """List each file once. A domain set outright beats one taken from folders, whatever the arguments' order."""
+def discover(
+    arguments: Sequence[str], passed_over: Iterable[Path] = (), suffixes: Mapping[str, str] | None = None
+) -> Listing:
+    """List each file once. A domain set outright beats one taken from folders, whatever the arguments' order.
+
+    `suffixes` gives the format for each suffix, in place of the formats of text.
+    """
     skipped = {os.path.realpath(folder) for folder in passed_over}
     chosen: dict[str, tuple[tuple[bool, tuple[int, str]], Found]] = {}
     for argument in arguments:
@@ -55,6 +60,8 @@ def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> List
         listed = list(_list_remote(target) if is_url(target) else _list_local(target, skipped))
         if not listed:
             raise InputError(f"{redact(target)}: no files there (hidden ones are passed over). Check the path.")
+        if suffixes:
+            listed = [(real, _by_suffix(found, suffixes)) for real, found in listed]
         for real, found in listed:
             rank = (domain is None, domain_order(domain or found.domain))
             earlier = chosen.get(real)
@@ -64,7 +71,7 @@ def discover(arguments: Sequence[str], passed_over: Iterable[Path] = ()) -> List
                 )
             if not earlier or (found.format is None, rank) < (earlier[1].format is None, earlier[0]):
                 chosen[real] = rank, found._replace(domain=domain) if domain else found
-    return _listing([found for _, found in chosen.values()])
+    return _listing([found for _, found in chosen.values()], suffixes)
 
 
 def single_file(target: str, domain: str) -> Found:
@@ -79,16 +86,23 @@ def single_file(target: str, domain: str) -> Found:
     return found._replace(format="text", domain=domain, size=size)
 
 
-def _listing(everything: list[Found]) -> Listing:
+def _by_suffix(found: Found, suffixes: Mapping[str, str]) -> Found:
+    kind = suffixes.get(found.address.partition("::")[0].rpartition(".")[2].lower())
+    if kind is None or is_url(found.address):
+        return found._replace(format=kind)
+    path = Path(found.address)
+    return found._replace(format=kind, size=path.stat().st_size) if path.is_file() else found._replace(format=None)
+
+
+def _listing(everything: list[Found], suffixes: Mapping[str, str] | None) -> Listing:
     files = [found for found in everything if found.format]
     unknown = sorted(found.address for found in everything if not found.format)
     names = ", ".join(map(shown, unknown[:10])) + (f" and {len(unknown) - 10:,} more" if len(unknown) > 10 else "")
     if not files:
         known = ", ".join(f".{entry.suffixes[0]}" for entry in FORMATS.values())
-        raise InputError(
-            f"No file of a known type among: {names or 'no paths'}. "
-            f"Give files that end in {known} or a source file's suffix, and then perhaps .gz or .zst."
-        )
+        known += " or a source file's suffix, and then perhaps .gz or .zst"
+        known = ", ".join(f".{suffix}" for suffix in suffixes) if suffixes else known
+        raise InputError(f"No file of a known type among: {names or 'no paths'}. Give files that end in {known}.")
     count = "1 file" if len(unknown) == 1 else f"{len(unknown):,} files"
     return Listing(files, [f"Passed over {count} of unknown type: {names}"] if unknown else [])
 

@@ -48,7 +48,7 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
         if found.size > BLOCK_BYTES:
             checksums += checksum(block)
         if start == 0:
-            shared = found.size > RANGE_BYTES and FORMATS[found.format].can_share(block)
+            shared = found.size > RANGE_BYTES and found.format in FORMATS and FORMATS[found.format].can_share(block)
         if shared:
             if start % RANGE_BYTES == 0:
                 ranges.append(line_breaks)

@@ -43,6 +43,7 @@ class Checker(Protocol):
 _KINDS = {
     "text": ("tokenmill.dataset.text:TextEncoder", "tokenmill.dataset.text:TextChecker"),
     "chat": ("tokenmill.chat.encoder:ChatEncoder", "tokenmill.chat.checker:ChatChecker"),
+    "actions": ("tokenmill.actions.dataset:ActionEncoder", "tokenmill.actions.dataset:ActionChecker"),
 }
 
 

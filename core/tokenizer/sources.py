@@ -60,6 +60,10 @@ def read_source(path: Path, options: ImportOptions | None = None) -> Source:
     options = options or ImportOptions()
     files = source_files(path)
     folder = path if path.is_dir() else path.parent
+    if not files and (folder / "bpe.json").is_file():
+        raise InputError(
+            f"{path}: a tokenizer for actions, not text. Use `tokenmill actions shard` or tokenmill.actions."
+        )
     if folder / INFO_FILE in files and (model := _unedited(folder)):
         source = Source("tokenmill", model)
     else:
