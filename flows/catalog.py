@@ -44,7 +44,6 @@ FLOWS = {
         "actions_train",
         "ActionTrainSettings",
         "Train a tokenizer on episodes of robot actions.",
-        "tokenmill.cli.actions:print_report",
     ),
     "actions shard": FlowEntry(
         "actions", "actions_shard", "ActionShardSettings", "Encode episodes into verified shards."
