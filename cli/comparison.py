@@ -57,10 +57,10 @@ def _print_sizes(sizes: Sequence[Result]) -> None:
     means = [fmean(size["bytes_per_token"].values()) for size in sizes]
     gains = ["", *(f"{after / before - 1:+.1%}" for before, after in pairwise(means))]
     rows = [
-        [size["vocab_size"], mean, gain, _bar(mean / max(means))]
+        [size["vocab_size"], size["ref"], mean, gain, _bar(mean / max(means))]
         for size, mean, gain in zip(sizes, means, gains, strict=True)
     ]
-    _table(["size", "bytes/token", "gain", "mean of the domains, on held-out text"], rows)
+    _table(["size", "version", "bytes/token", "gain", "mean of the domains, on held-out text"], rows)
 
 
 def _bar(share: float) -> str:

@@ -23,7 +23,7 @@ def render_chatml(conversation: Conversation, add_generation_prompt: bool) -> st
         else:
             messages = [{"role": "system", "content": tools}, *messages]
     turns = [
-        f"<|im_start|>assistant\n{START}{message['content'] if len(message) == 2 else _answer(message)}<|im_end|>\n{END}"
+        f"<|im_start|>assistant\n{START}{_answer(message)}<|im_end|>\n{END}"
         if message["role"] == "assistant"
         else f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>\n"
         for message in messages
@@ -34,6 +34,8 @@ def render_chatml(conversation: Conversation, add_generation_prompt: bool) -> st
 
 
 def _answer(message: Message) -> str:
+    if len(message) == 2:
+        return str(message["content"])
     parts = [message["content"]] if message["content"] else []
     for call in message.get("tool_calls", ()):
         name, arguments = call["function"]["name"], call["function"]["arguments"]

@@ -36,6 +36,7 @@ class ChatChecker:
             raise CheckError("The manifest's framing is not that of a chat dataset. Restore the manifest.") from error
         if not set(self._framing.stop_ids) <= set(self._tokenizer.controls.values()):
             raise CheckError("The manifest's stop_ids are not the tokenizer's control tokens. Restore the manifest.")
+        self._is_stop = np.isin(np.arange(self.vocab_size), self._framing.stop_ids)
         # As the tokens spell them, which a normaliser may change.
         stop = self._engine.token_bytes(self._framing.stop_ids[0])
         name = stop.decode()
@@ -64,19 +65,20 @@ class ChatChecker:
         rows = _rows(tokens, firsts)
         for row in np.setdiff1d(np.arange(len(tokens)), rows).tolist():
             yield Problem("mask", row, "no token is trained")
-        stops = np.flatnonzero(np.isin(tokens.data, self._framing.stop_ids))
-        low, high = np.searchsorted(stops, firsts), np.searchsorted(stops, ends)
+        stops = np.append(np.flatnonzero(self._is_stop[tokens.data]), len(tokens.data))
+        first_stops = stops[np.searchsorted(stops, firsts)]
         row_ends = tokens.offsets[rows + 1]
         cut = (ends == row_ends) & (tokens.lengths[rows] == self._framing.cut_at)
-        for run, (row, first, end) in enumerate(zip(rows.tolist(), firsts.tolist(), ends.tolist(), strict=True)):
-            if not self._follows_header(text, starts[first], starts[first + 1]):
-                yield Problem("mask", row, "a header or another turn is trained: a span starts off an answer's start")
-            elif high[run] == low[run] and not cut[run]:
+        openings = starts[np.column_stack([firsts, firsts + 1])].tolist()
+        closings = starts[np.column_stack([np.minimum(first_stops + 1, ends), ends - 1, ends, row_ends])].tolist()
+        spans = zip(rows.tolist(), openings, closings, (first_stops < ends).tolist(), cut.tolist(), strict=True)
+        for row, opening, closing, has_stop, is_cut in spans:
+            if not self._follows_header(text, *opening):
+                yield Problem("mask", row, "a header or another turn is trained, or an answer's beginning is not")
+            elif not has_stop and not is_cut:
                 yield Problem("mask", row, "a trained turn has no trained stop token")
-            elif high[run] > low[run]:
-                closing = starts[[stops[low[run]] + 1, end - 1, end, row_ends[run]]].tolist()
-                if not self._ends_with_turn(text, *closing):
-                    yield Problem("mask", row, "a trained span does not end with its turn")
+            elif has_stop and not self._ends_with_turn(text, *closing):
+                yield Problem("mask", row, "a trained span does not end with its turn")
 
     def _follows_header(self, text: bytes, start: int, end: int) -> bool:
         """The header must end where a span's first token starts, or inside it, as when both hold a line feed."""

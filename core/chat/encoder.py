@@ -1,7 +1,7 @@
 """Chat datasets: each document is exactly its template's ids, with a loss mask."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,11 +27,13 @@ _BATCH_CHARACTERS = 1_000_000
 
 
 class _Rendered(NamedTuple):
+    """What waits in a batch. Keeping the parsed turns too would keep the garbage collector busy."""
+
     record: Record
-    prepared: Prepared
-    turns: list[int]
     marked: str
     content_hash: bytes
+    unrendered: Iterable[str]
+    for_truncation: tuple[Prepared, list[int]] | None
 
 
 class ChatEncoder:
@@ -84,14 +86,17 @@ class ChatEncoder:
         if not turns:
             return None
         content_hash = hashlib.sha256(original.text().encode()).digest()
-        return _Rendered(record, prepared, turns, formatter.marked(prepared, turns), content_hash)
+        unrendered = formatter.unrendered and formatter.unrendered & _parts(original)
+        for_truncation = (prepared, turns) if options.on_overlong == "truncate" else None
+        record.fields.clear()
+        return _Rendered(record, formatter.marked(prepared, turns), content_hash, unrendered, for_truncation)
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
         encoded = self._formatter.tokenizer.encode([item.marked for item in batch])
         if self._options.max_length is not None:
             batch, encoded = self._limit(batch, encoded, self._options.max_length, tally)
-        for item in batch if self._formatter.unrendered else ():
-            for part in sorted(self._formatter.unrendered & _parts(item.prepared.conversation)):
+        for item in batch:
+            for part in sorted(item.unrendered):
                 tally.repair(item.record.source, f"{part}_not_in_template")
         if batch:
             hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
@@ -119,11 +124,11 @@ class ChatEncoder:
                 f"{item.record.place}: the conversation has {len(mask):,} tokens, over --max-length {limit:,}. "
                 "Raise the limit, or pass --on-overlong drop or truncate."
             )
-        if self._options.on_overlong == "drop":
+        if item.for_truncation is None:
             tally.drop(item.record.source, "overlong")
             return None
         try:
-            result = truncate(self._formatter, item.prepared, item.turns, mask, limit)
+            result = truncate(self._formatter, *item.for_truncation, mask, limit)
         except BadConversation as error:
             reject(item.record, f"once truncated, {error}", self._reading, tally)
             return None

@@ -70,16 +70,22 @@ class Formatter:
 
     def trained_turns(self, conversation: Conversation, train_on: str) -> list[int]:
         """Return the indices of the messages to train on."""
-        turns = [index for index, message in enumerate(conversation.messages) if message["role"] == "assistant"]
-        chosen = turns[-1:] if train_on == "last" else turns
-        return [index for index in chosen if self._is_trainable(conversation.messages[index])]
+        turns = []
+        for index, message in enumerate(conversation.messages):
+            if message["role"] == "assistant":
+                if train_on == "last":
+                    turns.clear()
+                if len(message) == 2 or self._is_trainable(message):
+                    turns.append(index)
+        return turns
 
     def marked(self, prepared: Prepared, turns: list[int]) -> str:
         """Return the text with a span around each of these turns."""
-        messages, chosen = prepared.conversation.messages, set(turns)
-        kept = [index in chosen for index, message in enumerate(messages) if message["role"] == "assistant"]
+        answers = [index for index, turn in enumerate(prepared.conversation.messages) if turn["role"] == "assistant"]
         text = self._render(prepared, False)
-        return keep_spans(text if self.template.is_chatml else self.layout.mark(text, len(kept)), kept)
+        if not self.template.is_chatml:
+            text = self.layout.mark(text, len(answers))
+        return text if turns == answers else keep_spans(text, map(set(turns).__contains__, answers))
 
     def _is_trainable(self, message: Message) -> bool:
         """A turn of nothing but tool calls that the template leaves out would teach the model to fall silent."""

@@ -1,4 +1,4 @@
-"""From marked UTF-8 to ids and masks, around the tokenizer's own encoder. Positions count the bytes other than marks."""
+"""From marked UTF-8 to ids and masks, around the tokenizer's encoder. Positions count the bytes other than marks."""
 
 import numpy as np
 

@@ -26,7 +26,8 @@ _DIALOGUE: list[Message] = [
     for pair in zip(_QUESTIONS, _ANSWERS, strict=True)
     for role, content in zip(("user", "assistant"), pair, strict=True)
 ]
-_TOOLS = [{"type": "function", "function": {"name": "f", "description": _TOOL, "parameters": {"type": "object", "properties": {}}}}]  # fmt: skip
+_SCHEMA = {"type": "object", "properties": {}}
+_TOOLS = [{"type": "function", "function": {"name": "f", "description": _TOOL, "parameters": _SCHEMA}}]
 _CALLS = [{"id": "call12345", "type": "function", "function": {"name": _CALL, "arguments": {"a": 1}}}]
 _CALLING = [_DIALOGUE[0], {"role": "assistant", "content": "", "tool_calls": _CALLS}]
 _THINKING = [_DIALOGUE[0], {**_DIALOGUE[1], "reasoning_content": _THOUGHT, "thinking": _THOUGHT}]

@@ -4,6 +4,8 @@ They are lone surrogates, which content never holds, so no text can imitate them
 become three bytes that UTF-8 never uses.
 """
 
+from collections.abc import Iterable
+
 START, END = "\udcfd", "\udcfe"  # around a trained span
 ESCAPE = "\udcff"  # after the first character of content that only looks like a control token or a header
 
@@ -14,10 +16,8 @@ def without_spans(text: str) -> str:
     return text.replace(START, "").replace(END, "")
 
 
-def keep_spans(text: str, kept: list[bool]) -> str:
+def keep_spans(text: str, kept: Iterable[bool]) -> str:
     """Remove the marks of each span whose entry in `kept` is false."""
-    if all(kept):
-        return text
     before, *spans = text.split(START)
     return before + "".join(
         START + span if keep else span.replace(END, "") for span, keep in zip(spans, kept, strict=True)

@@ -13,6 +13,7 @@ ROLES = {
     "system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "tool": "tool",
     "human": "user", "gpt": "assistant", "observation": "tool", "function": "tool", "function_call": "assistant",
 }  # fmt: skip
+_PLAIN_ROLES = ("user", "assistant", "system", "tool")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("reasoning", "thinking")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
@@ -31,6 +32,8 @@ def read_message(turn: Any) -> Message:
     """Bring an OpenAI or ShareGPT turn into that form. Keys that we do not know stay, for templates that do."""
     if not isinstance(turn, dict):
         raise BadConversation('not an object; write it as {"role": ..., "content": ...}')
+    if len(turn) == 2 and turn.get("role") in _PLAIN_ROLES and type(turn.get("content")) is str:
+        return turn  # most turns
     role_key, content_key = ("from", "value") if turn.get("role") is None else ("role", "content")
     named, content = turn.get(role_key), turn.get(content_key)
     role = _role(named)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,9 @@ class Encoded(NamedTuple):
 
     def sha256(self) -> Array:
         """Return the hash of each row's text followed by its mask, as uint8 [rows, 32]."""
-        rows = zip(self.text, self.mask, strict=True)
-        digests = [hashlib.sha256(text.tobytes() + mask.tobytes()).digest() for text, mask in rows]
+        text, mask = self.text.data.tobytes(), self.mask.data.tobytes()
+        rows = zip(pairwise(self.text.offsets.tolist()), pairwise(self.mask.offsets.tolist()), strict=True)
+        digests = [hashlib.sha256(text[a:b] + mask[c:d]).digest() for (a, b), (c, d) in rows]
         return Ragged.of_bytes(digests).data.reshape(-1, 32)
 
 

@@ -45,7 +45,7 @@ def test_compare_says_when_nothing_was_held_out(built, built_cli, tmp_path):
 def test_several_sizes_are_drawn(built, built_cli):
     text = built_cli.run("train", built.corpus, "--name", "t", "--vocab-size", "400,900", *SPLITS).stdout
     small, large = (line for line in text.splitlines() if "█" in line)
-    assert small.split()[0] == "400" and large.split()[2].startswith("+") and small.count("█") < large.count("█")
+    assert small.split()[0] == "400" and large.split()[3].startswith("+") and small.count("█") < large.count("█")
 
 
 def test_the_gate_promotes_refuses_and_records(built, built_cli, tmp_path, prefect_api):

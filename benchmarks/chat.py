@@ -1,0 +1,128 @@
+"""Conversations to ids and loss masks, against transformers' `apply_chat_template` with assistant masks.
+
+    python -m benchmarks.chat ../shared/data/chat [--megabytes 100]
+
+The conversations are repeated up to the size, as OpenAI messages, which is the one shape that transformers reads.
+Repeated text favours a cache of words, which both sides have; neither keeps whole conversations. Each side starts from
+the same JSON Lines file with its imports done, in one process with a thread for each core, transformers in its batch
+form. The Python parts of both run on one core at a time, so the CPU seconds are given too: their ratio is what a
+process for each core would show. Every id and every mask is compared. The last row is the whole command, which also
+starts Prefect, writes shards and verifies them.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import AutoTokenizer
+
+from benchmarks.harness import CORES, print_table, timed, tokenmill, verdict
+from tokenmill.chat.encoder import ChatEncoder
+from tokenmill.chat.records import read_conversation
+from tokenmill.corpus.discover import discover
+from tokenmill.corpus.inputs import Corpus
+from tokenmill.corpus.scan import scan_files
+from tokenmill.corpus.tally import Tally
+from tokenmill.documents import Documents
+from tokenmill.flows.settings.building import ShardSettings
+from tokenmill.ragged import Array, Ragged
+
+BATCH = 256
+
+
+def shared_records(folder: Path) -> Iterator[dict[str, Any]]:
+    for path in sorted(folder.glob("*.json*")):
+        text = path.read_text("utf-8")
+        for record in json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines()):
+            conversation = read_conversation(record)
+            assert conversation is not None
+            messages = [
+                {key: value for key, value in turn.items() if key != "thinking"} for turn in conversation.messages
+            ]
+            yield {"messages": messages} | ({"tools": conversation.tools} if conversation.tools else {})
+
+
+def write_repeated(lines: list[bytes], path: Path, size: float) -> Path:
+    with path.open("wb") as file:
+        for line in cycle(lines):
+            if file.tell() >= size:
+                break
+            file.write(line)
+    return path
+
+
+def ours(path: Path, tokenizer: Path) -> list[Documents]:
+    """What `shard --chat` does up to the writing of shards, hashes included."""
+    encoder = ChatEncoder(tokenizer, ShardSettings(corpus=[str(path)], name="chat", tokenizer="chat", chat=True))
+    units = Corpus.of(scan_files(discover([str(path)]).files, CORES)).units
+    with ThreadPoolExecutor(CORES) as pool:
+        return [batch for part in pool.map(lambda unit: list(encoder.encode(unit, Tally())), units) for batch in part]
+
+
+def theirs(path: Path, tokenizer: Any) -> tuple[list[Array], list[Array]]:
+    ids, masks = [], []
+    with path.open("rb") as lines:
+        # One call takes one list of tools, so a batch is a run of conversations that share theirs.
+        for tools, records in groupby(map(json.loads, lines), key=lambda record: record.get("tools")):
+            while batch := [record["messages"] for record in islice(records, BATCH)]:
+                encoded = tokenizer.apply_chat_template(batch, tools, return_assistant_tokens_mask=True)
+                ids += [np.array(row, np.uint32) for row in encoded["input_ids"]]
+                masks += [np.array(row, np.uint8) for row in encoded["assistant_masks"]]
+    return ids, masks
+
+
+def equal(batches: list[Documents], ids: list[Array], masks: list[Array]) -> bool:
+    documents = Documents.concat(batches)
+    documents = documents.take(np.argsort(documents.array("record")))
+    pairs = [(documents.ragged("tokens"), ids), (documents.ragged("loss_mask"), masks)]
+    return all(
+        np.array_equal(own.lengths, list(map(len, rows)))
+        and np.array_equal(own.data, Ragged.of_rows(rows, own.data.dtype).data)
+        for own, rows in pairs
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("conversations", type=Path)
+    parser.add_argument("--megabytes", type=float, default=100)
+    parser.add_argument("--model-type", default="unigram")
+    arguments = parser.parse_args()
+    lines = [
+        json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in shared_records(arguments.conversations)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch, "home")
+        path = write_repeated(lines, Path(scratch, "chat.jsonl"), arguments.megabytes * 1e6)
+        flags = ("--name", "chat", "--vocab-size", 16000, "--model-type", arguments.model_type)
+        folder = Path(tokenmill("train", arguments.conversations, *flags, home=home).json()["tokenizer"]["path"])
+        reference = AutoTokenizer.from_pretrained(folder)
+        warm_up = write_repeated(lines, Path(scratch, "warm.jsonl"), 1e4)
+        ours(warm_up, folder), theirs(warm_up, reference)
+        start = time.process_time()
+        our_seconds, batches = timed(lambda: ours(path, folder))
+        our_cpu = time.process_time() - start
+        their_seconds, (ids, masks) = timed(lambda: theirs(path, reference))
+        their_cpu = time.process_time() - start - our_cpu
+        if not equal(batches, ids, masks):
+            raise SystemExit("The ids or the masks differ from those of transformers.")
+        command = tokenmill("shard", path, "--chat", "--tokenizer", "chat", "--name", "chat", home=home).seconds
+        megabytes = path.stat().st_size / 1e6
+    print(f"{len(ids):,} conversations, {megabytes:.0f} MB, {CORES} cores; all ids and masks are equal.\n")
+    rows = [
+        ["transformers", their_seconds, their_cpu, megabytes / their_seconds, ""],
+        ["tokenmill", our_seconds, our_cpu, megabytes / our_seconds, verdict(their_seconds / our_seconds, at_least=5)],
+        ["`tokenmill shard --chat`, whole", command, "", megabytes / command, f"{their_seconds / command:.2f}x"],
+    ]
+    print_table(["", "Seconds", "CPU seconds", "MB/s", "Speed"], rows)
+
+
+if __name__ == "__main__":
+    main()
