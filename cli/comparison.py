@@ -5,6 +5,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from tokenmill.cli.growing import print_growth
 from tokenmill.cli.output import print_table, say
 
 Result = Mapping[str, Any]
@@ -35,6 +36,7 @@ def print_comparison(result: Result) -> None:
 
 
 def print_building(result: Result) -> None:
+    print_growth(result)
     if "sizes" in result:
         _print_sizes(result["sizes"])
     if gate := result.get("gate"):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokenmill.files import atomic_file
 from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.growing import grow_on_rerun
 from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, ShardSettings, TrainSettings
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
@@ -42,6 +43,10 @@ def build(run: Run, settings: BuildSettings) -> Result:
     previous = None if settings.on_rerun == "retrain" else run.use_latest("tokenizer", settings.name)
     if previous is None:
         trained, tokenizer = _train(run, corpus, settings, dropping)
+    elif settings.on_rerun == "grow" and (grown := grow_on_rerun(run, previous, corpus, settings, dropping)):
+        trained, tokenizer = grown
+        if settings.output_dir:
+            _copy_out(run, tokenizer, Path(settings.output_dir))
     else:
         trained, tokenizer = _describe(previous), previous.artifact
     return promote(run, trained | _shard(run, corpus, tokenizer, settings, dropping), corpus, settings)

@@ -147,7 +147,8 @@ def publish_child(run: Run, start: Start, step: Step, name: str, growth: Mapping
         if start.version and start.version.name == name:
             raise CheckError(
                 f"This run grew {start.ref}, but the latest version is now {latest[0].ref}: another run got there "
-                "first. Nothing was registered, since ids would get two meanings. Grow the latest, or give another --name."
+                "first. Nothing was registered, since ids would get two meanings. Grow the latest, or give "
+                "another --name."
             )
         raise InputError(
             f"The name is taken by {latest[0].ref}, whose ids mean something else: another run got there first. "

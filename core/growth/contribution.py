@@ -107,7 +107,8 @@ def _table(words: Ragged, counts: Array, min_count: int) -> WordCounts:
     if not 0 < len(counts) <= MAX_WORDS or len(words.data) > MAX_TABLE_BYTES:
         raise ValueError(f"it must have 1 to {MAX_WORDS:,} words, of {MAX_TABLE_BYTES:,} bytes at most")
     offsets = words.offsets
-    if len(words) != len(counts) or offsets[0] or offsets[-1] != len(words.data) or (offsets[1:] <= offsets[:-1]).any():
+    fits = len(offsets) == len(counts) + 1 and offsets[0] == 0 and offsets[-1] == len(words.data)
+    if not fits or (offsets[1:] <= offsets[:-1]).any():
         raise ValueError("its offsets do not fit its words")
     if words.lengths.max() > MAX_WORD_BYTES:
         raise ValueError(f"it has a word of more than {MAX_WORD_BYTES:,} bytes")

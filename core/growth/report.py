@@ -16,7 +16,7 @@ _LONGEST_CHECKED_WORD = 1000
 
 
 def checked_texts(tokens: Sequence[bytes], tables: Iterable[WordCounts]) -> list[str]:
-    """Return texts on which the stock libraries meet the new tokens: those themselves, and runs of the sources' words."""
+    """Return texts in which the stock libraries meet the new tokens: their own, and runs of the sources' words."""
     texts = [token.decode(errors="ignore") for token in tokens[:: len(tokens) // _CHECKED + 1]]
     for table in tables:
         rows = np.flatnonzero(table.words.lengths[:_CHECKED] <= _LONGEST_CHECKED_WORD)  # in hash order, so at random

@@ -27,13 +27,13 @@ class ParentWords:
     style: str
     """A byte-BPE split pattern's name, or one of the three styles above."""
     left_out: tuple[str, ...]
-    normalization: Normalization = Normalization()
+    normalization: Normalization
 
     @classmethod
     def of(cls, model: Model, split_digits: bool | None = None) -> "ParentWords":
         """Where `split_digits` is not on record, a SentencePiece model's pieces show it."""
         if isinstance(model, MergeModel):
-            return cls(model.split or _NON_WHITESPACE, (*model.user_symbols,))
+            return cls(model.split or _NON_WHITESPACE, (*model.user_symbols,), Normalization())
         style = _PIECES_DIGITS if (_digits_stand_alone(model) if split_digits is None else split_digits) else _PIECES
         return cls(style, (*model.user_symbols, *_NEVER_IN_A_PIECE), model.normalization)
 

@@ -42,7 +42,7 @@ class ContributeSettings(_CountSettings):
 
 
 class GrowSettings(_CountSettings, GrowthOptions):
-    corpus: Annotated[list[str], Flag(positional=True, path=True)] = []
+    corpus: Annotated[list[str], Flag(positional=True, path=True)] = Field(default=[])
     """The new text: folders, files, globs or URLs."""
 
     source: Source | None = None
@@ -62,10 +62,10 @@ class GrowSettings(_CountSettings, GrowthOptions):
     expect: str | None = None
     """Fail, and register nothing, unless the result has this digest."""
 
-    old_text: _Files = []
+    old_text: _Files = Field(default=[])
     """Text of the kind that the parent was made for, to measure on. By default the parent's own held-out text."""
 
-    new_text: _Files = []
+    new_text: _Files = Field(default=[])
     """Text of the new kind, to measure on. By default the held-out documents of the corpus."""
 
     @field_validator("expect")
