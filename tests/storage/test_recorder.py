@@ -1,0 +1,155 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.storage.workshop import File, build, execute, flip_byte, object_path, publish, put, recording, step
+from tokenmill.errors import CheckError, InputError
+from tokenmill.storage import Registry, runs
+from tokenmill.storage.aliases import move_alias
+from tokenmill.storage.audit import audit
+from tokenmill.storage.recorder import Recorder
+
+
+def test_a_run_is_recorded_in_full(registry):
+    _, dataset = build(registry)
+    run = registry.run(dataset.run[:6])
+    assert (run.flow, run.name, run.status, run.prefect_run_id) == ("build", "web", "succeeded", "1234")
+    assert (run.settings["vocab_size"], run.packages) == ([300], {"numpy": "2.0"})
+    assert run.started_at <= dataset.created_at <= run.ended_at
+    [file] = registry.inputs(run.id)
+    assert (file.location, file.read, file.written, file.dropped) == ("/corpus/one.jsonl", 3, 2, {"empty": 1})
+    assert [each.kind for each in registry.steps(run.id)] == ["sample", "tokenizer", "part", "dataset"]
+    assert [(check.name, check.passed) for check in registry.checks("dataset/web")] == [("hashes", True)]
+
+
+def test_a_failed_run_is_recorded_with_its_cause(registry):
+    Recorder.start(registry, "shard", {}, {}).fail("a.jsonl, line 3: not JSON")
+    [run] = registry.runs(status="failed")
+    assert run.message == "a.jsonl, line 3: not JSON"
+
+
+def test_content_equal_to_the_latest_adds_no_version(registry):
+    numbers = [publish(registry, "dataset/web", {"a": text}).number for text in "aabba"]
+    assert numbers == [1, 1, 2, 2, 3]
+
+
+def test_a_step_is_reused_with_the_same_details(registry):
+    with recording(registry) as recorder:
+        artifact = put(registry.store, {"a": "1"})
+        made = recorder.record_step("make", "key", "part", artifact, [], {"pair": (1, 2), "by": {3: "é\ud800"}})
+        recorder.record_step("check", "checked", "check", None)
+    with recording(registry) as recorder:
+        reused = recorder.reuse({"key": "again", "checked": "check", "unknown": "new"})
+    assert list(reused) == ["key", "checked"]
+    assert (reused["key"].artifact, reused["key"].details, reused["key"].reused) == (artifact, made.details, True)
+    assert [(each.name, each.reused) for each in registry.steps(recorder.id)] == [("again", True), ("check", True)]
+
+
+@pytest.mark.parametrize("damage", [flip_byte, lambda path: path.unlink()])
+def test_a_damaged_artifact_is_never_reused_and_the_next_run_mends_it(registry, damage):
+    version = publish(registry, "tokenizer/web", {"a": "model"})
+    damage(object_path(registry, version.artifact.files[0]))
+    with recording(registry) as recorder:
+        assert recorder.reuse({version.digest[7:]: "train"}) == {}
+        with pytest.raises(CheckError, match="tokenizer/web@1 is damaged"):
+            recorder.use("web")
+        assert recorder.use("web", intact=False).ref == version.ref
+    assert publish(registry, "tokenizer/web", {"a": "model"}).number == 1
+    assert audit(registry).problems == []
+
+
+def test_a_run_records_the_digest_that_an_alias_meant(registry):
+    first = publish(registry, "tokenizer/web", {"a": "1"})
+    move_alias(registry, "web@1", "prod")
+    with recording(registry) as recorder:
+        recorder.use("web@prod", "tokenizer")
+    move_alias(registry, publish(registry, "tokenizer/web", {"a": "2"}).ref, "prod")
+    used = registry.query("SELECT given, ref, digest FROM run_versions WHERE role = 'used'")
+    assert used.rows == [("web@prod", "tokenizer/web@1", first.digest)]
+
+
+def test_of_two_runs_that_build_on_the_latest_version_one_wins(registry):
+    publish(registry, "tokenizer/web", {"a": "parent"})
+    with recording(registry) as one, recording(registry) as other:
+        child, rival = step(one, "tokenizer", {"a": "child"}), step(other, "tokenizer", {"a": "rival"})
+        assert one.publish("tokenizer", "web", child, details={}, expect_latest=1)[1]
+        with pytest.raises(CheckError, match=r"tokenizer/web@2, but this run built on @1"):
+            other.publish("tokenizer", "web", rival, details={}, expect_latest=1)
+        assert not other.publish("tokenizer", "web", child, details={}, expect_latest=1)[1]
+    assert len(registry.versions()) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["", "..", "a/b", "../up", "a..b", "it's", 'a"b', "a@1", "-a", "a b", "a\n", "x" * 101]
+)
+def test_a_name_that_could_be_misread_is_refused(tmp_path, name):
+    with Registry(tmp_path) as registry, recording(registry) as recorder, pytest.raises(InputError, match="cannot be"):
+        recorder.publish("dataset", name, put(registry.store, {"a": ""}), details={})
+
+
+def test_any_file_name_and_any_size_is_recorded(registry):
+    files = [File("/c/'; DROP TABLE tm_runs; --%s?", "1", size=2**40), File("/c/\udcff\0.txt", "2", "do\0main")]
+    version = publish(registry, "dataset/हिन्दी", {"a": "1"}, inputs=files, note="\0\udcff")
+    found = registry.inputs(version.run)
+    assert [(file.location, file.size) for file in found] == [(files[0].location, 2**40), ("/c/\\udcff\\x00.txt", 10)]
+    assert registry.run(version.run).settings["note"] == "\0\udcff"
+    assert audit(registry).problems == []
+
+
+def test_no_password_is_stored(registry):
+    url = "sftp://me:hunter2@files/corpus"
+    version = publish(registry, "dataset/web", {"a": "1"}, inputs=[File(url, "1")], details={"from": url}, corpus=[url])
+    move_alias(registry, version.ref, "prod", why=f"see {url}")
+    Recorder.start(registry, "build", {}, {}, None, url).fail(f"{url} failed")
+    tables = ("runs", "settings", "inputs", "versions", "events")
+    dump = str([registry.query(f"SELECT * FROM tm_{table}").rows for table in tables])
+    assert "me:***@files" in dump
+    assert "hunter2" not in dump
+
+
+def test_more_keys_than_a_statement_takes(registry):
+    with recording(registry) as recorder:
+        recorder.record_step("last", "k69999", "check", None)
+        assert list(recorder.reuse({f"k{n}": "step" for n in range(70_000)})) == ["k69999"]
+
+
+def test_a_hash_is_remembered_only_for_the_same_tag(registry):
+    with recording(registry) as recorder:
+        recorder.remember_hashes({"s3://b/a": ("v1", "aa"), "s3://b/b": ("v1", "bb")})
+        recorder.remember_hashes({"s3://b/a": ("v2", "cc")})
+        assert recorder.known_hashes({"s3://b/a": "v2", "s3://b/b": "v2", "s3://b/c": "v1"}) == {"s3://b/a": "cc"}
+
+
+def test_a_killed_run_shows_as_crashed_at_once_and_the_next_run_clears_up(registry):
+    script = (
+        "import sys; from tokenmill.storage import Registry; from tokenmill.storage.recorder import Recorder\n"
+        "registry = Registry.open(sys.argv[1]); recorder = Recorder.start(registry, 'build', {}, {})\n"
+        "with registry.store.scratch(): print(recorder.id, flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script, registry.home], **pipes) as child:
+        run = child.stdout.readline().strip()
+        execute(registry, "UPDATE tm_runs SET heartbeat = 0")  # on this machine, silence alone proves nothing
+        assert registry.run(run).status == "running"
+        child.kill()
+    assert registry.run(run).status == "crashed"
+    with recording(registry):
+        pass
+    assert [*(registry.home / "store/tmp").iterdir(), *(registry.home / "runs").iterdir()] == []
+
+
+def test_a_run_elsewhere_is_judged_by_its_heartbeat(registry, monkeypatch):
+    with recording(registry) as silent:
+        execute(registry, "UPDATE tm_runs SET lease = '/elsewhere/00000000-0.lock'")
+        assert registry.run(silent.id).status == "running"
+        execute(registry, f"UPDATE tm_runs SET heartbeat = heartbeat - {runs.SILENCE_SECONDS}")
+        assert registry.run(silent.id).status == "crashed"
+    monkeypatch.setattr(runs, "HEARTBEAT_SECONDS", 0.02)
+    with recording(registry) as slept:
+        execute(registry, f"UPDATE tm_runs SET lease = NULL, status = 'crashed', heartbeat = 0 WHERE id = '{slept.id}'")
+        deadline = time.monotonic() + 60
+        while registry.run(slept.id).status != "running":
+            assert time.monotonic() < deadline
+    assert registry.run(slept.id).status == "succeeded"
