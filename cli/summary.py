@@ -14,6 +14,7 @@ _DISPLAYS = {
     "import": "codec:print_import",
     "grow": "growing:print_growth",
     "contribute": "growing:print_contribution",
+    "actions train": "actions:print_report",
     "mix": "mixing:print_shares",
     "reproduce": "registry.reproduce:print_outcome",
 }

@@ -24,6 +24,7 @@ from tokenmill.ragged import Array
 MAX_VALUES = 500_000_000
 """In one array or one Parquet column, which is read whole."""
 
+_BATCH_ROWS = 4096
 _Labelled = Iterator[tuple[str, Array]]
 
 
@@ -98,18 +99,27 @@ def _read_npz(file: InputFile, options: EpisodeOptions) -> _Labelled:
             yield from ((label, _as_rows(actions[rows])) for label, rows in _group(indexes.ravel()))
 
 
-def _read_parquet(file: InputFile, options: EpisodeOptions) -> _Labelled:
-    import pyarrow.compute
+def _parquet_columns(file: InputFile, options: EpisodeOptions) -> Any:
+    """Read the action and the episode column. Sizes come from the rows: damaged metadata makes pyarrow abort."""
     import pyarrow.parquet
 
     reader = pyarrow.parquet.ParquetFile(CheckedFile(file), buffer_size=1 << 20, pre_buffer=False)
-    action, episode = _columns(file, reader.schema_arrow.names, options, required=True)
-    groups = [reader.metadata.row_group(index) for index in range(reader.num_row_groups)]
-    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    own = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{action}.")]
-    _check_size(sum(chunk.num_values for chunk in own), file.location)
-    table = reader.read([action, episode], use_threads=False)
-    indexes, column = table[episode], table[action].combine_chunks()
+    names = list(_columns(file, reader.schema_arrow.names, options, required=True))
+    batches, values = [], 0
+    for batch in reader.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
+        column = batch[names[0]]
+        values += max(len(column), len(getattr(column, "values", ())))
+        _check_size(values, file.location)
+        batches.append(batch.select(names))
+    return pyarrow.Table.from_batches(batches, pyarrow.schema(map(reader.schema_arrow.field, names)))
+
+
+def _read_parquet(file: InputFile, options: EpisodeOptions) -> _Labelled:
+    import pyarrow
+
+    table = _parquet_columns(file, options)
+    action, episode = table.column_names
+    indexes, column = table[1], table[0].combine_chunks()
     if indexes.null_count or pyarrow.types.is_nested(indexes.type):
         row = int(indexes.is_null().to_numpy().argmax()) + 1
         raise InputError(f'{file.location}, row {row}: "{episode}" has no single value. Give every row its episode.')

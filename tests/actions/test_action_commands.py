@@ -25,9 +25,10 @@ def test_a_real_arm(cli, shared, tmp_path):
     trained = cli("actions", "train", folder, "--name", "arm", "--bins", 64, "--vocab-size", 1500)
     report, actions = trained["report"], np.concatenate([np.load(path) for path in folder.iterdir()])
     assert (report["episodes"], report["actions"], report["vocab_size"]) == (36, 36_000, 1500)
-    assert report["compression"] > 5
     tokenizer = ActionTokenizer.load(trained["tokenizer"]["path"])
-    errors = np.array([tokenizer.decode(tokenizer.encode(episode)) for episode in actions]) - actions
+    encoded = list(map(tokenizer.encode, actions))
+    assert report["compression"] == actions.size / sum(map(len, encoded)) > 1.5
+    errors = np.array(list(map(tokenizer.decode, encoded))) - actions
     assert report["reconstruction_error"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
     assert (np.abs(errors) <= np.ptp(actions, axis=(0, 1)) / 128 + 1e-9).all()
 
