@@ -27,7 +27,7 @@ def print_comparison(result: Result) -> None:
     names = [each["ref"].removeprefix("tokenizer/") for each in tokenizers]
     print_table(["tokenizer", *_COLUMNS], [[name, *_cells(each)] for name, each in zip(names, tokenizers, strict=True)])
     rows = [
-        [name, each["seldom_seen"]["count"], each["never_seen"]["count"], _gap(each), f"{each['mb_per_second']:.1f}"]
+        [name, each["seldom_seen"]["count"], each["never_seen"]["count"], _gap(each), f"{each['mb_per_second']:5.1f}"]
         for name, each in zip(names, tokenizers, strict=True)
     ]
     _table(["tokenizer", "seldom seen", "never seen", "script gap", "MB/s"], rows)
@@ -79,10 +79,10 @@ def _cells(figures: Result) -> list[object]:
     return [
         figures["bytes_per_token"],
         "–".join(f"{edge:.3f}" for edge in figures["interval"] or ()),
-        f"{figures['byte_fallback_share']:.2%}",
-        f"{figures['unknown_share']:.2%}",
+        f"{figures['byte_fallback_share']:8.2%}",
+        f"{figures['unknown_share']:7.2%}",
         figures["round_trip_failures"],
-        f"{figures['vocab_used_share']:.1%}",
+        f"{figures['vocab_used_share']:10.1%}",
     ]
 
 

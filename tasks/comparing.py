@@ -105,6 +105,8 @@ def compare_tokenizers(
             figures = measure_tokenizer.with_options(task_run_name=name)(opaque(engine), opaque(probe))
             run.recorder.record_step(name, fingerprint([name, run.recorder.id]), "measurement", None)
             measured.append(summarize(version) | figures)
+            if figures["unknown_share"]:
+                run.warn(f"{version.ref} gives one unknown token for text of any length, which flatters its figures.")
             advance(1)
     if page:
         passages = choose_passages(probe).items()

@@ -77,8 +77,12 @@ def _measure(run: Run, candidate: Version, current: Version, corpus: Corpus, set
     documents = Documents.concat(
         [Documents({name: part.columns[name] for name in parts[-1].columns}) for part in parts]
     )
-    engines = [opaque(open_engine(run.store.folder(version.artifact))) for version in (candidate, current)]
-    domains = judge_domains(engines[0], engines[1], opaque(documents), GateOptions.of(settings).max_regression)
+    engines = [open_engine(run.store.folder(version.artifact)) for version in (candidate, current)]
+    domains = judge_domains(
+        opaque(engines[0]), opaque(engines[1]), opaque(documents), GateOptions.of(settings).max_regression
+    )
+    if engines[1].lossless and not engines[0].lossless:
+        run.warn(f"{candidate.ref} loses text that {current.ref} keeps, which flatters its compression.")
     for name in sorted(
         {name for sample in earlier for name, passages in sample.manifest["corpus_domain_counts"].items() if passages}
         - domains.keys()

@@ -54,8 +54,9 @@ class ChatChecker:
         else:
             text, starts = self._tokenizer.spell(tokens)
             yield from self._check_masks(tokens, mask.data, text.data.tobytes(), starts)
-            for row in np.flatnonzero((Encoded(tokens, mask, text).sha256() != recorded).any(axis=1)).tolist():
-                yield Problem("content", row, "its text and mask are not those whose hash is recorded")
+            found = Encoded(tokens, mask, text).sha256(documents.array("content_hash"))
+            for row in np.flatnonzero((found != recorded).any(axis=1)).tolist():
+                yield Problem("content", row, "its text, mask and content hash do not give the recorded hash")
             yield from self._check_reference(tokens, reference_rows)
 
     def _check_masks(self, tokens: Ragged, mask: Array, text: bytes, starts: Array) -> Iterator[Problem]:

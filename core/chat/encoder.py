@@ -104,7 +104,7 @@ class ChatEncoder:
                 tokens=encoded.tokens,
                 loss_mask=encoded.mask,
                 text_bytes=encoded.text.lengths,
-                rendered_hash=encoded.sha256(),
+                rendered_hash=encoded.sha256(hashes),
             )
 
     def _limit(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
+from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, START, without_spans
 from tokenmill.chat.messages import BadConversation, Message
 from tokenmill.chat.records import Conversation
@@ -44,18 +45,19 @@ class Layout:
     marked: bool
 
     @cached_property
-    def _closing(self) -> str:
-        return f"(?:{'|'.join(map(re.escape, self.stops))})(?:{re.escape(self.after)})?"
-
-    @cached_property
     def _stop(self) -> re.Pattern[str]:
-        return re.compile(self._closing + END * self.marked)
+        return re.compile(f"(?:{any_of(self.stops)})(?:{re.escape(self.after)})?")
+
+    def _is_whole(self, span: str) -> bool:
+        stop = self._stop.search(span)
+        return stop is not None and stop.end() == len(span)
 
     def mark(self, text: str, turns: int) -> str:
         """Return a rendered conversation with START and END around each of its `turns` assistant turns."""
         if self.marked:
             found = text.count(START)
-            whole = found == text.count(END) == len(self._stop.findall(text))
+            spans = _SPAN.findall(text)
+            whole = found == len(spans) == text.count(self.header + START) and all(map(self._is_whole, spans))
         else:
             before, *rests = without_spans(text).split(self.header)
             unanswered = [rests.pop()] if rests and not rests[-1].strip() else []  # as after "[INST] question [/INST]"
@@ -64,7 +66,11 @@ class Layout:
             spans = [f"{START}{stop.string[: stop.end()]}{END}{stop.string[stop.end() :]}" for stop in stops if stop]
             text = self.header.join([before, *spans, *unanswered])
         if found != turns or not whole:
-            fault = f"{found} assistant turns where there are {turns}" if whole else "a turn with no stop token"
+            fault = (
+                f"{found} assistant turns where there are {turns}"
+                if whole
+                else "a turn that is not one header, an answer and one stop token"
+            )
             raise BadConversation(
                 f"the chat template writes {fault}, so the mask is unknown; change the conversation, "
                 "or pass --chat-template"
@@ -113,7 +119,8 @@ def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) 
     names = {stops[0][0], stops[1][0]}
     if _CALL in calling and not any(name in calling.rpartition(_CALL)[2] for name in names):
         names.update(controls.findall(calling.rpartition(_CALL)[2])[-1:])  # such as <|eom_id|>, after a tool call
-    after = "".join(takewhile(str.isspace, text[stops[1].end() :]))
+    # Some templates write their line feed only between turns.
+    after = "".join(takewhile(str.isspace, text[stops[1].end() :])) or "\n" * text.startswith("\n", stops[0].end())
     layout = Layout(_header(template, text, controls), tuple(sorted(names)), after, marked=False)
     if spans := _SPAN.findall(marked):
         texts = marked + calling + _attempt(template, _THINKING)
@@ -129,7 +136,7 @@ def _header(template: ChatTemplate, dialogue: str, controls: re.Pattern[str]) ->
 
     def atoms_after_question(text: str) -> list[str]:
         rest = without_spans(text).partition(_QUESTIONS[0])[2].partition(_ANSWERS[0])[0]
-        return re.findall(f"{controls.pattern}|.", rest, re.DOTALL)
+        return re.findall(f"{controls.pattern}|<[^<>]*>|.", rest, re.DOTALL)
 
     question = Conversation(_DIALOGUE[:1], None, {})
     closed, prompted = (atoms_after_question(template.render(question, prompt)) for prompt in (False, True))
@@ -143,11 +150,10 @@ def _common_start(first: list[str], second: list[str]) -> list[str]:
 
 
 def _fits(layout: Layout, text: str) -> bool:
-    """Tell whether each span holds its answer, one stop token, and nothing of another turn."""
+    """Tell whether each span holds its answer, and nothing of another turn."""
     try:
         spans = _SPAN.findall(layout.mark(text, len(_ANSWERS)))
     except BadConversation:
         return False
     contents = [[content for content in (*_QUESTIONS, *_ANSWERS) if content in span] for span in spans]
-    single = all(sum(map(span.count, layout.stops)) == 1 for span in spans)
-    return single and contents == [[answer] for answer in _ANSWERS]
+    return contents == [[answer] for answer in _ANSWERS]

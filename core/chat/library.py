@@ -24,13 +24,12 @@ from tokenmill.tokenizer.save import describe
 def strips_whitespace(engine: Engine) -> bool:
     """Tell whether a control token swallows the whitespace beside it. A mask token is no part of a conversation."""
     model = engine.model
-    description = model.description if isinstance(model, ForeignModel) else model.settings.pipeline
-    return any(
-        token["special"]
-        and (token["lstrip"] or token["rstrip"])
-        and token["content"] != engine.config.get("mask_token")
-        for token in description.get("added_tokens", ())
-    )
+    if isinstance(model, ForeignModel):
+        flags = {token["content"]: token for token in model.description["added_tokens"]}
+    else:
+        flags = model.settings.pipeline.get("added_tokens", {})
+    stripping = {name for name, token in flags.items() if token["lstrip"] or token["rstrip"]}
+    return any(engine.token_id(name) in engine.control_ids for name in stripping - {engine.config.get("mask_token")})
 
 
 class LibraryTokenizer:

@@ -30,11 +30,16 @@ class Encoded(NamedTuple):
         order[list(rows)] = len(order) + np.arange(len(rows))
         return Encoded(*map(Ragged.concat, zip(self, *others, strict=True))).take(order)
 
-    def sha256(self) -> Array:
-        """Return the hash of each row's text followed by its mask, as uint8 [rows, 32]."""
+    def sha256(self, content_hashes: Array) -> Array:
+        """Return uint8 [rows, 32]: the hash of each row's content hash, text and mask, which ties the three together."""
         text, mask = self.text.data.tobytes(), self.mask.data.tobytes()
-        rows = zip(pairwise(self.text.offsets.tolist()), pairwise(self.mask.offsets.tolist()), strict=True)
-        digests = [hashlib.sha256(text[a:b] + mask[c:d]).digest() for (a, b), (c, d) in rows]
+        rows = zip(
+            content_hashes.view("V32")[:, 0].tolist(),
+            pairwise(self.text.offsets.tolist()),
+            pairwise(self.mask.offsets.tolist()),
+            strict=True,
+        )
+        digests = [hashlib.sha256(own + text[a:b] + mask[c:d]).digest() for own, (a, b), (c, d) in rows]
         return Ragged.of_bytes(digests).data.reshape(-1, 32)
 
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tokenmill.documents import Documents
+from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling.sample import Sample
+
+MAX_DOMAINS = 1000
 
 DOCUMENT_BYTES = 32_000
 """Of a longer document only the beginning counts, so that no one document speaks for its domain."""
@@ -54,7 +57,11 @@ def _beginning(text: Array) -> bytes:
 
 
 def _keep_lowest(documents: Documents, domain_bytes: int) -> Documents:
-    codes, seen = documents.ragged("domain").categories()[1], documents.array("seen")
+    (names, codes), seen = documents.ragged("domain").categories(), documents.array("seen")
+    if len(names) > MAX_DOMAINS:
+        raise InputError(
+            f"Over {MAX_DOMAINS:,} domains are too many to measure one by one. Use a coarser --domain-field."
+        )
     keys = np.column_stack([codes.astype(">u4").view(np.uint8).reshape(-1, 4), seen, documents.array("content_hash")])
     order = np.unique(keys.view("S37")[:, 0], return_index=True)[1]  # a repeated document counts once
     sizes, codes, seen = documents.ragged("text").lengths[order], codes[order], seen[order]

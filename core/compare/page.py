@@ -30,10 +30,9 @@ def render_page(
         "percent": "{:.2%}".format,
     }
     template = environment.from_string(files("tokenmill.compare").joinpath("page.html.jinja").read_text("utf-8"))
-    groups = [
-        figures for tokenizer in tokenizers for key in ("domains", "scripts") for figures in tokenizer[key].values()
-    ]
-    longest = max(max([figures["bytes_per_token"], *(figures["interval"] or ())]) for figures in groups)
+    longest = {
+        key: max(_reach(group) for each in tokenizers for group in each[key].values()) for key in ("domains", "scripts")
+    }
     return template.render(
         tokenizers=tokenizers,
         warnings=warnings,
@@ -42,3 +41,8 @@ def render_page(
         seldom=SELDOM,
         min_script_bytes=MIN_SCRIPT_BYTES,
     )
+
+
+def _reach(figures: Mapping[str, Any]) -> float:
+    """Return how far a bar and its interval extend."""
+    return float(max([figures["bytes_per_token"], *(figures["interval"] or ())]))

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 
 from tests.chat.dialogues import dialogue
-from tests.chat.test_templates import FAMILIES
+from tests.chat.templates import FAMILIES
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.datasets import edit_shard
 

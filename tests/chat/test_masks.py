@@ -1,6 +1,7 @@
 """Ids and masks: equal to those of transformers, and right at the edges."""
 
 import json
+import shutil
 
 import pytest
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
@@ -8,10 +9,12 @@ from tokenizers import Tokenizer as HfTokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.chat.dialogues import AWKWARD, dialogue, encode, random_records, trained_text, with_transformers
+from tests.chat.sharded import Sharded
+from tests.fixtures.datasets import edit_json
 from tokenmill import InputError, load_tokenizer
 from tokenmill.chat.chatml import CHATML
 from tokenmill.tokenizer.hub import download
-from tokenmill.tokenizer.save import save_tokenizer
+from tokenmill.tokenizer.save import INFO_FILE, save_tokenizer
 from tokenmill.tokenizer.sources import read_source
 
 START_ID, END_ID = 4, 5
@@ -155,6 +158,18 @@ def test_tokenizers_that_treat_text_by_its_place(tmp_path, style):
         assert ids.count(hf.bos_token_id) == 1
     ids, _ = encode(folder, dialogue("was <s>10</s>", "Yes</s>"))
     assert [token for token in ids if token < 3] == [1, 2]
+    records = [dialogue(text, "Yes", "Hi", text) for text in AWKWARD]
+    assert Sharded(tmp_path, folder, records, max_length=55, on_overlong="truncate").problems() == []
+
+
+def test_a_control_token_that_swallows_whitespace(tokenizers, tmp_path):
+    source = shutil.copytree(tokenizers["byte-bpe"], tmp_path / "source", ignore=shutil.ignore_patterns(INFO_FILE))
+    edit_json(source / "tokenizer.json", lambda file: file["added_tokens"][END_ID].update(rstrip=True))
+    edit_json(source / "tokenizer_config.json", lambda config: config.pop("added_tokens_decoder", None))
+    folder, record = imported(source, tmp_path / "imported"), {"messages": dialogue(*AWKWARD)}
+    assert encode(folder, record) == with_transformers(AutoTokenizer.from_pretrained(source), record)
+    assert encode(folder, record)[0][-1] == END_ID
+    assert Sharded(tmp_path, folder, [record]).problems() == []
 
 
 def test_chatml_is_refused_where_its_tokens_are_missing(tmp_path):

@@ -4,44 +4,13 @@ import numpy as np
 import pytest
 
 from tests.chat.dialogues import dialogue, encode, random_records, trained_text
-from tests.chat.test_templates import FAMILIES
-from tests.fixtures.corpora import write_jsonl
-from tokenmill.chat.checker import ChatChecker
-from tokenmill.chat.encoder import ChatEncoder
-from tokenmill.chat.tokenizing import ChatTokenizer
-from tokenmill.corpus.discover import discover
-from tokenmill.corpus.inputs import Corpus
+from tests.chat.sharded import Sharded
+from tests.chat.templates import FAMILIES
 from tokenmill.corpus.read import read_documents
-from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
-from tokenmill.flows.settings.building import ShardSettings
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import open_engine
-
-
-class Sharded:
-    def __init__(self, folder, tokenizer, records, **flags):
-        records = [record if isinstance(record, dict) else {"messages": record} for record in records]
-        paths = [str(write_jsonl(folder / "chat.jsonl", records))]
-        self.settings = ShardSettings(corpus=paths, name="x", tokenizer="x", chat=True, **flags)
-        (self.unit,) = Corpus.of(scan_files(discover(paths).files, 1)).units
-        encoder, self.tally, self.tokenizer = ChatEncoder(tokenizer, self.settings), Tally(), tokenizer
-        batches = list(encoder.encode(self.unit, self.tally))
-        self.documents = Documents.concat(batches) if batches else None
-        self.checker = ChatChecker(tokenizer, encoder.framing)
-
-    def row(self, row):
-        return self.documents.ragged("tokens")[row].tolist(), self.documents.ragged("loss_mask")[row].tolist()
-
-    def problems(self):
-        return list(self.checker.check(self.documents, np.arange(len(self.documents))))
-
-    def rehash(self):
-        columns = self.documents.ragged("tokens"), self.documents.ragged("loss_mask")
-        hashes = ChatTokenizer(open_engine(self.tokenizer)).spelled(*columns).sha256()
-        self.documents = self.documents.adding(rendered_hash=hashes)
 
 
 @pytest.mark.parametrize("limit", [None, 30, 45, 70, 150])
@@ -151,9 +120,10 @@ def test_each_property_of_a_mask_is_checked(sharded, damage, message):
     assert any(problem[:2] == ("mask", 1) and message in problem.message for problem in sharded.problems())
 
 
-def test_a_changed_token_and_a_short_mask_are_caught(sharded):
+def test_a_changed_token_a_changed_hash_and_a_short_mask_are_caught(sharded):
     sharded.documents.ragged("tokens")[0][1] += 1
-    assert [problem[:2] for problem in sharded.problems()] == [("content", 0)]
+    sharded.documents.array("content_hash")[1, 0] ^= 1
+    assert [problem[:2] for problem in sharded.problems()] == [("content", 0), ("content", 1)]
     mask = sharded.documents.ragged("loss_mask")
     sharded.documents = sharded.documents.adding(loss_mask=Ragged(mask.data[:-1], mask.offsets))
     assert [problem[:2] for problem in sharded.problems()] == [("mask", None)]

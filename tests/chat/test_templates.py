@@ -3,32 +3,12 @@
 import pytest
 
 from tests.chat.dialogues import TOOLS, dialogue, encode, random_records, trained_text
+from tests.chat.templates import FAMILIES, HEADER, MARK, UNMARK, USER, turns
 from tokenmill.chat.chatml import CHATML
 from tokenmill.chat.messages import BadConversation
 from tokenmill.chat.records import read_conversation
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.errors import InputError
-
-
-def turns(user, assistant, prompt="", before="", after=""):
-    """A template with no generation marks, in which @ stands for a turn's content."""
-    user, assistant = (text.replace("@", "{{ m.content }}").replace("\n", "{{ '\\n' }}") for text in (user, assistant))
-    loop = f"{{% for m in messages %}}{{% if m.role == 'assistant' %}}{assistant}{{% else %}}{user}{{% endif %}}{{% endfor %}}"
-    return f"{before}{loop}{{% if add_generation_prompt %}}{{{{ {prompt!r} }}}}{{% else %}}{after}{{% endif %}}"
-
-
-USER, HEADER = "<|im_start|>user\n@<|im_end|>\n", "<|im_start|>assistant\n"
-MARK, UNMARK = "{% generation %}", "{% endgeneration %}"
-FAMILIES = {
-    "chatml": (turns(USER, f"{HEADER}@<|im_end|>\n", HEADER), "{}<|im_end|>\n"),
-    "eos at the very end": (turns(USER, f"{HEADER}@<|im_end|>\n", HEADER, after="<|eos|>"), "{}<|im_end|>\n"),
-    "prompt opens a thought": (turns(USER, f"{HEADER}@<|im_end|>", f"{HEADER}<think>\n"), "{}<|im_end|>"),
-    "headers of plain text": (turns("User:\n@<|eos|>\n", "Bot:\n@<|eos|>\n", "Bot:\n"), "{}<|eos|>\n"),
-    "no generation prompt": (turns("{{ bos_token }}[INST] @ [/INST]", " @ {{ eos_token }}"), " {} <|eos|>"),
-    "marks around the header": (turns(USER, f"{MARK}{HEADER}@<|im_end|>\n{UNMARK}", HEADER), "{}<|im_end|>\n"),
-    "marks without the stop": (turns(USER, f"{HEADER}{MARK}@{UNMARK}<|im_end|>\n", HEADER), "{}<|im_end|>\n"),
-    "marks and no header": (turns("@", f"{MARK}@<|eos|>{UNMARK}"), "{}<|eos|>"),
-}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -61,7 +41,7 @@ def test_a_tool_call_may_have_a_stop_token_of_its_own(tokenizers):
     ids=["no stop", "one stop for all", "no header", "no answer", "a stray header", "refuses everything"],
 )
 def test_a_template_whose_spans_cannot_be_found_is_refused(tokenizers, template):
-    with pytest.raises(InputError, match="Cannot find the assistant's turns.*--chat-template"):
+    with pytest.raises(InputError, match=r"Cannot find the assistant's turns.*--chat-template"):
         encode(tokenizers["byte-bpe"], dialogue("a", "b"), template)
 
 
@@ -69,6 +49,13 @@ def test_a_conversation_that_loses_a_turn_is_refused(tokenizers):
     template = turns(USER, f"{{% if m.content %}}{HEADER}@<|im_end|>{{% endif %}}", HEADER)
     with pytest.raises(BadConversation, match="1 assistant turns where there are 2"):
         encode(tokenizers["byte-bpe"], dialogue("a", "", "b", "c"), template)
+
+
+def test_marks_that_take_in_a_second_turn_are_refused(tokenizers):
+    thought = f"{{% if m.thinking %}}{{{{ m.thinking }}}}<|im_end|>{HEADER}{{% endif %}}"
+    template = turns(USER, f"{HEADER}{MARK}{thought}@<|im_end|>{UNMARK}", HEADER)
+    with pytest.raises(BadConversation, match="one stop token"):
+        encode(tokenizers["byte-bpe"], [*dialogue("a"), {"role": "assistant", "thinking": "hm"}], template)
 
 
 def test_a_lookalike_that_the_template_would_mangle_is_refused(tokenizers):

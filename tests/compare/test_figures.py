@@ -6,10 +6,11 @@ import pytest
 from tests.compare.tables import engine, table
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.gate import judge
-from tokenmill.compare.heldout import DOCUMENT_BYTES, choose, seen_domains
+from tokenmill.compare.heldout import DOCUMENT_BYTES, MAX_DOMAINS, choose, seen_domains
 from tokenmill.compare.measure import measure
 from tokenmill.compare.probe import Probe
 from tokenmill.compare.scripts import split_by_script
+from tokenmill.errors import InputError
 
 
 def test_figures_worked_by_hand():
@@ -79,6 +80,11 @@ def test_seen_text_is_used_only_where_there_is_no_other():
     chosen = choose([table({"x", "y"}, a=["x", "new"], b=["y"], c=["€" * DOCUMENT_BYTES])], 10**6)
     assert chosen.ragged("text").strings() == ["new", "y", "€" * (DOCUMENT_BYTES // 3)]
     assert seen_domains(chosen) == ["b"]
+
+
+def test_too_many_domains_are_refused():
+    with pytest.raises(InputError, match="--domain-field"):
+        choose([table(**{f"d{number}": ["x"] for number in range(MAX_DOMAINS + 1)})], 10)
 
 
 @pytest.mark.parametrize(("limit", "passed"), [(0, False), (19.99, False), (20, True)])
