@@ -12,6 +12,7 @@ from tokenmill.flows.markdown import text
 from tokenmill.flows.recipes import check_settings, read_recipe
 
 if TYPE_CHECKING:
+    from prefect import Flow
     from prefect.deployments.runner import RunnerDeployment
 
 _SCHEDULE_EXAMPLE = 'schedule = { cron = "0 2 * * *", timezone = "Europe/Berlin" }'
@@ -86,7 +87,7 @@ def to_deployment(offer: Offer) -> "RunnerDeployment":
     entry = FLOWS[offer.flow]
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     return RunnerDeployment.from_flow(
-        entry.load_flow(),
+        _stand_in(offer.flow),
         name=offer.name,
         description=f"{entry.summary} The settings come from {text(offer.recipe)}." if offer.recipe else entry.summary,
         parameters={"settings": offer.settings} if offer.recipe else {},
@@ -94,3 +95,15 @@ def to_deployment(offer: Offer) -> "RunnerDeployment":
         concurrency_limit=one_at_a_time if offer.recipe else None,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+
+
+def _stand_in(name: str) -> "Flow[..., None]":
+    """Return a flow with the real one's name, entry point and form, so that `serve` need not load the algorithms."""
+    from prefect import Flow
+
+    def function(settings: Any) -> None: ...
+
+    entry = FLOWS[name]
+    function.__module__, function.__name__ = f"tokenmill.flows.{entry.module}", entry.function
+    function.__annotations__["settings"] = entry.load_settings()
+    return Flow(function, name=name.replace(" ", "-"))

@@ -14,6 +14,10 @@ from tokenmill.locations import redact
 MAX_CHARACTERS = 2000
 MAX_ROWS = 50
 
+_GRAPH_STYLE = (
+    '%%{init: {"themeVariables": {"lineColor": "#9ca3af", "fontSize": "18px"}, '
+    '"flowchart": {"rankSpacing": 20, "padding": 4}}}%%'
+)
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _BARE_LINK = re.compile(r"(?i)(?=://)|(?<=www)(?=\.)|(?=@[\w&#;-]*\.)")
 
@@ -75,9 +79,7 @@ def graph(labels: Mapping[str, str], edges: Iterable[tuple[str, str]]) -> str:
     nodes = {key: f"n{number}" for number, key in enumerate(labels)}
     lines = [f'{nodes[key]}["{_mermaid_text(label)}"]' for key, label in labels.items()]
     lines += [f"{nodes[source]} --> {nodes[target]}" for source, target in edges]
-    return "\n".join(
-        ["```mermaid", "graph LR", *lines, "linkStyle default stroke:#747b87" if " --> " in lines[-1] else "", "```"]
-    )
+    return "\n".join(["```mermaid", _GRAPH_STYLE, "graph LR", *lines, "```"])
 
 
 def _mermaid_text(label: str) -> str:

@@ -5,9 +5,10 @@ has a report without any code here.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
-from tokenmill.flows.markdown import MAX_ROWS, bar_chart, bullets, graph, table, text
+from tokenmill.flows.markdown import MAX_ROWS, bar_chart, bullets, graph, plain, table, text
 
 Result = Mapping[str, Any]
 Lineage = tuple[Mapping[str, str], Iterable[tuple[str, str]]]  # the label of each artifact, and (parent, child) pairs
@@ -67,7 +68,7 @@ def headline(result: Result) -> str:
 
 
 def report(result: Result, lineage: Lineage) -> dict[str, str]:
-    """Return the pages that have something to say, by key, the most important first."""
+    """Return the pages that have something to say, by key."""
     failed = result.get("passed") is False
     pages = {
         "failure": failure(result["run"], result.get("message", "A check failed."), []) if failed else "",
@@ -108,7 +109,8 @@ def _summary(result: Result, lineage: Lineage) -> Iterator[str]:
     if lineage[0]:
         yield from ("### Lineage", graph(*lineage))
     if versions:
-        yield from ("### Digests", bullets([f"{version['ref']}: {version['digest']}" for version in versions]))
+        lines = [f"    {plain(version[key])}" for version in versions[:MAX_ROWS] for key in ("ref", "digest")]
+        yield from ("### Digests", "\n".join(lines))  # indented, so shown as it is, and scrolled instead of folded
     own = {key: value for key, value in result.items() if key not in _SHARED_KEYS and not versions_of({key: value})}
     yield from _anything("", own, depth=0)
     yield f"Run `{result['run']}` in the registry."
@@ -161,6 +163,10 @@ def _charts(result: Result) -> Iterator[str]:
     if compared := result.get("tokenizers"):
         yield "### Bytes per token"
         yield bar_chart("Bytes per token", {row["ref"]: row["bytes_per_token"] for row in compared})
+    if sizes := [size for size in result.get("sizes", ()) if size["bytes_per_token"]]:
+        yield "### Bytes per token by vocabulary size, as the mean of the domains"
+        means = {f"{size['vocab_size']:,}": fmean(size["bytes_per_token"].values()) for size in sizes}
+        yield bar_chart("Bytes per token by size", means)
     for version in versions_of(result):
         if isinstance(by_domain := version.get("bytes_per_token"), dict) and by_domain:
             yield f"### Bytes per token of {text(version['ref'])}, on held-out text"

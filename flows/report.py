@@ -59,7 +59,7 @@ def _publish(headline: str, named_pages: Mapping[str, str], *, failed: bool) -> 
     if SERVED_BY in os.environ:
         print(markdown.plain(f"{flow_run.flow_name}: {headline}"), file=sys.stderr, flush=True)
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        for key, page in reversed(list(named_pages.items())):  # the UI lists the newest first
+        for key, page in named_pages.items():
             description = markdown.text(pages.DESCRIPTIONS.get(key, headline))
             client.create_artifact(
                 ArtifactCreate(type="markdown", key=key, description=description, data=page, flow_run_id=flow_run.id)

@@ -74,7 +74,7 @@ class _Watcher:
             for stage in self._stages.copy():
                 finished = stage.finished
                 percent = round(min(100, 100 * stage.done / stage.total), 1) if stage.total else 100.0 * finished
-                description = f"{text(stage.label)}: {percent:g}% of {_amount(stage)}"
+                description = f"{text(stage.label)}: {percent:g}%{_amount(stage)}"
                 if stage in self._artifacts:
                     update = ArtifactUpdate(data=percent, description=description)
                     self._client.update_artifact(self._artifacts[stage], update)
@@ -96,4 +96,6 @@ class _Watcher:
 
 
 def _amount(stage: Stage) -> str:
-    return f"{stage.total / 1e6:,.1f} MB" if stage.unit == "bytes" else f"{stage.total:,} {text(stage.unit)}"
+    if stage.unit == "bytes":
+        return f" of {stage.total / 1e6:,.1f} MB"
+    return f" of {stage.total:,} {text(stage.unit)}" if stage.total > 1 else ""

@@ -49,10 +49,18 @@ def _anchor(value: Any, base: Path) -> Any:
     return os.path.normpath(base / Path(value).expanduser())
 
 
+def _order_form(schema: dict[str, Any]) -> None:
+    """Tell the Prefect UI to start a form with what is required or most often changed."""
+    first = [*schema.get("required", ()), "vocab_size", "model_type"]
+    for position, (name, field) in enumerate(schema["properties"].items(), len(first)):
+        field["position"] = first.index(name) if name in first else position
+
+
 class FlowSettings(Options):
     """Where and how a flow runs. None of these can change what it makes."""
 
-    model_config = ConfigDict(hide_input_in_errors=True)  # a refused value may be a password
+    # A refused value may be a password.
+    model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra=_order_form)
 
     home: Annotated[str | None, Flag(path=True)] = None
     """The folder for the registry and the store. By default TOKENMILL_HOME, or else ./.tokenmill."""

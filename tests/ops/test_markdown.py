@@ -35,7 +35,7 @@ def test_labels_cannot_leave_a_chart_or_a_graph(name):
     encoded = markdown.bar_chart("chart", {name: 0}).partition("base64,")[2].rstrip(")")
     svg = ElementTree.fromstring(base64.b64decode(encoded))
     assert [shape.text for shape in svg] == [markdown.plain(name)[:22], None, "0"]
-    assert re.fullmatch(r'n0\["[^"<>`\[\]]*"\]', markdown.graph({"key": name}, []).splitlines()[2])
+    assert re.fullmatch(r'n0\["[^"<>`\[\]]*"\]', markdown.graph({"key": name}, []).splitlines()[-2])
 
 
 def test_addresses_are_not_links_and_lose_their_password():

@@ -1,0 +1,32 @@
+"""Dask clusters on loopback."""
+
+import logging
+
+import pytest
+
+
+@pytest.fixture
+def start_cluster():
+    """Return a function that starts a real scheduler with some worker processes."""
+    from distributed import LocalCluster
+
+    clusters = []
+
+    def start(workers):
+        addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+        clusters.append(
+            LocalCluster(
+                n_workers=workers, threads_per_worker=1, memory_limit=None, silence_logs=logging.CRITICAL, **addresses
+            )
+        )
+        return clusters[-1]
+
+    yield start
+    for cluster in clusters:
+        cluster.close()
+
+
+@pytest.fixture
+def stuck(start_cluster):
+    """A cluster with no workers. A run that is sent there stays under way for as long as a test needs."""
+    return start_cluster(0)

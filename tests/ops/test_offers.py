@@ -1,0 +1,97 @@
+"""What `serve` makes of recipes and flags, before any server starts."""
+
+import socket
+
+import pytest
+from prefect.flows import load_flow_from_entrypoint
+
+from tests.fixtures.commands import Cli
+from tokenmill.errors import InputError
+from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.deployments import read_offers, to_deployment
+
+BASE = 'name = "web"\ncorpus = "corpus"\n'
+
+
+def recipe(folder, text, name="nightly"):
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.toml").write_text(BASE + text)
+    return folder / f"{name}.toml"
+
+
+@pytest.mark.parametrize(
+    ("text", "cron", "timezone", "on_rerun"),
+    [
+        ("", None, None, None),
+        ('schedule = "@daily"', "@daily", "UTC", "keep"),
+        ('[schedule]\ncron = "0 2 * * *"\ntimezone = "Asia/Tokyo"', "0 2 * * *", "Asia/Tokyo", "keep"),
+        ('on-rerun = "retrain"\nschedule = { cron = "0 2 * * MON" }', "0 2 * * MON", "UTC", "retrain"),
+    ],
+)
+def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_path, text, cron, timezone, on_rerun):
+    deployment = to_deployment(read_offers([recipe(tmp_path, text)])[0])
+    schedules = [(entry.schedule.cron, entry.schedule.timezone) for entry in deployment.schedules or ()]
+    assert schedules == ([(cron, timezone)] if cron else [])
+    assert deployment.parameters["settings"].get("on_rerun") == on_rerun
+    assert deployment.parameters["settings"]["corpus"] == [str(tmp_path / "corpus")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("schedule = 5", "Write it like this"),
+        ("schedule = []", "Write it like this"),
+        ("schedule = { cron = 02:00:00 }", "Write it like this"),
+        ('schedule = { timezone = "UTC" }', "Write it like this"),
+        ('schedule = ""', "not a cron expression"),
+        ('schedule = "every night"', "not a cron expression"),
+        ('schedule = "0 25 * * *"', "not a cron expression"),
+        ('schedule = { cron = "0 2 * * *", time_zone = "UTC" }', 'Did you mean "timezone"'),
+        ('schedule = { cron = "0 2 * * *", timezone = "Europe/Berln" }', 'Did you mean "Europe/Berlin"'),
+        ('[schedule]\ncron = "0 2 * * *"\ndedup = true', "Settings go above"),
+        ("vocab_size = -1", "vocab-size"),
+    ],
+)
+def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"nightly\.toml.*{message}"):
+        to_deployment(read_offers([recipe(tmp_path, text)])[0])
+
+
+def test_deployments_get_distinct_names(tmp_path):
+    one, other = recipe(tmp_path / "a", ""), recipe(tmp_path / "b", "")
+    assert len(read_offers([one, one, recipe(tmp_path, "", "build")])) == len(FLOWS) + 1
+    with pytest.raises(InputError, match="would both be served"):
+        read_offers([one, other])
+    with pytest.raises(InputError, match="Rename it"):
+        read_offers([recipe(tmp_path, "", "100%")])
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_each_form_is_its_flows_own_and_describes_every_field(flow):
+    (offer,) = [offer for offer in read_offers([]) if offer.flow == flow]
+    deployment = to_deployment(offer)
+    schema, real = deployment._parameter_openapi_schema, load_flow_from_entrypoint(deployment.entrypoint)
+    assert (real.name, real.parameters) == (deployment.flow_name, schema)
+    fields = schema.definitions[FLOWS[flow].settings]["properties"]
+    assert fields.keys() == FLOWS[flow].load_settings().model_fields.keys()
+    assert [name for name, field in fields.items() if not field.get("description")] == []
+
+
+@pytest.fixture
+def alone(tmp_path, monkeypatch):
+    monkeypatch.delenv("PREFECT_API_URL", raising=False)
+    monkeypatch.delenv("PREFECT_SERVER_API_AUTH_STRING", raising=False)
+    return Cli(tmp_path / "home")
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "0"])
+def test_beyond_loopback_a_password_is_required(alone, monkeypatch, host):
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it was about to listen"))
+    outcome = alone.run("serve", "--host", host)
+    assert (outcome.status, "needs a password" in outcome.stderr) == (2, True)
+
+
+def test_a_port_in_use_gets_a_message(alone):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        outcome = alone.run("serve", "--port", taken.getsockname()[1])
+    assert (outcome.status, "Choose another" in outcome.stderr) == (2, True)
