@@ -139,9 +139,14 @@ def run_teacher(run: Run, dataset: Version, course: Course, plan: Plan) -> tuple
     """Return the step of the whole D2 dataset, and those of its shards."""
     try:
         steps = run_jobs(
-            run, distill_shard, plan.jobs,
-            kind=PART, label="Running the teacher", packages=["torch", "transformers"], before=partial(_check_disk, run),
-        )  # fmt: skip
+            run,
+            distill_shard,
+            plan.jobs,
+            kind=PART,
+            label="Running the teacher",
+            packages=["torch", "transformers"],
+            before=partial(_check_disk, run),
+        )
     finally:
         _open_teacher.cache_clear()
     splits: dict[str, list[Any]] = {split: [] for split in plan.splits}
@@ -165,5 +170,4 @@ def _check_disk(run: Run, jobs: list[Job]) -> None:
     if needed > free:
         raise InputError(f"{statement}. Make room, or use fewer documents or --tap-layers, or a lower --max-length.")
     get_run_logger().info("%s.", statement)
-    with progress.stage(statement, len(jobs), "shards planned") as advance:
-        advance(len(jobs))
+    progress.notice(f"{statement}.")

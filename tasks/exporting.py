@@ -8,6 +8,7 @@ from tokenmill.storage.refs import parse_ref
 from tokenmill.storage.store import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, run_job, step_task
+from tokenmill.tasks.verifying import TOKENIZER_PACKAGES
 from tokenmill.tokenizer.export import export_tokenizer
 
 _FORMATS = {"dataset": tuple(DATASET_FORMATS), "tokenizer": TOKENIZER_FORMATS}
@@ -38,4 +39,4 @@ def use_source(run: Run, ref: str, kind: str) -> Version:
 def export_version(run: Run, source: Version, options: ExportOptions) -> Step:
     identity = [source.digest, options.model_dump(mode="json")]
     job = Job(f"export {source.ref}", identity, (source.artifact, options), parents=[source.digest])
-    return run_job(run, write_export, job, kind="export", label="Exporting", packages=["humanize", "tokenizers"])
+    return run_job(run, write_export, job, kind="export", label="Exporting", packages=["humanize", *TOKENIZER_PACKAGES])

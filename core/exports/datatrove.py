@@ -6,7 +6,7 @@ from pathlib import Path
 import humanize
 
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER
-from tokenmill.exports.target import Contents, Stream, Target, expect, map_array
+from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
 
 
 class Datatrove(Target):
@@ -29,10 +29,11 @@ class Datatrove(Target):
                 index.write(offsets[1:].astype("<u8").data)
 
     def read(self, split: str) -> Contents:
-        tokens, metadata = map_array(self._path(split), self.dtype), self._path(split, ".metadata")
-        expect(metadata.read_bytes() == self._metadata(len(tokens)), metadata, "its token count differs")
-        ends = map_array(self._path(split, ".index"), "<u8")
-        return Contents([tokens], [ends], self.read_mask(self._path(split, ".loss")))
+        tokens, metadata = self._path(split), self._path(split, ".metadata")
+        count = tokens.stat().st_size // self.dtype.itemsize
+        expect(metadata.read_bytes() == self._metadata(count), metadata, "its token count differs")
+        ends = read_chunks(self._path(split, ".index"), "<u8")
+        return Contents(read_chunks(tokens, self.dtype), ends, self.read_mask(self._path(split, ".loss")))
 
     def finish(self) -> None:
         if not self.options.tokenizer_name:  # nanotron loads whatever the metadata names

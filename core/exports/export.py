@@ -11,7 +11,7 @@ from tokenmill import progress
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.exports.options import DATASET_FORMATS, RECORD_FILE, ExportOptions
-from tokenmill.exports.stream import BATCH_TOKENS, Reframing, batches
+from tokenmill.exports.stream import Reframing, batches
 from tokenmill.exports.target import Batch, Stream, Target, expect
 from tokenmill.files import write_json
 from tokenmill.hashing import hash_folder
@@ -31,7 +31,7 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> dict[
     reframing = _choose_reframing(target)
     splits = {}
     for split in manifest.splits:
-        shards = Shards(LocalFolder(dataset), manifest, split)
+        shards = Shards(LocalFolder(dataset), manifest, split, max_mapped=1)
         if any(shard.documents for shard in shards.all):
             splits[split] = _export_split(target, split, shards, reframing)
         else:
@@ -86,8 +86,8 @@ def _export_split(target: Target, split: str, shards: Shards, reframing: Reframi
         target.write(Stream(split, documents, tokens, written.watching(source, advance)))
     contents, found = target.read(split), _Summary()
     found.add("tokens", contents.tokens)
-    found.add("document boundaries", contents.ends or ())
-    found.add("loss mask", () if contents.loss_mask is None else [contents.loss_mask])
+    found.add("document boundaries", contents.ends)
+    found.add("loss mask", contents.loss_mask)
     for part in _Summary.TYPES:
         if part != "document boundaries" or target.holds_boundaries:
             expect(found.digest(part) == written.digest(part), Path(split), f"the {part} changed")
@@ -104,9 +104,8 @@ class _Summary:
 
     def add(self, part: str, arrays: Iterable[Array]) -> None:
         for array in arrays:
-            for start in range(0, len(array), BATCH_TOKENS):
-                progress.check_cancelled()
-                self._hashes[part].update(np.ascontiguousarray(array[start : start + BATCH_TOKENS], self.TYPES[part]))
+            progress.check_cancelled()
+            self._hashes[part].update(np.ascontiguousarray(array, self.TYPES[part]))
 
     def watching(self, source: Iterable[Batch], advance: Callable[[int], None]) -> Iterator[Batch]:
         for batch in source:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.exports.target import Contents, Stream, Target, expect, map_array
+from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
 from tokenmill.ragged import Array
 
 FILE_TOKENS = 100_000_000
@@ -46,10 +46,10 @@ class LlmC(Target):
     def _read_files(self, split: str) -> Iterator[Array]:
         number = 0
         while (path := self._path(split, number)).exists():
-            tokens = map_array(path, self.dtype, 4 * _HEADER_VALUES)
-            header = map_array(path, "<i4", 0, _HEADER_VALUES)
-            expect(np.array_equal(header, self._header(len(tokens))), path, "its header differs")
-            yield tokens
+            header = np.fromfile(path, "<i4", _HEADER_VALUES)
+            tokens = (path.stat().st_size - header.nbytes) // self.dtype.itemsize
+            expect(np.array_equal(header, self._header(tokens)), path, "its header differs")
+            yield from read_chunks(path, self.dtype, header.nbytes)
             number += 1
 
     def finish(self) -> None:

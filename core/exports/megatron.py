@@ -1,20 +1,17 @@
 """Megatron's indexed dataset: SPLIT_text_document.bin and .idx, with one sequence for each document."""
 
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tokenmill.errors import InputError
-from tokenmill.exports.target import Contents, Stream, Target, expect, map_array
-from tokenmill.ragged import Array
+from tokenmill.exports.target import CHUNK, Contents, Stream, Target, expect, read_chunks
 
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _CODES = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
-_CHUNK = 1 << 22
 
 
 class Megatron(Target):
@@ -42,21 +39,17 @@ class Megatron(Target):
                 index.seek(_HEADER.size + 4 * count + 8 * done)
                 index.write((offsets[:-1] * self.dtype.itemsize).data)
                 done += len(lengths)
-            for start in range(0, count + 1, _CHUNK):
-                index.write(np.arange(start, min(start + _CHUNK, count + 1), dtype="<i8").data)
+            for start in range(0, count + 1, CHUNK):
+                index.write(np.arange(start, min(start + CHUNK, count + 1), dtype="<i8").data)
 
     def read(self, split: str) -> Contents:
         path = self._path(split, "idx")
-        *fixed, count, bounds = _HEADER.unpack(map_array(path, np.uint8, 0, _HEADER.size).tobytes())
+        *fixed, count, bounds = _HEADER.unpack(np.fromfile(path, np.uint8, _HEADER.size).tobytes())
         expect(fixed == [_MAGIC, _VERSION, _CODES[self.dtype]] and bounds == count + 1, path, "its header differs")
         expect(path.stat().st_size == _HEADER.size + 12 * count + 8 * bounds, path, "its size differs")
-        return Contents([map_array(self._path(split, "bin"), self.dtype)], self._read_ends(path, count))
-
-    def _read_ends(self, path: Path, count: int) -> Iterator[Array]:
-        lengths = map_array(path, "<i4", _HEADER.size, count)
-        pointers = map_array(path, "<i8", _HEADER.size + 4 * count, count)
-        documents = map_array(path, "<i8", _HEADER.size + 12 * count)
-        for start in range(0, count, _CHUNK):
-            numbers = documents[start : start + _CHUNK + 1]
-            expect((numbers == np.arange(len(numbers)) + start).all(), path, "its document list differs")
-            yield pointers[start : start + _CHUNK] // self.dtype.itemsize + lengths[start : start + _CHUNK]
+        for number, chunk in enumerate(read_chunks(path, "<i8", _HEADER.size + 12 * count)):
+            expect((chunk == number * CHUNK + np.arange(len(chunk))).all(), path, "its document list differs")
+        lengths = read_chunks(path, "<i4", _HEADER.size, count)
+        pointers = read_chunks(path, "<i8", _HEADER.size + 4 * count, count)
+        ends = (at // self.dtype.itemsize + length for at, length in zip(pointers, lengths, strict=True))
+        return Contents(read_chunks(self._path(split, "bin"), self.dtype), ends)

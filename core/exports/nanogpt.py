@@ -2,7 +2,7 @@
 
 import pickle  # noqa: TID251  (only written, since nanoGPT reads no other form)
 
-from tokenmill.exports.target import Contents, Stream, Target, map_array
+from tokenmill.exports.target import Contents, Stream, Target, read_chunks
 from tokenmill.tokenizer.engine import open_engine
 
 
@@ -15,7 +15,7 @@ class NanoGpt(Target):
             pass
 
     def read(self, split: str) -> Contents:
-        return Contents([map_array(self.folder / f"{split}.bin", "<u2")])
+        return Contents(read_chunks(self.folder / f"{split}.bin", "<u2"))
 
     def finish(self) -> None:
         # Training reads only vocab_size. sample.py spells its prompt out with stoi, and prints with itos.

@@ -1,11 +1,13 @@
 """Ordinary NumPy files: SPLIT.npy, SPLIT.offsets.npy and, for conversations, SPLIT.loss_mask.npy."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.exports.target import Contents, Stream, Target, expect
+from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
+from tokenmill.ragged import Array
 
 
 class Npy(Target):
@@ -28,9 +30,13 @@ class Npy(Target):
 
     def read(self, split: str) -> Contents:
         tokens, index, loss_mask = self._paths(split)
-        offsets = np.load(index, "r")
-        expect(offsets[0] == 0, index, "it does not start at 0")
-        return Contents([np.load(tokens, "r")], [offsets[1:]], np.load(loss_mask, "r") if self.masked else None)
+        expect(np.load(index, "r")[0] == 0, index, "it does not start at 0")
+        return Contents(_read(tokens), _read(index, skip=1), _read(loss_mask) if self.masked else ())
+
+
+def _read(path: Path, skip: int = 0) -> Iterator[Array]:
+    array = np.load(path, "r")  # only for its header: reading through the map would make the whole file resident
+    return read_chunks(path, array.dtype, array.offset + skip * array.itemsize, len(array) - skip)
 
 
 def _write_header(path: Path, dtype: DTypeLike, length: int) -> None:

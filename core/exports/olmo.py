@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.exports.target import Contents, Stream, Target, expect, map_array
+from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
 from tokenmill.ragged import Array
 
 _TOKENS, _BOUNDS, _MASK = "token_ids_part_0000.npy", "token_ids_part_0000.csv.gz", "labels_mask_part_0000.npy"
@@ -32,8 +32,8 @@ class Olmo(Target):
 
     def read(self, split: str) -> Contents:
         folder = self.folder / split
-        tokens = map_array(folder / _TOKENS, self.dtype)
-        return Contents([tokens], _read_ends(folder / _BOUNDS), self.read_mask(folder / _MASK))
+        tokens = read_chunks(folder / _TOKENS, self.dtype)
+        return Contents(tokens, _read_ends(folder / _BOUNDS), self.read_mask(folder / _MASK))
 
 
 def _read_ends(path: Path) -> Iterator[Array]:

@@ -16,6 +16,8 @@ from tokenmill.errors import CheckError, InputError
 from tokenmill.exports.options import ExportOptions
 from tokenmill.ragged import Array
 
+CHUNK = 1 << 22
+
 Separator = Literal["as stored", "before", "after"]
 
 
@@ -39,11 +41,11 @@ class Stream:
 
 @dataclass(frozen=True)
 class Contents:
-    """One split as read back, each part in any number of arrays. `ends` is None if the format has no boundaries."""
+    """One split as read back, each part in any number of arrays. A part that the files lack is empty."""
 
     tokens: Iterable[Array]
-    ends: Iterable[Array] | None = None
-    loss_mask: Array | None = None
+    ends: Iterable[Array] = ()
+    loss_mask: Iterable[Array] = ()
 
 
 class Target(ABC):
@@ -95,12 +97,18 @@ class Target(ABC):
                     mask_file.write(batch.loss_mask.data)
                 yield batch.offsets
 
-    def read_mask(self, path: Path) -> Array | None:
-        return map_array(path, np.uint8) if self.masked else None
+    def read_mask(self, path: Path) -> Iterable[Array]:
+        return read_chunks(path, np.uint8) if self.masked else ()
 
 
-def map_array(path: Path, dtype: DTypeLike, start: int = 0, count: int | None = None) -> Array:
-    return np.memmap(path, dtype, "r", start, count)
+def read_chunks(path: Path, dtype: DTypeLike, start: int = 0, count: int | None = None) -> Iterator[Array]:
+    """Yield `count` values from byte `start` on, or all up to the file's end, CHUNK at a time."""
+    size = np.dtype(dtype).itemsize
+    if count is None:
+        count, rest = divmod(path.stat().st_size - start, size)
+        expect(not rest, path, "it ends in part of a value")
+    for done in range(0, count, CHUNK):
+        yield np.fromfile(path, dtype, min(CHUNK, count - done), offset=start + done * size)
 
 
 def expect(condition: object, path: Path, problem: str) -> None:

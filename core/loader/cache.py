@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -10,20 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokenmill.errors import CheckError
+from tokenmill.loader.mapping import map_path
 
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.shard")  # nothing else in the folder is ever deleted
 
 
 def default_cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenmill" / "shards"
-
-
-def map_path(path: str | Path) -> mmap.mmap:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-    finally:
-        os.close(descriptor)
 
 
 class ShardCache:
@@ -39,7 +31,7 @@ class ShardCache:
     def holds(self, sha256: str) -> bool:
         return self._path(sha256).exists()
 
-    def map(self, sha256: str, size: int, download: Callable[[Path], None], label: str) -> mmap.mmap:
+    def map(self, sha256: str, size: int, download: Callable[[Path], None], label: str) -> memoryview:
         """Map a file whose hash has been checked, calling `download(path)` if there is no sound copy."""
         if memory := self._map_sound_copy(sha256, size):
             return memory
@@ -63,10 +55,10 @@ class ShardCache:
     def _path(self, sha256: str) -> Path:
         return self.folder / f"{sha256}.shard"
 
-    def _map_sound_copy(self, sha256: str, size: int) -> mmap.mmap | None:
+    def _map_sound_copy(self, sha256: str, size: int) -> memoryview | None:
         try:
             memory = map_path(self._path(sha256))
-        except (FileNotFoundError, ValueError):  # ValueError: the file is empty
+        except FileNotFoundError:
             return None
         if len(memory) != size or (sha256 not in self._checked and _sha256(memory) != sha256):
             return None
@@ -95,5 +87,5 @@ class ShardCache:
             used -= files[path].st_size
 
 
-def _sha256(memory: mmap.mmap) -> str:
+def _sha256(memory: memoryview) -> str:
     return hashlib.sha256(memory).hexdigest()

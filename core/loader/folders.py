@@ -1,6 +1,5 @@
 """A dataset's folder, on a disk or behind an fsspec URL. Both give bytes of a file, and a memory map of it."""
 
-import mmap
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,8 @@ from typing import Any, TypeVar
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest
 from tokenmill.errors import CheckError, InputError
 from tokenmill.hashing import sha256_file
-from tokenmill.loader.cache import ShardCache, map_path
+from tokenmill.loader.cache import ShardCache
+from tokenmill.loader.mapping import map_path
 from tokenmill.locations import is_url, open_filesystem, redact, retrying
 
 T = TypeVar("T")
@@ -38,10 +38,11 @@ class LocalFolder:
             file.seek(start)
             return file.read(count)
 
-    def map(self, name: str, sha256: str, size: int) -> mmap.mmap:
-        if self.size(name) != size:
+    def map(self, name: str, sha256: str, size: int) -> memoryview:
+        memory = map_path(self.label(name))
+        if len(memory) != size:
             raise CheckError(f"{self.label(name)}: the file changed after it was opened. Restore it from a copy.")
-        return map_path(self.label(name))
+        return memory
 
     def verify(self, name: str, sha256: str, size: int) -> None:
         if sha256_file(Path(self.label(name))) != sha256:
@@ -66,7 +67,7 @@ class RemoteFolder:
         limits = {} if count is None else {"start": start, "end": start + count}
         return b"" if count == 0 else bytes(self._call("cat_file", name, **limits))
 
-    def map(self, name: str, sha256: str, size: int) -> mmap.mmap:
+    def map(self, name: str, sha256: str, size: int) -> memoryview:
         return self.cache.map(sha256, size, lambda path: self._call("get_file", name, str(path)), self.label(name))
 
     def verify(self, name: str, sha256: str, size: int) -> None:

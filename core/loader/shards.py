@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,7 +17,8 @@ from tokenmill.tensor_layout import NUMPY_TYPES, Layout, read_layout
 
 R = TypeVar("R")
 
-MAX_OPEN_SHARDS = 64  # a map keeps a file descriptor, and some systems allow a process only 256
+MAX_MAPPED = 4096  # Linux allows a process 65,530 maps by default
+MAX_MAPPED_REMOTE = 128  # each of these is looked for in the cache whenever another is mapped
 
 _REMEDY = "Restore the file from a copy, or build the dataset again."
 
@@ -42,28 +44,29 @@ class Mapped(NamedTuple):
 
 
 class Shards:
-    def __init__(self, folder: Folder, manifest: Manifest, split: str) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, split: str, max_mapped: int = MAX_MAPPED) -> None:
         if split not in manifest.splits:
             names = ", ".join(manifest.splits)
             raise InputError(
                 f'{folder.label("")}: no split "{split}" (it has {names}).{suggest(split, manifest.splits)}'
             )
         self._folder = folder
-        self._open: dict[int, Mapped] = {}
+        self._max_mapped = min(max_mapped, MAX_MAPPED_REMOTE) if isinstance(folder, RemoteFolder) else max_mapped
+        self._mapped: dict[int, Mapped] = {}
         self.all = folder.each(partial(self._inspect, masked=manifest.kind == "chat"), manifest.splits[split].files)
         largest = max((shard.size for shard in self.all), default=0)
         if isinstance(folder, RemoteFolder) and largest > folder.cache.max_bytes:
             raise InputError(f"{folder.label('')}: a shard has {largest:,} bytes. Raise cache_bytes to at least that.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_open": {}}
+        return {**self.__dict__, "_mapped": {}}
 
     def verify(self) -> None:
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda shard: self._folder.verify(shard.file, shard.sha256, shard.size), set(self.all)))
 
     def map(self, number: int) -> Mapped:
-        return self._open.get(number) or self._map_anew(number)
+        return self._mapped.get(number) or self._map_anew(number)
 
     def from_offsets(self, summarize: Callable[[Array], R]) -> list[R]:
         """Apply a function to each shard's `offsets`, reading nothing else of the shard."""
@@ -77,13 +80,12 @@ class Shards:
             np.frombuffer(memory, np.int64, shard.documents + 1, shard.offsets_at),
             None if shard.mask_at is None else np.frombuffer(memory, np.uint8, shard.tokens, shard.mask_at),
         )
-        held = list(self._open)
-        unwanted = held[: max(0, len(held) + 1 - MAX_OPEN_SHARDS)]
+        unwanted = list(islice(self._mapped, max(0, len(self._mapped) + 1 - self._max_mapped)))  # the oldest
         if isinstance(folder, RemoteFolder):  # an evicted file takes up space for as long as it is mapped
-            unwanted += [other for other in held if not folder.cache.holds(self.all[other].sha256)]
+            unwanted += [other for other in list(self._mapped) if not folder.cache.holds(self.all[other].sha256)]
         for other in unwanted:
-            self._open.pop(other, None)
-        self._open[number] = mapped
+            self._mapped.pop(other, None)
+        self._mapped[number] = mapped
         return mapped
 
     def _read_offsets(self, shard: Shard) -> Array:

@@ -23,7 +23,7 @@ _MAX_TOKENIZER_BYTES = 1 << 28
 
 def check_tokenizer(folder: Folder, manifest: Manifest, tokenizer: "Tokenizer | str | os.PathLike[str]") -> None:
     """Refuse a tokenizer, given as an object, a path or a digest, in which the dataset's ids could mean other text."""
-    given = os.fspath(tokenizer if isinstance(tokenizer, str | os.PathLike) else tokenizer._path)
+    given = os.fspath(tokenizer if isinstance(tokenizer, str | os.PathLike) else tokenizer.path)
     if given == manifest.tokenizer:
         return
     if not given.startswith("sha256:"):

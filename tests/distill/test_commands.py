@@ -81,7 +81,7 @@ def test_the_generated_part_of_a_conversation_is_its_last_turn(built, built_cli,
     assert made["dropped"] == {"too_long": 1}
     blocks, tokenizer = D2Blocks(made["dataset"]["path"], "train"), load_tokenizer(built.tokenizer)
     generated = [blocks[0]["inputs"]["anchor"].item(), *(block["targets"]["labels"][0, 0].item() for block in blocks)]
-    assert tokenizer.decode(generated) == "It is a mutable sequence.<|im_end|>"
+    assert tokenizer.decode(generated) == "It is a mutable sequence.<|im_end|>\n"
     model = AutoModelForCausalLM.from_pretrained(tiny_teacher)
     assert_equals_a_direct_pass(blocks[0], model, tokenizer.encode_chat(messages)[0], layers=(0, 1))
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,7 +17,7 @@ from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.loader import PackingStats, TokenDataset
 from tokenmill.loader.packing import best_fit
-from tokenmill.loader.shards import MAX_OPEN_SHARDS
+from tokenmill.loader.shards import MAX_MAPPED
 from tokenmill.tensor_layout import map_file, plan_layout
 from tokenmill.tokenizer.ancestry import write_ancestors
 
@@ -200,13 +201,19 @@ def test_only_the_datasets_tokenizer_or_a_grown_one_is_accepted(built, tmp_path)
     assert len(TokenDataset(built.dataset, tokenizer=other))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_open_files_stay_bounded_at_10000_shards(tmp_path):
     make_dataset(tmp_path, [DOCUMENTS])
     edit_manifest(tmp_path, lambda files: files.extend(files * 9_999))
     before = psutil.Process().num_fds()
     dataset = TokenDataset(tmp_path, seq_len=16)
     assert sum(int(item["input_ids"][0]) for item in dataset) == 100_000
-    assert psutil.Process().num_fds() <= before + MAX_OPEN_SHARDS
+    assert psutil.Process().num_fds() <= before + 10  # other threads of the test run may open some
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == MAX_MAPPED
+    item = dataset[0]
+    del dataset
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+    assert item["input_ids"][0] == 10
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
