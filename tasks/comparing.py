@@ -4,10 +4,10 @@ These tasks run in the flow's own process, one after another and never from reus
 machine at one time, and the chosen text stays out of the store, where a takedown would have to find it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -15,7 +15,7 @@ from prefect.utilities.annotations import opaque
 
 from tokenmill import progress
 from tokenmill.compare.heldout import choose, mark_seen, seen_domains
-from tokenmill.compare.measure import Figures, measure
+from tokenmill.compare.measure import measure
 from tokenmill.compare.options import HeldOutOptions
 from tokenmill.compare.page import render_page
 from tokenmill.compare.passages import choose_passages, tokenize_passage
@@ -33,7 +33,15 @@ from tokenmill.sampling.sample import Sample
 from tokenmill.storage.artifacts import load_artifacts
 from tokenmill.storage.records import Version
 from tokenmill.tasks.run import Run, summarize
-from tokenmill.tokenizer.engine import Engine, open_engine
+from tokenmill.tokenizer.engine import open_engine
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def local_task(function: F) -> F:
+    """Make a Prefect task that runs where it is called. Opaque arguments spare Prefect a search for futures."""
+    wrapped = task(cache_policy=NO_CACHE, persist_result=False)(function)
+    return cast(F, lambda *arguments: wrapped(*map(opaque, arguments)))
 
 
 def samples_behind(run: Run, tokenizer: Version) -> list[Sample]:
@@ -46,7 +54,7 @@ def samples_behind(run: Run, tokenizer: Version) -> list[Sample]:
     return [Sample(run.store.folder(artifact)) for artifact in stored]
 
 
-@task(cache_policy=NO_CACHE, persist_result=False)
+@local_task
 def choose_text(
     corpus: Corpus, samples: Sequence[Sample], settings: Options, domain_bytes: int, workers: int
 ) -> tuple[Documents, Tally]:
@@ -72,11 +80,6 @@ def choose_text(
     return documents, total
 
 
-@task(cache_policy=NO_CACHE, persist_result=False)
-def measure_tokenizer(engine: Engine, probe: Probe) -> Figures:
-    return measure(engine, probe)
-
-
 def warn_if_seen(run: Run, documents: Documents) -> list[str]:
     """Return the domains that had no held-out document."""
     if domains := seen_domains(documents):
@@ -94,7 +97,7 @@ def compare_tokenizers(
     engines = [open_engine(run.store.folder(version.artifact)) for version in versions]
     samples = [sample for version in versions for sample in samples_behind(run, version)]
     domain_bytes = HeldOutOptions.of(settings).domain_bytes
-    documents, tally = choose_text(opaque(corpus), opaque(samples), opaque(settings), domain_bytes, run.workers)
+    documents, tally = choose_text(corpus, samples, settings, domain_bytes, run.workers)
     for warning in tally.warnings(corpus.files):
         run.warn(warning)
     seen = warn_if_seen(run, documents)
@@ -102,7 +105,7 @@ def compare_tokenizers(
     with progress.stage("Measuring", len(versions), "tokenizers") as advance:
         for version, engine in zip(versions, engines, strict=True):
             name = f"measure {version.ref}"
-            figures = measure_tokenizer.with_options(task_run_name=name)(opaque(engine), opaque(probe))
+            figures = local_task(measure)(engine, probe)
             run.recorder.record_step(name, fingerprint([name, run.recorder.id]), "measurement", None)
             measured.append(summarize(version) | figures)
             if figures["unknown_share"]:

@@ -2,91 +2,68 @@
 
 from typing import Any
 
-import numpy as np
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.utilities.annotations import opaque
-
 from tokenmill.compare.gate import judge
+from tokenmill.compare.heldout import add_absent_domains
 from tokenmill.compare.options import GateOptions, HeldOutOptions
 from tokenmill.corpus.inputs import Corpus
-from tokenmill.documents import Documents
 from tokenmill.errors import CheckError
 from tokenmill.options import Options
 from tokenmill.storage.aliases import GATE, move_alias
 from tokenmill.storage.records import Version
-from tokenmill.tasks.comparing import choose_text, samples_behind, warn_if_seen
+from tokenmill.storage.refs import format_ref
+from tokenmill.tasks.comparing import choose_text, local_task, samples_behind, warn_if_seen
 from tokenmill.tasks.run import Run
 from tokenmill.tokenizer.engine import open_engine
 
 Figures = dict[str, dict[str, Any]]
 
-judge_domains = task(judge, name="judge_domains", cache_policy=NO_CACHE, persist_result=False)
-
 
 def promote(run: Run, result: dict[str, Any], corpus: Corpus, settings: Options) -> dict[str, Any]:
     """Return a flow's result with the decision under "gate". A refusal makes it a result that has not passed."""
     options = GateOptions.of(settings)
-    if options.promote is None:
+    if (alias := options.promote) is None:
         return result
     candidate = run.registry.get(result["tokenizer"]["ref"])
-    holders = (
-        a.ref
-        for a in run.registry.aliases()
-        if (a.kind, a.name, a.alias) == ("tokenizer", candidate.name, options.promote)
-    )
-    current = next(map(run.registry.get, holders), None)
+    current = _holder(run, candidate.name, alias)
     verified = result.get("passed") is not False
-    domains = _measure(run, candidate, current, corpus, settings) if verified and current else {}
     gate = {
-        "alias": options.promote,
+        "alias": alias,
         "candidate": candidate.ref,
         "current": current and current.ref,
         "max_regression": options.max_regression,
-        "domains": domains,
+        "domains": _measure(run, candidate, current, corpus, settings) if verified and current else {},
     }
     objection = _objection(gate) if verified else "the dataset failed verification"
     if objection is None:
-        objection = _move(run, [candidate.ref, *([result["dataset"]["ref"]] if "dataset" in result else [])], gate)
-    decision = (
-        f"Not promoted to {options.promote}: {objection}."
-        if objection
-        else f"Promoted to {options.promote}: {_grounds(gate)}."
-    )
-    gate |= {"promoted": objection is None, "reason": decision}
+        objection = _move(run, [result[kind]["ref"] for kind in ("tokenizer", "dataset") if kind in result], gate)
+    reason = f"Not promoted to {alias}: {objection}." if objection else f"Promoted to {alias}: {_grounds(gate)}."
+    gate |= {"promoted": objection is None, "reason": reason}
     run.recorder.record_check(candidate.digest, GATE, objection is None, gate)
-    refusal = {"passed": False, "message": result.get("message", decision)} if objection else {}
+    refusal = {"passed": False, "message": result.get("message", reason)} if objection else {}
     return result | {"gate": gate} | refusal
 
 
+def _holder(run: Run, name: str, alias: str) -> Version | None:
+    """Return the tokenizer that has the alias now."""
+    exists = any((each.kind, each.name, each.alias) == ("tokenizer", name, alias) for each in run.registry.aliases())
+    return run.registry.get(format_ref("tokenizer", name, alias)) if exists else None
+
+
 def _measure(run: Run, candidate: Version, current: Version, corpus: Corpus, settings: Options) -> Figures:
-    """Measure on the corpus, and on what the current tokenizer's sample holds out for domains that have left it."""
     if candidate.digest == current.digest:
         return {}
     earlier = samples_behind(run, current)
     samples = samples_behind(run, candidate) + earlier
-    parts = [
-        choose_text(opaque(corpus), opaque(samples), opaque(settings), HeldOutOptions().domain_bytes, run.workers)[0]
-    ]
-    seen = warn_if_seen(run, parts[0])
-    for held_out in (sample.held_out() for sample in earlier):
-        present = {name for part in parts for name in part.ragged("domain").categories()[0]}
-        parts.append(
-            held_out.take(np.flatnonzero([name not in present for name in held_out.ragged("domain").strings()]))
-        )
-    documents = Documents.concat(
-        [Documents({name: part.columns[name] for name in parts[-1].columns}) for part in parts]
-    )
-    engines = [open_engine(run.store.folder(version.artifact)) for version in (candidate, current)]
-    domains = judge_domains(
-        opaque(engines[0]), opaque(engines[1]), opaque(documents), GateOptions.of(settings).max_regression
-    )
-    if engines[1].lossless and not engines[0].lossless:
+    documents, _ = choose_text(corpus, samples, settings, HeldOutOptions().domain_bytes, run.workers)
+    seen = warn_if_seen(run, documents)
+    for sample in earlier:
+        documents = add_absent_domains(documents, sample.held_out())
+    new, old = (open_engine(run.store.folder(version.artifact)) for version in (candidate, current))
+    domains = local_task(judge)(new, old, documents, GateOptions.of(settings).max_regression)
+    if old.lossless and not new.lossless:
         run.warn(f"{candidate.ref} loses text that {current.ref} keeps, which flatters its compression.")
-    for name in sorted(
-        {name for sample in earlier for name, passages in sample.manifest["corpus_domain_counts"].items() if passages}
-        - domains.keys()
-    ):
+    trained = {name for sample in earlier for name, count in sample.manifest["corpus_domain_counts"].items() if count}
+    for name in sorted(trained - domains.keys()):
         run.warn(f'{current.ref} was trained on "{name}", of which no held-out text is left to measure on.')
     return {name: figures | {"held_out": name not in seen} for name, figures in domains.items()}
 

@@ -70,7 +70,7 @@ class Formatter:
 
     def trained_turns(self, conversation: Conversation, train_on: str) -> list[int]:
         """Return the indices of the messages to train on."""
-        turns = []
+        turns: list[int] = []
         for index, message in enumerate(conversation.messages):
             if message["role"] == "assistant":
                 if train_on == "last":

@@ -121,7 +121,9 @@ def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) 
         names.update(controls.findall(calling.rpartition(_CALL)[2])[-1:])  # such as <|eom_id|>, after a tool call
     # Some templates write their line feed only between turns.
     after = "".join(takewhile(str.isspace, text[stops[1].end() :])) or "\n" * text.startswith("\n", stops[0].end())
-    layout = Layout(_header(template, text, controls), tuple(sorted(names)), after, marked=False)
+    # A template that always ends in a generation prompt makes the question's stop token look like part of the header.
+    header = re.sub(rf"^(?:{any_of(names)})\s*", "", _header(template, text, controls))
+    layout = Layout(header, tuple(sorted(names)), after, marked=False)
     if spans := _SPAN.findall(marked):
         texts = marked + calling + _attempt(template, _THINKING)
         header = layout.header if texts.count(layout.header + START) == texts.count(START) else ""

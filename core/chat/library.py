@@ -43,8 +43,8 @@ class LibraryTokenizer:
         secret, originals = secrets.token_hex(8), tokenizer.get_added_tokens_decoder()
         self._aliases = {name: f"{secret}{token:08d}" for name, token in controls.items()}
         tokenizer.add_tokens([_alias(self._aliases[name], originals.get(token)) for name, token in controls.items()])
-        alias_ids = [tokenizer.token_to_id(alias) for alias in self._aliases.values()]
-        self._real_ids = np.arange(max([engine.vocab_size, *alias_ids]) + 1, dtype=np.uint32)
+        alias_ids = np.array([tokenizer.token_to_id(alias) for alias in self._aliases.values()], np.int64)
+        self._real_ids = np.arange(alias_ids.max(initial=engine.vocab_size) + 1, dtype=np.uint32)
         self._real_ids[alias_ids] = list(controls.values())
         self._forbidden = list(controls.values())
         self._control = re.compile(f"(?:{any_of(controls)})(?!{ESCAPE})")

@@ -72,7 +72,7 @@ def _alpaca(fields: Fields) -> list[Any]:
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
         raise BadConversation('"history" is not a list of [user, assistant] pairs; make it one')
     prompt = "\n".join(_string(fields, name) for name in ("instruction", "input") if fields.get(name) not in (None, ""))
-    turns = []
+    turns: list[Message] = []
     for question, answer in [*history, (prompt, _string(fields, "output"))]:
         turns += ({"role": "user", "content": question}, {"role": "assistant", "content": answer})
     return turns

@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
         return Encoded(*map(Ragged.concat, zip(self, *others, strict=True))).take(order)
 
     def sha256(self, content_hashes: Array) -> Array:
-        """Return uint8 [rows, 32]: the hash of each row's content hash, text and mask, which ties the three together."""
+        """Return the hash of each row's content hash, text and mask, which ties them together, as uint8 [rows, 32]."""
         text, mask = self.text.data.tobytes(), self.mask.data.tobytes()
         rows = zip(
             content_hashes.view("V32")[:, 0].tolist(),

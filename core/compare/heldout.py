@@ -44,6 +44,13 @@ def seen_domains(documents: Documents) -> list[str]:
     return documents.ragged("domain").take(np.flatnonzero(documents.array("seen"))).categories()[0]
 
 
+def add_absent_domains(documents: Documents, others: Documents) -> Documents:
+    """Add those of `others` whose domain `documents` lacks. The result has the columns of `others`."""
+    present = set(documents.ragged("domain").strings())
+    absent = np.flatnonzero([name not in present for name in others.ragged("domain").strings()])
+    return Documents.concat([others.take(absent), documents])
+
+
 def _shortened(documents: Documents) -> Documents:
     texts = documents.ragged("text")
     if (texts.lengths <= DOCUMENT_BYTES).all():

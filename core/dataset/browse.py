@@ -89,4 +89,4 @@ def _labelled(column: Ragged, rows: Array, label: str) -> Array:
     rows = rows[column.lengths[rows] == len(wanted)]
     for position, byte in enumerate(wanted):
         rows = rows[column.data[column.offsets[rows] + position] == byte]
-    return rows
+    return np.asarray(rows)

@@ -18,6 +18,7 @@ FAMILIES = {
     "prompt opens a thought": (turns(USER, f"{HEADER}@<|im_end|>", f"{HEADER}<think>\n"), "{}<|im_end|>"),
     "line feeds between turns only": (turns(USER, f"{HEADER}@<|im_end|>{BETWEEN}", HEADER), "{}<|im_end|>\n"),
     "thought opened or closed": (turns(USER, f"{HEADER}</think>@<|eos|>", f"{HEADER}<think>"), "</think>{}<|eos|>"),
+    "always prompts": (turns(USER, f"{HEADER}@<|im_end|>\n", HEADER, after=HEADER), "{}<|im_end|>\n"),
     "headers of plain text": (turns("User:\n@<|eos|>\n", "Bot:\n@<|eos|>\n", "Bot:\n"), "{}<|eos|>\n"),
     "no generation prompt": (turns("{{ bos_token }}[INST] @ [/INST]", " @ {{ eos_token }}"), " {} <|eos|>"),
     "marks around the header": (turns(USER, f"{MARK}{HEADER}@<|im_end|>\n{UNMARK}", HEADER), "{}<|im_end|>\n"),

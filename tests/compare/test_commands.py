@@ -110,7 +110,7 @@ def test_an_alias_that_someone_moves_meanwhile_is_left_alone(built, built_cli):
             move_alias(registry, "tokenizer/web@1", "prod")
         return judge(*arguments)
 
-    with mock.patch("tokenmill.tasks.gate.judge_domains.fn", move_then_judge):
+    with mock.patch("tokenmill.tasks.gate.judge", move_then_judge):
         outcome = built_cli.run(*train, 1400, "--promote", "prod")
     assert outcome.status == 1 and "someone else has moved it" in outcome.stderr
     assert aliases(built_cli) == {"tokenizer": "tokenizer/web@1"}
