@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tokenmill.errors import InputError
 from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.tokenizer.memory import bare_kernel
 from tokenmill.training.options import MAX_VOCAB_SIZE
 
 INACTIVE = -1
@@ -91,26 +92,40 @@ def to_atoms(cells: Array, offsets: Array, bins: Sequence[int], place: Callable[
     """Check a chunk, and flatten each episode row by row over its active columns. `place` names an episode."""
     if cells.shape[1] != len(bins):
         raise ragged_row(place(0), 0, cells.shape[1], len(bins))
-    steps, active = np.diff(offsets), cells[offsets[:-1]] != INACTIVE
-    counted = np.repeat(active, steps, axis=0)
-    wrong = (cells.view(np.uint64) >= np.array(bins, np.uint64)) == counted  # unsigned, so negatives are too large
-    if not active.all():
-        wrong |= ~counted & (cells != INACTIVE)
-    if wrong.any():
-        row, dimension = divmod(int(wrong.argmax()), len(bins))
+    atoms, ends = np.empty(cells.size, np.int32), np.zeros(len(offsets), np.int64)
+    wrong = _flatten(np.require(cells, np.int64, "CW"), offsets, offsets_of(bins), atoms, ends)
+    if wrong >= 0:
+        row, dimension = divmod(wrong, len(bins))
         episode = int(np.searchsorted(offsets, row, "right")) - 1
         where = f"{place(episode)}, step {row - offsets[episode]}, dimension {dimension}"
-        if cells[row, dimension] == INACTIVE or not active[episode, dimension]:
+        if INACTIVE in (cells[row, dimension], cells[offsets[episode], dimension]):
             raise InputError(f"{where}: -1 is mixed with other cells. An inactive dimension is -1 in every step.")
         raise InputError(
             f"{where}: the cell {cells[row, dimension]} is out of range (0 to {bins[dimension] - 1}). "
             "Correct it, or train with more bins."
         )
-    if len(idle := np.flatnonzero(~active.any(axis=1))):
+    if len(idle := np.flatnonzero(ends[1:] == ends[:-1])):
         raise InputError(f"{place(int(idle[0]))}: every dimension is inactive (-1). Leave the episode out.")
-    atoms = cells.astype(np.int32)
-    atoms += offsets_of(bins)[:-1].astype(np.int32)
-    return Ragged(atoms.ravel() if active.all() else atoms[counted], offsets_of(steps * active.sum(axis=1)))
+    return Ragged(atoms[: ends[-1]], ends)
+
+
+@bare_kernel
+def _flatten(cells: Array, offsets: Array, starts: Array, atoms: Array, ends: Array) -> int:
+    """Fill `atoms` and each episode's end in it. Return the flat index of the first wrong cell, or -1."""
+    count = 0
+    for episode in range(len(offsets) - 1):
+        first = cells[offsets[episode]]
+        for row in range(offsets[episode], offsets[episode + 1]):
+            step = cells[row]
+            for dimension in range(len(step)):
+                cell = step[dimension]
+                if first[dimension] != INACTIVE and 0 <= cell < starts[dimension + 1] - starts[dimension]:
+                    atoms[np.uint64(count)] = starts[dimension] + cell
+                    count += 1
+                elif first[dimension] != INACTIVE or cell != INACTIVE:
+                    return row * len(step) + dimension
+        ends[episode + 1] = count
+    return -1
 
 
 def from_atoms(atoms: Array, bins: Sequence[int], active_dims: ArrayLike | None) -> Array:

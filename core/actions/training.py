@@ -18,7 +18,7 @@ from tokenmill.progress import stage
 from tokenmill.ragged import Ragged
 from tokenmill.training.bpe import learn_merges
 
-_CHUNK_ROWS = 1 << 15  # small enough that checking a chunk stays in the processor's cache
+_CHUNK_ROWS = 1 << 13  # small enough that checking a chunk stays in the processor's cache
 
 
 def train_bpe(

@@ -69,6 +69,7 @@ def test_merges_equal_the_reference():
         rng = random.Random(seed)
         sizes = [rng.randint(1, 2) for _ in range(rng.randint(1, 5))]
         rows = random_rows(rng, len(sizes))
+        sizes += [1] * rng.choice([0, 300])  # a large alphabet is indexed by sorting
         weights = [rng.choice([1, 1, 2, 7, 1000, 2**31, 2**40]) for _ in rows]
         settings = {
             "limit": rng.randrange(60),
