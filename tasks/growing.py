@@ -71,7 +71,8 @@ def grow_tokenizer(store: Store, start: Artifact, sources: Mapping[str, Artifact
         engine = open_engine(folder)
         tokenizer = {key: getattr(engine, key) for key in ("vocab_size", "model_type", "lossless", "encoder")}
         tokenizer |= {"agreement": agreement, **growth_details(folder, engine.model)}
-        return Output(store.put(folder), {"added": dict(child.added), "tokenizer": tokenizer})
+        joined = getattr(child.model, "split", None) != getattr(parent.model, "split", None)
+        return Output(store.put(folder), {"added": dict(child.added), "joined_marks": joined, "tokenizer": tokenizer})
 
 
 measure_growth = task(measure_change, name="measure_growth", cache_policy=NO_CACHE, persist_result=False)
@@ -102,6 +103,11 @@ def grow_step(run: Run, start: Start, sources: Mapping[str, Artifact], options: 
     if step.artifact:
         agreement = step.details["tokenizer"]["agreement"]
         run.recorder.record_check(step.artifact.digest, "agreement", True, agreement)
+        if step.details["joined_marks"] and options.join_marks is None:
+            run.warn(
+                f"{start.ref} cuts words at combining marks, and the new text has many. The child's split pattern "
+                "keeps marks with their letters; text without marks is split as before. --no-join-marks turns this off."
+            )
         if "hf_differs" in agreement:
             run.warn("tokenizer.json cannot hold this SentencePiece model exactly. Load spm.model for the same ids.")
     return step
@@ -136,7 +142,12 @@ def report_growth(run: Run, start: Start, step: Step, new: Ragged, old: Ragged |
             "with --old-text."
         )
     parent = {"parent": start.ref, "parent_digest": start.artifact.digest}
-    return {**parent, "added": step.details["added"], "new_text": new_text, "old_text": old_text}
+    return {
+        **parent,
+        **{key: step.details[key] for key in ("added", "joined_marks")},
+        "new_text": new_text,
+        "old_text": old_text,
+    }
 
 
 def publish_child(run: Run, start: Start, step: Step, name: str, growth: Mapping[str, Any]) -> dict[str, Any]:

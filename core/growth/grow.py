@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenmill.errors import InputError
 from tokenmill.files import read_json, write_json
 from tokenmill.growth.history import History
+from tokenmill.growth.marks import settle_marks
 from tokenmill.growth.merging import Request, grow_byte_bpe, grow_piece_bpe
 from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.segment import segment
@@ -99,7 +100,8 @@ def grow_child(parent: Parent, tables: Mapping[str, WordCounts], options: Growth
     weighted = weigh(tables, options.weights, options.min_frequency)
     banned = [name.encode() for name in options.special_tokens]
     limit = min(options.add, parent.room(options))
-    model = learn_tokens(parent.model, Request(add_counts([*weighted.values()]), limit, options.min_frequency, banned))
+    start, table = settle_marks(parent.model, add_counts([*weighted.values()]), options.join_marks)
+    model = learn_tokens(start, Request(table, limit, options.min_frequency, banned))
     tokens = vocabulary_of(model).tokens[parent.model.vocab_size :]
     added = credit(tokens, weighted)
     history = replace(parent.history.adding(added), ceiling=parent.ceiling(options))

@@ -36,6 +36,9 @@ class GrowthOptions(Options):
     special_tokens: Annotated[list[str], Flag(many=True)] = Field(default=[], max_length=100_000)
     """Control tokens to append after the learned ones. Text never encodes to them."""
 
+    join_marks: bool | None = None
+    """Let tokens span combining marks, if the parent cuts words at them (gpt2). By default, when the text has many."""
+
     weights: Weights = Field(default={})
     """Each source's say, whatever its size, as in big=1,small=1. One left out has 1. By default size decides."""
 

@@ -12,6 +12,7 @@ from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.tokenizer import split
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
 from tokenmill.tokenizer.normalize import normalize_texts
+from tokenmill.tokenizer.patterns import WITH_MARKS
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.words import split_words, without_symbols
 
@@ -25,7 +26,7 @@ class ParentWords:
     """All that decides a text's word counts. Growth changes none of it, so generations share their counts."""
 
     style: str
-    """A byte-BPE split pattern's name, or one of the three styles above."""
+    """A byte-BPE split pattern's name, or one of the three styles above. It always keeps marks: see `marks.py`."""
     left_out: tuple[str, ...]
     normalization: Normalization
 
@@ -33,7 +34,8 @@ class ParentWords:
     def of(cls, model: Model, split_digits: bool | None = None) -> "ParentWords":
         """Where `split_digits` is not on record, a SentencePiece model's pieces show it."""
         if isinstance(model, MergeModel):
-            return cls(model.split or _NON_WHITESPACE, (*model.user_symbols,), Normalization())
+            style = model.split or _NON_WHITESPACE
+            return cls(WITH_MARKS.get(style, style), (*model.user_symbols,), Normalization())
         style = _PIECES_DIGITS if (_digits_stand_alone(model) if split_digits is None else split_digits) else _PIECES
         return cls(style, (*model.user_symbols, *_NEVER_IN_A_PIECE), model.normalization)
 

@@ -13,7 +13,7 @@ from tokenmill.ragged import Array
 
 UPPER, LOWER, LETTER, NUMBER, SPACE, BREAK, SYMBOL = (1 << bit for bit in range(7))
 
-_CLASSES = {
+CLASSES = {
     "U": LETTER | UPPER,  # Lu, Lt
     "L": LETTER | LOWER,  # Ll
     "O": LETTER | UPPER | LOWER,  # Lm, Lo
@@ -29,7 +29,7 @@ _CLASSES = {
 @cache
 def character_classes(*, newer_digits: bool = False) -> Array:
     """Return uint8 [0x110000]: each code point's bits."""
-    classes = _CLASSES | {"D": NUMBER} if newer_digits else _CLASSES
+    classes = CLASSES | {"D": NUMBER} if newer_digits else CLASSES
     runs = re.findall(r"([A-Za-z])(\d*)", _RUNS)
     return np.repeat(np.array([classes[name] for name, _ in runs], np.uint8), [int(length or 1) for _, length in runs])
 

@@ -17,6 +17,14 @@ PATTERNS = {
     "llama3": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n]*|{_SPACES}",
 }
 
+WITH_MARKS = {name: f"{name}-marks" for name in ("gpt2", "gpt2-digits", "cl100k", "llama3")}
+"""For each pattern that cuts words at combining marks, its variant in which those count as letters."""
+
+PATTERNS |= {
+    variant: PATTERNS[name].replace(r"\p{L}+", r"[\p{L}]+").replace(r"\p{L}", r"\p{L}\p{M}")
+    for name, variant in WITH_MARKS.items()
+}
+
 
 def training_split(*, split_digits: bool) -> str:
     """Name the pattern that we train with: it keeps marks with their letters, and indentation in one word."""

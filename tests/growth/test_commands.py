@@ -175,7 +175,8 @@ def test_a_real_model_keeps_its_logits_over_the_old_ids(cli, hindi, tmp_path):
     cli("import", REAL_MODEL, "--name", "gpt")
     result = cli("grow", "gpt", hindi, "--source", "hindi", "--add", 100)
     assert result["growth"]["old_text"] is None
-    assert "--old-text" in result["warnings"][0]
+    assert "--no-join-marks" in result["warnings"][0]
+    assert "--old-text" in result["warnings"][1]
     english = write_jsonl(tmp_path / "english.jsonl", prose(20))
     again = cli("grow", "gpt@1", hindi, "--source", "hindi", "--add", 100, "--old-text", english)
     assert (again["tokenizer"]["ref"], again["growth"]["old_text"]["documents"]) == ("tokenizer/gpt@2", 20)

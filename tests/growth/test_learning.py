@@ -23,7 +23,7 @@ from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.hf_merges import BYTE_NAMES, bytes_of_name
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Kind, Normalization
-from tokenmill.tokenizer.patterns import PATTERNS
+from tokenmill.tokenizer.patterns import PATTERNS, WITH_MARKS
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.counts import WordCounts
 
@@ -173,6 +173,22 @@ def test_a_huge_word_and_huge_counts_are_learned_from(tmp_path):
     assert max(map(len, grown(parent, ["ab" * 200_000]).tokens)) == 128
     child = grow_child(parent, {"s": WordCounts.of_dict({b"ab": 2**31 - 1, b"cd": 2**32})}, GrowthOptions())
     assert child.tokens == (b"cd", b"ab")
+
+
+@pytest.mark.parametrize("split", WITH_MARKS)
+def test_marks_join_their_letters_only_for_text_that_needs_it(tmp_path, split):
+    parent, texts = saved(merge_model(split), tmp_path / "parent"), language()
+    joined, cut = (grown(parent, texts, add=500, join_marks=choice) for choice in (None, False))
+    assert (joined.model.split, cut.model.split) == (WITH_MARKS[split], split)
+    assert grown(parent, [*language(GREEK), texts[0]]).model.split == split
+    for name, child in (("joined", joined), ("cut", cut)):
+        child.save(parent, tmp_path / name)
+        check_agreement(tmp_path / name, texts[:20])
+        assert Parent.read(tmp_path / name, "").words() == parent.words()
+    change = measure_change(Engine(cut.model), Engine(joined.model), Ragged.of_strings(texts))
+    assert change["after"] > 1.5 * change["before"]
+    unmarked = Ragged.of_strings(text.replace("\u0301", "") for text in random_texts())
+    assert measure_change(Engine(parent.model), Engine(joined.model), unmarked)["changed_share"] == 0
 
 
 def test_the_ceiling_holds_and_is_passed_on(tmp_path):
