@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import BLOCK_WORDS, bare_kernel, read_only
+from tokenmill.tokenizer.memory import BLOCK_WORDS, bare_kernel, read_only, sixteen_within, trailing_zeros
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, build_trie, child
 
 
@@ -40,20 +40,19 @@ class Symbols:
     """Strings that are one token wherever they stand. The leftmost match goes first, and of those the longest."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
-        self._trie = build_trie(Ragged.of_bytes(list(ids)), list(ids.values()))
-        self._leads = np.zeros(256, np.uint8)
-        self._leads[[symbol[0] for symbol in ids]] = 1
+        self._trie = build_trie(ids)
+        self._leads = min(ids)[0], max(ids)[0]
 
     def encode_around(self, texts: Ragged, encode: Callable[[Ragged], Ragged]) -> Ragged:
         """Give each symbol its id, and the stretches between them to `encode` as texts of their own."""
         data, offsets = read_only(texts.data), read_only(texts.offsets)
         found = np.empty((64, 4), np.int64)
-        count = _find_symbols(data, offsets, self._leads, self._trie, found)
+        count = _find_symbols(data, offsets, *self._leads, self._trie, found)
         if not count:
             return encode(texts)
         if count > len(found):
             found = np.empty((count, 4), np.int64)
-            _find_symbols(data, offsets, self._leads, self._trie, found)
+            _find_symbols(data, offsets, *self._leads, self._trie, found)
         rows, starts, ends, ids = found[:count].T
         # Each symbol becomes a row, whose ids are then replaced by its own.
         parts = encode(
@@ -95,23 +94,31 @@ def _find_cuts(data: Array, offsets: Array, row: int, cuts: Array, bounds: Array
 
 
 @bare_kernel
-def _find_symbols(data: Array, offsets: Array, leads: Array, trie: Array, found: Array) -> int:
-    """Write (row, start, end, id) for as many matches as fit. Return how many there are."""
+def _find_symbols(data: Array, offsets: Array, lowest: int, highest: int, trie: Array, found: Array) -> int:
+    """Write (row, start, end, id) for as many matches as fit. Return how many there are.
+
+    Every symbol starts with a byte from `lowest` to `highest`.
+    """
     count = 0
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
         while at < end:
+            if at + 16 <= end:
+                leads = sixteen_within(data, at, lowest, highest)
+                if not leads:
+                    at += 16
+                    continue
+                at += trailing_zeros(leads)
             stop, symbol, node = at + 1, NO_TOKEN, np.int64(ROOT)
-            if leads[data[np.uint64(at)]]:
-                for position in range(at, end):
-                    node, token = child(trie, node, np.int64(data[position]))
-                    if node == ROOT:
-                        break
-                    if token != NO_TOKEN:
-                        stop, symbol = position + 1, token
-                if symbol != NO_TOKEN:
-                    if count < len(found):
-                        found[count, 0], found[count, 1], found[count, 2], found[count, 3] = row, at, stop, symbol
-                    count += 1
+            for position in range(at, end):
+                node, token = child(trie, node, np.int64(data[position]))
+                if node == ROOT:
+                    break
+                if token != NO_TOKEN:
+                    stop, symbol = position + 1, token
+            if symbol != NO_TOKEN:
+                if count < len(found):
+                    found[count, 0], found[count, 1], found[count, 2], found[count, 3] = row, at, stop, symbol
+                count += 1
             at = stop
     return count

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer import nfkc
 from tokenmill.tokenizer.cache import WordCache, WordEncoder
 from tokenmill.tokenizer.cutting import Cutter, Symbols
-from tokenmill.tokenizer.merging import MergeEncoder, pair_table, spelled_merges
+from tokenmill.tokenizer.merging import MergeEncoder
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
 from tokenmill.tokenizer.normalize import normalize_texts
+from tokenmill.tokenizer.pairs import NO_RANK, pair_table, spelled_merges
 from tokenmill.tokenizer.split import word_blocks
 from tokenmill.tokenizer.trie import build_trie
 from tokenmill.tokenizer.unigram import UnigramEncoder
@@ -24,6 +26,8 @@ Blocks = Callable[[Ragged], Iterator[Array]]
 
 def obstacle(model: Model) -> str | None:
     """Say why our kernels might give other ids than the model's own library, or return None if they cannot."""
+    if max(model.vocab_size, len(model.merges) if isinstance(model, MergeModel) else 0) >= NO_RANK:
+        return f"it has {NO_RANK:,} ids or merges, or more"
     if isinstance(model, MergeModel):
         if model.split is None and (model.whole_words or not model.lossless):
             return "it has no split pattern, and its text cannot be cut safely without one"
@@ -91,20 +95,21 @@ class FastEncoder:
 
 
 def _for_merges(model: MergeModel, kinds: Array) -> tuple[WordEncoder, Blocks]:
-    ids = np.flatnonzero(kinds == Kind.NORMAL if model.whole_words or model.split is None else [])
-    tokens = Ragged.of_bytes([model.tokens[token_id] for token_id in ids.tolist()])
-    merges = np.column_stack([np.array(model.merges, np.int64).reshape(-1, 3), np.arange(len(model.merges))])
-    trie = build_trie(tokens, ids) if model.whole_words else build_trie(Ragged.of_bytes([]), [])
+    normal = np.flatnonzero(kinds == Kind.NORMAL).tolist() if model.whole_words or model.split is None else []
+    ids = {model.tokens[token_id]: token_id for token_id in normal}
+    flat = np.fromiter(chain.from_iterable(model.merges), np.int64, 3 * len(model.merges))
+    merges = np.column_stack([flat.reshape(-1, 3), np.arange(len(model.merges))])
+    trie = build_trie(ids if model.whole_words else {})
     words = MergeEncoder(pair_table(merges), np.array(model.byte_ids), trie, False, model.whole_words)
     if model.split is None:
-        return words, Cutter(tokens, whole_characters=False).word_blocks
+        return words, Cutter(Ragged.of_bytes(list(ids)), whole_characters=False).word_blocks
     return words, partial(word_blocks, split=model.split)
 
 
 def _for_pieces(model: PieceModel, all_tokens: Sequence[bytes], kinds: Array) -> tuple[WordEncoder, Blocks]:
     ids = np.flatnonzero(kinds == Kind.NORMAL)
-    tokens = Ragged.of_bytes([all_tokens[token_id] for token_id in ids.tolist()])
-    trie, scores = build_trie(tokens, ids), np.array(model.scores)
+    spelled = {all_tokens[token_id]: token_id for token_id in ids.tolist()}
+    tokens, trie, scores = Ragged.of_bytes(list(spelled)), build_trie(spelled), np.array(model.scores)
     # Without byte pieces, an unknown character's first byte gives the unknown id and its others nothing.
     byte_ids = np.full(256, model.kinds.index(Kind.UNKNOWN), np.int64)
     byte_ids[0x80:0xC0] = -1

@@ -24,7 +24,7 @@ def is_hub_id(source: str) -> bool:
 def download(hub_id: str, revision: str | None) -> Path:
     """Return the folder in the hub's cache. Its name is the commit."""
     hub = require("huggingface_hub", extra="hf")
-    hub.utils.disable_progress_bars()
+    require("huggingface_hub.utils", extra="hf").disable_progress_bars()
     try:
         folder = hub.snapshot_download(
             hub_id, revision=revision, allow_patterns=list(FILE_PATTERNS), ignore_patterns=["*/*"]

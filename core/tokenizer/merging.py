@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, read_only
-from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child, find
+from tokenmill.ragged import Array
+from tokenmill.tokenizer.memory import bare_kernel, helper, least_of_sixteen
+from tokenmill.tokenizer.pairs import NO_RANK, find_pair
+from tokenmill.tokenizer.trie import NO_TOKEN, find
 
-_NO_MERGE = 1 << 62
-_SCAN = 48  # up to this many symbols, scanning for the best pair is quicker than keeping a tree of them
+_SCAN = 256  # up to this many symbols, scanning for the best pair is quicker than keeping a tree of them
+_NOTHING = NO_RANK  # an id that is in no pair, before and after each word
 
 
 @dataclass(frozen=True)
 class MergeEncoder:
-    pairs: Array
+    pairs: tuple[Array, Array, int]
     """From `pair_table`."""
     byte_ids: Array
     """int64 [256]: the id that each byte starts as, or -1 for none."""
@@ -25,98 +26,60 @@ class MergeEncoder:
     """Whether a word that is in the trie skips merging."""
 
     def encode_words(self, data: Array, bounds: Array, words: Array, longest: int, out: Array, ends: Array) -> None:
-        links, tree = np.empty((4, longest + 1), np.int32), np.empty(2 * longest + 2, np.int64)
-        model = (self.pairs, self.byte_ids, self.trie, self.by_character, self.whole_words)
+        links, tree = np.empty((5, longest + 18), np.int32), np.empty(2 * longest + 4, np.int64)
+        model = (*self.pairs, self.byte_ids, self.trie, self.by_character, self.whole_words)
         _merge_words(data, bounds, words, *model, *links, tree, out, ends)
-
-
-def pair_table(merges: Array) -> Array:
-    """Hash int64 rows of (left, right, result, rank). The first half holds keys, the second rank << 32 | result."""
-    table = np.full(2 << (3 * len(merges)).bit_length(), -1, np.int64)
-    _insert_pairs(table, merges)
-    return table
-
-
-def spelled_merges(tokens: Ragged, ids: Array, ranks: Array, trie: Array) -> Array:
-    """Return (left, right, result, rank) for every way in which two tokens of the trie spell one of `tokens`."""
-    merges = np.empty((len(tokens.data), 4), np.int64)
-    return merges[: _find_merges(read_only(tokens.data), read_only(tokens.offsets), ids, ranks, trie, merges)]
-
-
-@bare_kernel
-def _find_merges(data: Array, offsets: Array, ids: Array, ranks: Array, trie: Array, merges: Array) -> int:
-    count = 0
-    for row in range(len(ids)):
-        node = np.int64(ROOT)
-        for cut in range(offsets[row] + 1, offsets[row + 1]):
-            node, left = child(trie, node, np.int64(data[cut - 1]))
-            right = NO_TOKEN if left == NO_TOKEN else find(trie, data, cut, offsets[row + 1])
-            if right != NO_TOKEN:
-                merges[count, 0], merges[count, 1], merges[count, 2], merges[count, 3] = (
-                    left,
-                    right,
-                    ids[row],
-                    ranks[row],
-                )
-                count += 1
-    return count
-
-
-@bare_kernel
-def _insert_pairs(table: Array, merges: Array) -> None:
-    for row in range(len(merges)):
-        key = merges[row, 0] << 24 | merges[row, 1]
-        slot = _slot(table, key)
-        table[slot], table[len(table) // 2 + slot] = key, merges[row, 3] << 32 | merges[row, 2]
-
-
-@helper
-def _slot(table: Array, key: int) -> int:
-    mask = (len(table) >> 1) - 1
-    slot = key * 0x2545F4914F6CDD1D >> 32 & mask
-    while table[np.uint64(slot)] >= 0 and table[np.uint64(slot)] != key:
-        slot = slot + 1 & mask
-    return slot
 
 
 @bare_kernel
 def _merge_words(
-    data: Array, bounds: Array, words: Array, pairs: Array, byte_ids: Array, trie: Array, by_character: bool,
-    whole_words: bool, symbols: Array, results: Array, before: Array, after: Array, tree: Array,
-    out: Array, ends: Array,
+    data: Array, bounds: Array, words: Array,
+    slots: Array, results: Array, mix: int, byte_ids: Array, trie: Array, by_character: bool, whole_words: bool,
+    symbols: Array, found: Array, before: Array, after: Array, keys: Array, tree: Array, out: Array, ends: Array,
 ) -> None:  # fmt: skip
-    """Symbols form a linked list. Leaf `count + i` of `tree` is rank << 32 | i for the pair that starts at symbol i.
+    """A word's symbols form a linked list, from index 1; `found[i]` is the slot of the pair that starts at i.
 
-    For a long word, each inner node holds the least of its two children, so that a merge takes logarithmic time.
+    That pair's key is its rank, then i. A short word keeps its keys in a row. A long one keeps them as the leaves of
+    a tree whose nodes each hold the lesser of their two children, so that a merge takes logarithmic time.
     """
     size = 0
+    symbols[0] = _NOTHING
     for number in range(len(words)):
         start, end = bounds[words[number]], bounds[words[number] + 1]
-        symbols[0], count = find(trie, data, start, end) if whole_words else NO_TOKEN, 1
-        if symbols[0] == NO_TOKEN:
+        symbols[1], count = find(trie, data, start, end) if whole_words else NO_TOKEN, 2
+        if symbols[1] == NO_TOKEN:
             count = _first_symbols(data, start, end, byte_ids, trie, by_character, symbols)
+        symbols[count] = _NOTHING
+        for at in range(16):
+            keys[count + at] = NO_RANK << 8
         for at in range(count):
             before[at], after[at] = at - 1, at + 1
-            tree[count + at] = _offer(pairs, symbols, results, at, at + 1, count)
+            rank, found[at] = find_pair(slots, mix, np.int64(symbols[at]), np.int64(symbols[at + 1]))
+            keys[at], tree[np.uint64(count + at)] = rank << 8 | at, rank << 32 | at
         if count > _SCAN:
             for node in range(count - 1, 0, -1):
                 tree[node] = min(tree[2 * node], tree[2 * node + 1])
         while True:
-            best = tree[1] if count > _SCAN else _least(tree, count)
-            if best == _NO_MERGE:
+            rank, at = _best(keys, tree, count)
+            if rank == NO_RANK:
                 break
-            at = best & 0xFFFFFFFF
-            gone, left = np.int64(after[at]), np.int64(before[at])
-            right = np.int64(after[gone])
-            symbols[at], after[at], before[right] = results[at], right, at
-            _set_leaf(tree, count, gone, np.int64(_NO_MERGE))
-            _set_leaf(tree, count, at, _offer(pairs, symbols, results, at, right, count))
-            if left >= 0:
-                _set_leaf(tree, count, left, _offer(pairs, symbols, results, left, at, count))
-        at = 0
+            here = np.uint64(at)
+            gone, left, merged = (
+                np.int64(after[here]),
+                np.int64(before[here]),
+                np.int64(results[np.uint32(found[here])]),
+            )
+            right = np.int64(after[np.uint64(gone)])
+            symbols[here], after[here], before[np.uint64(right)] = merged, right, at
+            rank, found[here] = find_pair(slots, mix, merged, np.int64(symbols[np.uint64(right)]))
+            left_rank, found[np.uint64(left)] = find_pair(slots, mix, np.int64(symbols[np.uint64(left)]), merged)
+            _set_key(keys, tree, count, gone, np.int64(NO_RANK))
+            _set_key(keys, tree, count, at, rank)
+            _set_key(keys, tree, count, left, left_rank)
+        at = 1
         while at < count:
-            out[size] = symbols[at]
-            size, at = size + 1, np.int64(after[at])
+            out[np.uint64(size)] = symbols[np.uint64(at)]
+            size, at = size + 1, np.int64(after[np.uint64(at)])
         ends[number] = size
 
 
@@ -124,7 +87,8 @@ def _merge_words(
 def _first_symbols(
     data: Array, at: int, end: int, byte_ids: Array, trie: Array, by_character: bool, symbols: Array
 ) -> int:
-    count = 0
+    """Write a word's symbols from index 1 on. Return the index after the last."""
+    count = 1
     while at < end:
         lead = data[np.uint64(at)]
         symbol, stop = byte_ids[lead], at + 1
@@ -140,30 +104,26 @@ def _first_symbols(
 
 
 @helper
-def _offer(pairs: Array, symbols: Array, results: Array, left: int, right: int, count: int) -> int:
-    """Return the leaf for two neighbours, and note what they would merge into."""
-    if right >= count:
-        return _NO_MERGE
-    slot = _slot(pairs, np.int64(symbols[np.uint64(left)]) << 24 | symbols[np.uint64(right)])
-    if pairs[np.uint64(slot)] < 0:
-        return _NO_MERGE
-    merge = pairs[np.uint64((len(pairs) >> 1) + slot)]
-    results[np.uint64(left)] = merge & NO_TOKEN
-    return int(merge >> 32 << 32 | left)
+def _best(keys: Array, tree: Array, count: int) -> tuple[int, int]:
+    """Return the rank and the place of the pair to merge next."""
+    if count > _SCAN:
+        return tree[1] >> 32, tree[1] & 0xFFFFFFFF
+    best, at = np.int64(least_of_sixteen(keys, 0)), 16
+    while at < count:
+        best, at = min(best, least_of_sixteen(keys, at)), at + 16
+    return best >> 8, best & 0xFF
 
 
 @helper
-def _least(tree: Array, count: int) -> int:
-    best = _NO_MERGE
-    for leaf in range(count, 2 * count):
-        best = min(best, tree[np.uint64(leaf)])
-    return best
-
-
-@helper
-def _set_leaf(tree: Array, count: int, at: int, value: int) -> None:
+def _set_key(keys: Array, tree: Array, count: int, at: int, rank: int) -> None:
+    if count <= _SCAN:
+        keys[np.uint64(at)] = rank << 8 | at
+        return
     node = count + at
-    tree[np.uint64(node)] = value
-    while count > _SCAN and node > 1:
+    tree[np.uint64(node)] = rank << 32 | at
+    while node > 1:
         node >>= 1
-        tree[np.uint64(node)] = min(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
+        least = min(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
+        if tree[np.uint64(node)] == least:
+            break
+        tree[np.uint64(node)] = least

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel
+from tokenmill.tokenizer.memory import bare_kernel, select
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child
 
 _UNREACHED = -(1 << 62)
@@ -51,7 +51,7 @@ def _viterbi(
                     known |= end == after
                     score, at_end = so_far + scores[np.uint64(piece)], np.uint64(end)
                     # Only a better path replaces the holder, so on ties the longest last piece stays.
-                    last[at_end] = start << 24 | piece if score > best[at_end] else last[at_end]
+                    last[at_end] = select(score > best[at_end], start << 24 | piece, last[at_end])
                     best[at_end] = max(score, best[at_end])
             if not known and so_far + unknown_score > best[after]:
                 best[after], last[after] = so_far + unknown_score, start << 24 | NO_TOKEN

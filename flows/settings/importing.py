@@ -27,7 +27,7 @@ class ImportSettings(FlowSettings, ImportOptions):
         settings = super().resolved()
         if is_url(self.source):
             raise InputError("import takes a local path or a hub id such as openai-community/gpt2, not a URL.")
-        if is_hub_id(self.source):
+        if is_hub_id(self.source) or (self.revision and not Path(self.source).exists()):
             return settings.model_copy(update={"revision": download(self.source, self.revision).name})
         if self.revision:
             raise InputError(f"--revision is for a hub id, and {self.source} is a path. Leave it out.")
