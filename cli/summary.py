@@ -46,6 +46,7 @@ def print_summary(flow: str, result: Mapping[str, Any]) -> None:
     if versions and result.get("passed") is not False:
         ref = versions[-1]["ref"]
         kind = "actions" if versions[-1].get("model_type") == "action-bpe" else ref.partition("/")[0]
+        kind = "d2" if versions[-1].get("kind") == "d2" else kind  # there is nothing to peek at
         say("Next: " + _NEXT.get(kind, "tokenmill show {ref}").format(ref=ref), style="dim")
 
 

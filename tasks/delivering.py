@@ -1,5 +1,6 @@
 """Copying an artifact out to a user's folder, without replacing anything that is there."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -36,16 +37,25 @@ def deliver(store: Store, artifact: Artifact, out: Path) -> None:
     is_new = not out.exists()
     with _staging(out.parent if is_new else out) as staged:
         _copy(store, missing, staged)
-        if is_new:
-            with suppress(OSError):  # another run has made it meanwhile, so go on file by file
-                staged.rename(out)
-                fsync(out.parent)
-                return
+        if is_new and _rename_folder(staged, out):
+            return
         for file in missing:
             if not _is_there(file, out):
                 (out / file.name).parent.mkdir(parents=True, exist_ok=True)
                 (staged / file.name).rename(out / file.name)
                 fsync((out / file.name).parent)
+
+
+def _rename_folder(staged: Path, out: Path) -> bool:
+    """Return False if another run has made `out` meanwhile."""
+    try:
+        staged.rename(out)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+            raise
+        return False
+    fsync(out.parent)
+    return True
 
 
 def _missing(artifact: Artifact, out: Path) -> list[StoredFile]:

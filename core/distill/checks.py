@@ -92,7 +92,7 @@ def inspect_d2(path: Path, held_out_families: Collection[str] = HELD_OUT_FAMILIE
     content = read_json(manifest)
     inspector = _Inspector(Inspection(manifest, sha256_file(manifest)))
     entries = inspector.read_manifest(content)
-    with stage("check D2 shards", len(entries), "shards") as advance:
+    with stage("Checking D2 shards", len(entries), "shards") as advance:
         for split, entry in entries:
             inspector.read_shard(split, entry)
             advance(1)

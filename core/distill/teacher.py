@@ -31,6 +31,8 @@ class TeacherFiles:
     def folder(self) -> Path:
         if Path(self.source).is_dir():
             return Path(self.source)
+        if self.source.startswith(("/", ".", "~")):
+            raise InputError(f"{self.source}: no such folder. Give --teacher a model's folder, or its id on the hub.")
         hub = require("huggingface_hub", extra="hf")
         patterns = [*_FILES, *_TOKENIZER_FILES]
         try:

@@ -105,7 +105,7 @@ class _Summary:
     def add(self, part: str, arrays: Iterable[Array]) -> None:
         for array in arrays:
             progress.check_cancelled()
-            self._hashes[part].update(np.ascontiguousarray(array, self.TYPES[part]))
+            self._hashes[part].update(np.ascontiguousarray(array, self.TYPES[part]).data)
 
     def watching(self, source: Iterable[Batch], advance: Callable[[int], None]) -> Iterator[Batch]:
         for batch in source:

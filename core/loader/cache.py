@@ -44,7 +44,8 @@ class ShardCache:
             self._make_room(size)
             try:
                 download(partial)
-                if partial.stat().st_size != size or _sha256(memory := map_path(partial)) != sha256:
+                memory = map_path(partial)
+                if len(memory) != size or _sha256(memory) != sha256:
                     raise CheckError(f"{label}: its SHA-256 is not the manifest's. Restore the file from a copy.")
                 partial.replace(self._path(sha256))
             finally:

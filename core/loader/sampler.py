@@ -2,15 +2,21 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tokenmill.errors import CheckError, InputError
+from tokenmill.imports import require
 from tokenmill.loader.arguments import whole_number
-from tokenmill.loader.dataset import TokenDataset, torch
+from tokenmill.loader.dataset import TokenDataset
 from tokenmill.permutation import permute
 from tokenmill.ragged import Array, offsets_of
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", extra="torch")
 
 STATE_SCHEMA = "tokenmill.sampler.v1"  # stands for the shuffle and the packing too: if either changes, so must this
 

@@ -135,6 +135,7 @@ def edit_config(**changes):
         ("without custom code", edit_config(model_type="custom", auto_map={"AutoConfig": "custom.Config"}), ()),
         ("must be a causal", edit_config(architectures=["BertForMaskedLM"]), ()),
         ("the weights lack", edit_config(num_hidden_layers=3), ()),
+        ("no such folder", shutil.rmtree, ()),
         ("layers are 0 to 1", None, ("--tap-layers", 2)),
         ("lower --prompt-tokens", None, ("--prompt-tokens", 79)),
         ("--device", None, ("--device", "abacus")),
@@ -174,4 +175,5 @@ def test_an_imported_dataset_keeps_its_fingerprint(cli, tmp_path):
     assert D2Blocks(made["path"], "val").fingerprint == D2Blocks(manifest, "val").fingerprint
     assert not (Path(made["path"]) / "unlisted.log").exists()
     assert cli("verify", "d2")["passed"] and cli("audit")["passed"]
+    assert cli("reproduce", "d2")["passed"]
     assert "D2Blocks" in cli.run("export", "d2", "--format", "npy").stderr

@@ -37,8 +37,8 @@ def test_an_export_is_recorded_reused_and_reproduced(built, built_cli, tmp_path)
 
 
 def test_the_format_decides_between_a_tokenizer_and_a_dataset_of_one_name(built, built_cli, tmp_path):
-    made = built_cli("export", "web", "--format", "sentencepiece", "--out", tmp_path / "out")
-    assert made["source"]["ref"] == "tokenizer/web@1"
+    printed = built_cli.run("export", "web", "--format", "sentencepiece", "--out", tmp_path / "out").stdout
+    assert "Using tokenizer/web@1" in printed and f"Copied to {tmp_path / 'out'}: spm.model" in printed
     [model] = (tmp_path / "out").glob("*.model")
     text = "Sequence types  are\ttuples."
     assert sentencepiece.SentencePieceProcessor(str(model)).encode(text) == load_tokenizer(built.tokenizer).encode(text)
@@ -101,6 +101,19 @@ def test_anything_in_the_way_stops_the_whole_copy(stored, tmp_path, obstacle):
     with pytest.raises(InputError, match="--out"):
         deliver(*stored, out)
     assert everything(out) == before
+
+
+def test_two_runs_may_make_the_same_new_folder(stored, tmp_path, monkeypatch):
+    copy = delivering._copy
+
+    def copy_while_another_run_finishes(*arguments):
+        monkeypatch.undo()
+        deliver(*stored, tmp_path / "out")
+        copy(*arguments)
+
+    monkeypatch.setattr(delivering, "_copy", copy_while_another_run_finishes)
+    deliver(*stored, tmp_path / "out")
+    assert hash_folder(tmp_path / "out") == {file.name: file.sha256 for file in stored[1].files}
 
 
 @pytest.mark.parametrize("out", ["parent", "parent/new"])
