@@ -4,10 +4,11 @@ Where a regex looks ahead, a machine cuts on trial and takes the cut back if it 
 the quote and withdraws that at the s. At most two cuts are on trial at once.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenmill.tokenizer.characters import BREAK, LETTER, LOWER, NUMBER, SPACE, SYMBOL, UPPER
+from tokenmill.tokenizer.patterns import WITH_MARKS
 
 
 class Character(NamedTuple):
@@ -42,8 +43,11 @@ class Rules:
     contractions: bool = True
     gpt2: bool = False  # only a blank leads a word, line breaks are plain spaces, contractions are in small letters
     whole_ending: bool = False  # white space at the end of the text is one word
+    marks: bool = False  # combining marks are letters in every respect
 
     def move(self, state: State, character: Character) -> Move:
+        if self.marks and character.bits & (UPPER | LOWER):
+            character = Character(LETTER, character.text)
         if isinstance(state, Spaces):
             return self._after_space(state, character)
         if state == START:
@@ -127,3 +131,4 @@ RULES = {
     "cl100k": Rules(3, whole_ending=True),
     "llama3": Rules(3),
 }
+RULES |= {variant: replace(RULES[name], marks=True) for name, variant in WITH_MARKS.items()}

@@ -27,7 +27,7 @@ def split_words(texts: Ragged, split: str) -> Ragged:
 
 def word_blocks(texts: Ragged, split: str) -> Iterator[Array]:
     """Yield the words' bounds, a block at a time: word i is `bounds[i]:bounds[i + 1]`. The array is used again."""
-    classes = character_classes(newer_digits=split == "gpt2-digits")
+    classes = character_classes(newer_digits=split.startswith("gpt2-digits"))
     marks = np.zeros(len(texts.data) + 8, np.uint8)
     _note_moves(read_only(texts.data), read_only(texts.offsets), *_tables(split), classes, marks)
     bounds = np.zeros(min(len(texts.data), BLOCK_WORDS) + 24, np.int64)
