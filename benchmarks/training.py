@@ -10,12 +10,13 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import CORES, corpus_texts, measure, print_table, verdict
-from benchmarks.training_contestants import SEPARATOR
+from benchmarks.harness import CORES, corpus_texts, measure, print_table, tokenmill, verdict
+from benchmarks.training_contestants import SEPARATOR, passages
 
 PASSAGE_BYTES = 2048
 PART_BYTES = 4_000_000
@@ -53,12 +54,12 @@ def write_samples(corpus: Path, folder: Path, sizes_mb: set[float]) -> None:
     held_out: list[bytes] = []
     for text in map(str.encode, corpus_texts(corpus)):
         (training if zlib.crc32(text) % 20 else held_out).extend(cut(text.replace(SEPARATOR, b" ")))
-    for name, passages, sizes in (("held-out", held_out, [HELD_OUT_BYTES / 1e6]), ("", training, sizes_mb)):
-        passages = sorted(set(passages), key=lambda passage: (zlib.crc32(passage), passage))
+    for name, pool, sizes in (("held-out", held_out, [HELD_OUT_BYTES / 1e6]), ("", training, sizes_mb)):
+        shuffled = sorted(set(pool), key=lambda passage: (zlib.crc32(passage), passage))
         for size in sizes:
             parts: dict[int, list[bytes]] = {}
             total = 0
-            for passage in passages:
+            for passage in shuffled:
                 if (total := total + len(passage)) <= size * 1e6:
                     parts.setdefault(total // PART_BYTES, []).append(passage)
             target = folder / (name or f"{size:g}")
@@ -111,7 +112,7 @@ def bytes_per_token(result: Result, model_type: str, texts: list[str]) -> float:
 
 
 def size_mb(sample: Path) -> float:
-    return sum(part.stat().st_size for part in sample.iterdir()) / 1e6
+    return sum(part.stat().st_size for part in sample.rglob("*") if part.is_file()) / 1e6
 
 
 def report(model_type: str, sample: Path, results: list[Result], held_out: list[str]) -> None:
@@ -128,41 +129,44 @@ def report(model_type: str, sample: Path, results: list[Result], held_out: list[
     print(flush=True)
 
 
+def prepare(corpus: Path, folder: Path, sizes_mb: set[float]) -> dict[str, Any]:
+    write_samples(corpus, folder, sizes_mb)
+    return {model_type: peer_settings(model_type) for model_type in JOBS}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--scale", type=float, default=1, help="multiply the samples' sizes")
     parser.add_argument("--model-type", choices=list(JOBS), action="append", help="run only these")
-    parser.add_argument("--write-samples", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--build", action="store_true", help="also time `build` with its defaults on the whole corpus")
     arguments = parser.parse_args()
     sizes = {name: JOBS[name][0] * arguments.scale for name in arguments.model_type or JOBS}
     larger = 10 * JOBS["unigram"][0] * arguments.scale
-    if arguments.write_samples:
-        write_samples(arguments.corpus, arguments.write_samples, {*sizes.values(), larger})
-        return
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         # A child's peak memory starts at its parent's, so this process stays small until every child has run.
-        measure([sys.executable, "-m", "benchmarks.training", *sys.argv[1:], "--write-samples", folder])
-        samples = {name: folder / f"{size:g}" for name, size in sizes.items()}
-        code = f"import json, benchmarks.training as t; print(json.dumps({{n: t.peer_settings(n) for n in {[*JOBS]}}}))"
-        settings = measure([sys.executable, "-c", code]).json()
-        cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
+        with ProcessPoolExecutor(1) as pool:
+            settings = pool.submit(prepare, arguments.corpus, folder, {*sizes.values(), larger}).result()
+        samples, large_sample = {name: folder / f"{size:g}" for name, size in sizes.items()}, folder / f"{larger:g}"
         results, first_runs, at_scale = {}, [], []
         for name, sample in samples.items():
-            cache["NUMBA_CACHE_DIR"] += "-" + name
+            cache = {"NUMBA_CACHE_DIR": str(folder / f"cache-{name}")}
             cold, warm = (train("tokenmill", name, sample, env=cache) for _ in range(2))
             results[name] = [warm, *(train(peer, name, sample, settings[name]) for peer in JOBS[name][2])]
             first_runs.append((name, cold.seconds - warm.seconds))
-            large = train("tokenmill", name, folder / f"{larger:g}", env=cache)
-            at_scale.append((name, round(size_mb(folder / f"{larger:g}")), large.seconds, round(large.peak_mb)))
-        held_out = [
-            text.decode() for part in (folder / "held-out").iterdir() for text in part.read_bytes().split(SEPARATOR)
-        ]
+            large = train("tokenmill", name, large_sample, env=cache)
+            at_scale.append((name, round(size_mb(large_sample)), large.seconds, round(large.peak_mb)))
+        if arguments.build:
+            built = tokenmill("build", arguments.corpus, "--name", "web", home=folder / "home")
+            at_scale.append(
+                ("`build`, defaults", round(size_mb(arguments.corpus)), built.seconds, round(built.peak_mb))
+            )
+        held_out = list(passages(sorted((folder / "held-out").iterdir())))
         for name, sample in samples.items():
             report(name, sample, results[name], held_out)
         print_table(["First run", "Seconds spent compiling"], first_runs)
-        print_table(["Larger sample", "MB", "Seconds", "Peak MB"], at_scale)
+        print_table(["On more text", "MB", "Seconds", "Peak MB"], at_scale)
 
 
 if __name__ == "__main__":

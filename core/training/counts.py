@@ -13,13 +13,14 @@ import numpy as np
 
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tensors import map_tensors, write_tensors
-from tokenmill.tokenizer.memory import bare_kernel, helper
+from tokenmill.tokenizer.memory import bare_kernel, helper, prefetch, read_only
 
 SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000
 MAX_TABLE_BYTES = 100_000_000
 
 _ROWS_PER_RANGE = 200_000
+_BATCH = 64
 _HASH_BITS = 62
 _MIX = np.int64(0x2545F4914F6CDD1D)
 
@@ -45,7 +46,7 @@ class WordCounts:
         offsets = np.require(words.offsets, np.int64, "CW")
         given = np.empty(0, np.int64) if weights is None else np.array(weights, np.int64)
         slots, row = np.zeros((1 << 10, 3), np.int64), 0
-        while (row := _tally(blocks, offsets, given, slots, row)) < len(words):
+        while (row := _tally(blocks, offsets, given, slots, row, np.empty(_BATCH, np.int64))) < len(words):
             slots, filled = np.zeros((4 * len(slots), 3), np.int64), slots
             _rehash(filled, slots)
         keys, counts, rows = slots[slots[:, 0] != 0].T
@@ -147,11 +148,17 @@ def gather(words: Ragged, rows: Array) -> Ragged:
     starts = words.offsets[rows]
     lengths = words.offsets[rows + 1] - starts
     result = Ragged(np.empty(int(lengths.sum()), words.data.dtype), offsets_of(lengths))
-    for start, stop in result.spans(1 << 18):  # the indices are eight times the size of the bytes
-        low, high = result.offsets[start], result.offsets[stop]
-        shifts = np.repeat(starts[start:stop] - result.offsets[start:stop], lengths[start:stop])
-        result.data[low:high] = words.data[shifts + np.arange(low, high)]
+    size = words.data.itemsize
+    _copy_rows(read_only(words.data).view(np.uint8), starts * size, result.offsets * size, result.data.view(np.uint8))
     return result
+
+
+@bare_kernel
+def _copy_rows(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for row in range(len(starts)):
+        prefetch(data, starts[min(row + 8, len(starts) - 1)])
+        for at in range(offsets[row + 1] - offsets[row]):
+            out[np.uint64(offsets[row] + at)] = data[np.uint64(starts[row] + at)]
 
 
 @helper
@@ -177,44 +184,54 @@ def _rehash(old: Array, slots: Array) -> None:
             slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[row, 0], old[row, 1], old[row, 2]
 
 
+@helper
+def _key(blocks: Array, start: int, length: int) -> int:
+    """A word of up to seven bytes is its own key, with its length. A longer one's key is a negative hash."""
+    if length < 8:
+        return int(blocks[np.uint64(start)] & ((1 << 8 * length) - 1) | length << 56)
+    key = _scramble(blocks[start + length - 8]) + length
+    for at in range(start, start + length - 8, 8):
+        key = _scramble(key + blocks[at])
+    return key | -(1 << 63)
+
+
+@helper
+def _equal(blocks: Array, offsets: Array, row: int, other: int) -> bool:
+    """Compare two words of eight bytes or more."""
+    start, other_start, length = offsets[row], offsets[other], offsets[row + 1] - offsets[row]
+    if offsets[other + 1] - other_start != length:
+        return False
+    differences = blocks[start + length - 8] ^ blocks[other_start + length - 8]
+    for at in range(0, length - 8, 8):
+        differences |= blocks[start + at] ^ blocks[other_start + at]
+    return bool(differences == 0)
+
+
 @bare_kernel
-def _tally(blocks: Array, offsets: Array, weights: Array, slots: Array, first: int) -> int:
+def _tally(blocks: Array, offsets: Array, weights: Array, slots: Array, first: int, keys: Array) -> int:
     """Add words to `slots` (key, count, row), from row `first` until it is half full. Return the next row.
 
-    A word of up to seven bytes is its own key, with its length. A longer one's key is a negative hash, and the bytes
-    are compared as well.
+    The keys of a batch of words are made first, so that their slots are on their way to the cache.
     """
     room = len(slots) // 2
     for slot in range(len(slots)):
         room -= slots[slot, 0] != 0
-    for row in range(first, len(offsets) - 1):
-        start, length = offsets[row], offsets[row + 1] - offsets[row]
-        if length == 0:
-            continue
-        if length < 8:
-            key = blocks[start] & ((1 << 8 * length) - 1) | length << 56
-        else:
-            key = _scramble(blocks[start + length - 8]) + length
-            for at in range(start, start + length - 8, 8):
-                key = _scramble(key + blocks[at])
-            key |= -(1 << 63)
-        slot = _home(key, slots)
-        while slots[slot, 0]:
-            if slots[slot, 0] == key:
-                if length < 8:
-                    break
-                other = offsets[slots[slot, 2]]
-                if offsets[slots[slot, 2] + 1] - other == length:
-                    differences = blocks[start + length - 8] ^ blocks[other + length - 8]
-                    for at in range(0, length - 8, 8):
-                        differences |= blocks[start + at] ^ blocks[other + at]
-                    if differences == 0:
-                        break
-            slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot, 0] == 0:
-            if room == 0:
-                return row
-            slots[slot, 0], slots[slot, 2] = key, row
-            room -= 1
-        slots[slot, 1] += weights[row] if len(weights) else 1
+    for batch in range(first, len(offsets) - 1, len(keys)):
+        if room < len(keys):
+            return batch
+        rows = range(batch, min(batch + len(keys), len(offsets) - 1))
+        for row in rows:
+            key = keys[row - batch] = _key(blocks, offsets[row], offsets[row + 1] - offsets[row])
+            prefetch(slots, 3 * _home(key, slots))
+        for row in rows:
+            key = keys[row - batch]
+            slot = _home(key, slots)
+            while slots[slot, 0] and (
+                slots[slot, 0] != key or (key < 0 and not _equal(blocks, offsets, row, slots[slot, 2]))
+            ):
+                slot = (slot + 1) & (len(slots) - 1)
+            if slots[slot, 0] == 0:  # an empty word's key is 0, and leaves the slot free
+                slots[slot, 0], slots[slot, 1], slots[slot, 2] = key, 0, row
+                room -= key != 0
+            slots[slot, 1] += weights[row] if len(weights) else 1
     return len(offsets) - 1
