@@ -23,7 +23,7 @@ from tokenmill.storage.aliases import REPRODUCE
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.transfer import pack, receive
 from tokenmill.storage.versions import UnknownRefError, ref_of
-from tokenmill.tasks.replay import ReplayRecorder
+from tokenmill.tasks.replay import RemadeError, ReplayRecorder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import package_version
 
@@ -43,7 +43,7 @@ def reproduce(run: Run, settings: ReproduceSettings) -> Result:
         raise InputError(f'{version.ref} was made by "{recorded.flow}", a flow that this tokenmill does not have.')
     packages = _changed_packages(recorded)
     with run.store.scratch() as home, Registry(home) as scratch:
-        recorder = _repeat(run, recorded, scratch, settings.corpus)
+        recorder = _repeat(run, version, recorded, scratch, settings.corpus)
         steps, made = scratch.steps(recorder.id), scratch.versions(kind=version.kind)
     made = [each for each in made if each.run == recorder.id]
     closest = max(made, key=lambda each: (each.digest == version.digest, each.name == version.name), default=None)
@@ -78,17 +78,20 @@ def _changed_packages(recorded: records.Run) -> dict[str, dict[str, str | None]]
     return changed
 
 
-def _repeat(run: Run, recorded: records.Run, scratch: Registry, moved: Sequence[str]) -> ReplayRecorder:
+def _repeat(
+    run: Run, version: records.Version, recorded: records.Run, scratch: Registry, moved: Sequence[str]
+) -> ReplayRecorder:
     entry = FLOWS[recorded.flow]
     model = entry.load_settings()
     values = {name: value for name, value in recorded.settings.items() if name not in _NOT_REPEATED}
     settings = check_settings(model, _relocate(model, values, moved) if moved else values)
     pins = _bring_references(run, recorded, scratch)
     recorder = ReplayRecorder.start(scratch, recorded.flow, settings.model_dump(mode="json"), recorded.packages)
-    recorder.expect(run.registry.inputs(recorded.id))
+    recorder.expect(version, run.registry.inputs(recorded.id))
     repeated = Run(scratch, recorder, run.runner, run.workers, trust_etags=False, pins=pins, select=recorder.select)
     try:
-        entry.load_flow().body(repeated, settings)
+        with suppress(RemadeError):
+            entry.load_flow().body(repeated, settings)
         recorder.settle()
     except InputError as error:
         raise InputError(f"{error} If the inputs have moved, point --corpus at them.") from error
@@ -114,13 +117,14 @@ def _relocate(model: type[FlowSettings], values: dict[str, Any], places: Sequenc
 
     paths = {name for name, field in model.model_fields.items() if flag_of(field).path}
     relocated = {name: found(value) if name in paths else value for name, value in values.items()}
+    relocated.pop("revision", None)  # it would mark the new place as a hub id
     return relocated | {main: list(places) if isinstance(values[main], list) else places[0]}
 
 
 def _bring_references(run: Run, recorded: records.Run, scratch: Registry) -> dict[str, str]:
     """Copy over the versions that the run used, and return what each of its references meant then."""
     links = schema.run_versions.c
-    query = select(links).where(links.run == recorded.id, links.role == "used")
+    query = select(schema.run_versions).where(links.run == recorded.id, links.role == "used")
     pins, available = {}, []
     for link in run.registry.database.read(lambda connection: connection.execute(query).all()):
         pins[link.given] = link.digest
@@ -140,10 +144,9 @@ def _bring_references(run: Run, recorded: records.Run, scratch: Registry) -> dic
 def _first_divergence(
     recorded: Sequence[records.RunStep], repeated: Sequence[records.RunStep]
 ) -> dict[str, Any] | None:
-    """Prefer a step that the record has too: a run that reused a whole tokenizer never met the steps inside it."""
+    """Steps finish in any order, and the name of one that reads files changes with them, so compare by digest."""
     digests, by_name = {step.digest for step in recorded}, {step.name: step for step in recorded}
-    different = [step for step in repeated if step.digest and step.digest not in digests]
-    step = next((step for step in different if step.name in by_name), different[0] if different else None)
+    step = next((step for step in repeated if step.digest and step.digest not in digests), None)
     if step is None:
         return None
     before = by_name.get(step.name)

@@ -29,8 +29,8 @@ def save_artifact(connection: Connection, artifact: Artifact, kind: str, run: st
 
 def load_artifacts(connection: Connection, digests: Iterable[str]) -> dict[str, Artifact]:
     files: dict[str, list[StoredFile]] = {digest: [] for digest in digests}
-    for digest, *file in select_in(connection, select(schema.files), schema.files.c.digest, files):
-        files[digest].append(StoredFile(*file))
+    for row in select_in(connection, select(schema.files), schema.files.c.digest, files):
+        files[row.digest].append(StoredFile(row.name, row.sha256, row.size))
     return {
         digest: Artifact(digest, tuple(sorted(found, key=lambda file: file.name))) for digest, found in files.items()
     }
@@ -49,15 +49,15 @@ def walk(connection: Connection, start: Iterable[str], *, upward: bool, parts: b
     near, far = schema.parents.c.digest, schema.parents.c.parent
     if not upward:
         near, far = far, near
-    query = select(near, far).join(schema.artifacts, schema.artifacts.c.digest == far)
+    query = select(near.label("near"), far.label("far")).join(schema.artifacts, schema.artifacts.c.digest == far)
     if not parts:
         query = query.where(schema.artifacts.c.kind != PART)
     edges: dict[str, list[str]] = {}
     frontier = set(start)
     while frontier:
         found = defaultdict(list)
-        for source, target in select_in(connection, query, near, frontier):
-            found[source].append(target)
+        for row in select_in(connection, query, near, frontier):
+            found[row.near].append(row.far)
         edges.update({digest: sorted(found[digest]) for digest in sorted(frontier)})
         frontier = {target for targets in found.values() for target in targets if target not in edges}
     return edges

@@ -83,7 +83,7 @@ def audit(registry: Registry, head: str | None = None) -> Audit:
         problems.append(f"The head {wanted} is not in the chain: history was cut short or rewritten since then.")
     sizes = {file.sha256: file.size for artifact in records.stored.values() for file in artifact.files}
     problems += _damage(registry, records, sizes)
-    unreferenced = {key.rpartition("/")[2] for key in registry.store.listing("objects")} - sizes.keys()
+    unreferenced = {key.rpartition("/")[2] for key in registry.store.objects()} - sizes.keys()
     for digest in records.purged:
         if registry.store.listing(folder_key(digest)):
             problems.append(f"{digest} was purged, but its folder is still there. Run the purge again.")

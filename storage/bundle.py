@@ -143,9 +143,9 @@ def _fits(column: Column[Any], value: Any) -> bool:
     wanted = str if isinstance(column.type, schema.UserText) else column.type.python_type
     rule = _RULES.get(f"{column.table.name}.{column.name}") or _RULES.get(column.name)
     try:
-        if type(value) is not wanted or (wanted is int and not 0 <= value < 2**63):
+        if type(value) is not wanted or (isinstance(value, int) and not 0 <= value < 2**63):
             return False
-        return not (wanted is str and b"\0" in value.encode()) and (rule is None or bool(rule(value)))
+        return not (isinstance(value, str) and b"\0" in value.encode()) and (rule is None or bool(rule(value)))
     except (ValueError, RecursionError):
         return False
 

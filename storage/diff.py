@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.compare.vocabularies import compare_vocabularies
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest, ShardEntry
 from tokenmill.pairing import pair_off
 from tokenmill.ragged import Array
@@ -13,7 +14,6 @@ from tokenmill.storage.records import Input, StoredFile, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store import Store
 from tokenmill.storage.stored_tables import open_table
-from tokenmill.tokenizer.changes import compare_vocabularies
 
 DOCUMENTS_PER_PASS = 20_000_000  # about 1 GB while they are sorted
 
@@ -42,7 +42,7 @@ def diff(registry: Registry, a: Version, b: Version) -> dict[str, Any]:
     if a.kind == b.kind and a.state == b.state == "stored":
         if a.kind == "tokenizer":
             changes["tokens"] = compare_vocabularies(*(registry.store.folder(each.artifact) for each in (a, b)))
-        elif a.kind == "dataset" and "d2" not in (a.details.get("dataset_kind"), b.details.get("dataset_kind")):
+        elif a.kind == "dataset" and "d2" not in (a.details.get("kind"), b.details.get("kind")):
             changes["documents"] = _compare_documents(registry.store, a, b)
     return changes
 
@@ -56,10 +56,11 @@ def compare_inputs(a: Sequence[Input], b: Sequence[Input]) -> dict[str, list[dic
     _, removed, added = pair_off(a, b, lambda file: (file.location, file.sha256))
     moved, removed, added = pair_off(removed, added, lambda file: file.sha256)
     edited, removed, added = pair_off(removed, added, lambda file: file.location)
+    elsewhere, removed, added = pair_off(removed, added, lambda file: tuple(file.location.split("/")[-2:]))
     return {
         "added": [{"location": file.location, "sha256": file.sha256} for file in added],
         "removed": [{"location": file.location, "sha256": file.sha256} for file in removed],
-        "changed": [{"location": new.location, "a": old.sha256, "b": new.sha256} for old, new in edited],
+        "changed": [{"location": new.location, "a": old.sha256, "b": new.sha256} for old, new in edited + elsewhere],
         "moved": [{"sha256": new.sha256, "a": old.location, "b": new.location} for old, new in moved],
     }
 
@@ -77,7 +78,8 @@ def _compare_documents(store: Store, a: Version, b: Version) -> dict[str, Any]:
             balance = np.bincount(codes, np.repeat([-1, 1], sizes))
             counts[group].update(added=int(balance[balance > 0].sum()), removed=int(-balance[balance < 0].sum()))
     groups = [{"domain": d, "split": s, **counts[d, s]} for d, s in sorted(counts) if counts[d, s].total()]
-    return {key: sum(group[key] for group in groups) for key in ("added", "removed")} | {"groups": groups}
+    totals = {key: sum(count[key] for count in counts.values()) for key in ("added", "removed")}
+    return {**totals, "groups": groups}
 
 
 def _shards(store: Store, version: Version) -> list[_Shard]:

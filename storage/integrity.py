@@ -24,7 +24,8 @@ def known_hashes(database: Database, tags: Mapping[str, str]) -> dict[str, str]:
         return {}
     table, locations = schema.known_hashes, {_location_hash(location): location for location in tags}
     rows = database.read(lambda connection: select_in(connection, select(table), table.c.location_hash, locations))
-    return {locations[key]: sha256 for key, tag, sha256 in rows if tag == tags[locations[key]]}
+    found = ((locations[row.location_hash], row) for row in rows)
+    return {location: row.sha256 for location, row in found if row.tag == tags[location]}
 
 
 def remember_hashes(database: Database, hashes: Mapping[str, tuple[str, str]]) -> None:

@@ -78,7 +78,7 @@ def leased_folder(parent: Path) -> Iterator[Path]:
 
 def sweep(parent: Path, *, other_hosts: bool = False) -> None:
     """Remove the leases and folders of dead processes. Pass `other_hosts` only when no run is live anywhere."""
-    for lock in list(parent.glob("*.lock")):
+    for lock in list(parent.glob(f"{'[0-9a-f]' * 8}-{'[0-9a-f]' * 16}.lock")):
         with _probing(lock) as held, suppress(OSError):
             if held is False or (held is None and other_hosts):
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)

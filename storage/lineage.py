@@ -12,7 +12,7 @@ from tokenmill.storage.artifacts import walk
 from tokenmill.storage.database import select_in
 from tokenmill.storage.events import as_event
 from tokenmill.storage.records import Input, Lineage, Node
-from tokenmill.storage.runs import load_inputs
+from tokenmill.storage.runs import is_corpus, load_inputs
 from tokenmill.storage.versions import ref_of
 
 
@@ -87,13 +87,9 @@ def _state(artifact: Row[Any], versions: Sequence[Row[Any]]) -> Any:
 
 
 def _own_inputs(node: Node, nodes: dict[str, Node], read: dict[str, list[Input]]) -> Iterable[Input]:
-    """Return the files that its run read, less those that reached it through an intermediate such as a sample."""
-    through: set[str] = set()
-    seen, waiting = {node.digest}, list(node.parents)
-    while waiting:
-        parent = nodes[waiting.pop()]
-        if parent.digest not in seen and not parent.refs and parent.kind not in ("tokenizer", "dataset"):
-            seen.add(parent.digest)
-            through.update(file.sha256 for file in read[parent.run])
-            waiting += parent.parents
-    return (file for file in read[node.run] if file.sha256 not in through)
+    """A sample lists its corpus. A version lists what its run read besides, and other intermediates nothing."""
+    if not node.refs:
+        return (file for file in read[node.run] if node.kind == "sample" and is_corpus(file))
+    samples = [nodes[parent] for parent in node.parents if nodes[parent].kind == "sample"]
+    sampled = {file.sha256 for sample in samples for file in read[sample.run] if is_corpus(file)}
+    return (file for file in read[node.run] if file.sha256 not in sampled)

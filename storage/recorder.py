@@ -68,7 +68,7 @@ class Recorder:
         shown = json.loads(as_json(without_passwords(dict(settings))))
         with ExitStack() as alive:
             held = alive.enter_context(lease(registry.home / "runs"))
-            row = [self.id, flow, "running", as_json(shown), as_json(dict(packages)), current_user()]
+            row: list[Any] = [self.id, flow, "running", as_json(shown), as_json(dict(packages)), current_user()]
             row += [socket.gethostname(), str(Path.cwd()), now(), shown.get("name"), None, None, None]
 
             def write(connection: Connection) -> None:
@@ -210,7 +210,9 @@ class Recorder:
 
         def write(connection: Connection) -> tuple[Version, bool]:
             links = schema.run_versions.c
-            done = connection.execute(select(links).where(links.run == self.id, links.position == position)).first()
+            done = connection.execute(
+                select(schema.run_versions).where(links.run == self.id, links.position == position)
+            ).first()
             if done:  # a commit that went through as the connection was lost
                 row, created = resolve(connection, ref_of(done), gone=True), done.role == "made"
             elif (latest := latest_row(connection, kind, name)) and latest.digest == artifact.digest:

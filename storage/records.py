@@ -81,7 +81,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Run:
-    """One execution of a flow. `folder` is the working directory, against which its relative paths were read."""
+    """One execution of a flow. `folder` is its working directory."""
 
     id: str
     flow: str

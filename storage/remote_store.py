@@ -48,8 +48,10 @@ class RemoteStore(Store):
                 if sha256_file(download) != file.sha256:
                     raise damaged(file, "damaged")
                 self._keep(download, file.sha256)
-        with suppress(PermissionError):
-            os.utime(cache.root / key)
+        # Seldom, since a changed time makes a process load a tokenizer afresh.
+        if time.time() - (cache.root / key).stat().st_mtime > IN_USE_SECONDS / 4:
+            with suppress(PermissionError):
+                os.utime(cache.root / key)
         return cache.root / key
 
     def folder(self, artifact: Artifact) -> Path:
@@ -124,17 +126,16 @@ class RemoteStore(Store):
             return {}
 
     def delete(self, key: str) -> None:
-        def remove(fs: Any, root: str, key: str) -> None:
-            with suppress(FileNotFoundError):
-                fs.rm_file(f"{root}/{key}")
-
-        manifest_first = sorted(self.listing(key) or [key], key=lambda key: not key.endswith("manifest.json"))
-        for each in manifest_first:
-            self._call(lambda fs, root, each=each: remove(fs, root, each))  # type: ignore[misc]
+        for each in sorted(self.listing(key) or [key], key=lambda key: not key.endswith("manifest.json")):
+            self._delete_file(each)  # the manifest first, so that no reader takes the rest for a whole
         self._cache().delete(key)
 
     def _temporary(self) -> Path:
         return self._cache().root / "tmp"
+
+    def _delete_file(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call(lambda fs, root: fs.rm_file(f"{root}/{key}"))
 
     def _place(self, file: StoredFile, folder: str) -> None:
         source, target = object_key(file.sha256), f"{folder}/{file.name}"

@@ -96,7 +96,7 @@ def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
 
     sharing = _other_registries(registry)
     artifacts, kept, waiting = (registry.database.write if apply else registry.database.read)(mark)
-    loose = {key: size for key, size in registry.store.listing("objects").items() if _last(key) not in kept}
+    loose = {key: size for key, size in registry.store.objects().items() if _last(key) not in kept}
     waiting = sharing or waiting
     if apply and not waiting:
         waiting = _sweep(registry, loose)
@@ -114,7 +114,9 @@ def _needed(connection: Connection) -> set[str]:
         ref_of(row): row.digest for row in connection.execute(select(schema.versions)) if row.state == "stored"
     }
     succeeded = select(schema.runs.c.id).where(schema.runs.c.status == "succeeded")
-    published = connection.execute(select(links).where(links.role != "used", links.run.in_(succeeded))).all()
+    published = connection.execute(
+        select(schema.run_versions).where(links.role != "used", links.run.in_(succeeded))
+    ).all()
     current = {row.run for row in published} - {row.run for row in published if ref_of(row) not in remaining}
     roots = set(remaining.values())
     roots.update(row.digest for row in select_in(connection, select(links.digest), links.run, live))
@@ -153,7 +155,6 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
     Each batch is checked and deleted under the write lock, which a run needs in order to start.
     """
     store = registry.store
-    folders = {key.split("/")[1] for key in store.listing("artifacts")}
 
     def delete_batch(connection: Connection, keys: list[str]) -> str | None:
         if waiting := _why_wait(connection):
@@ -170,7 +171,7 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
             store.sweep(other_hosts=True)
         return None
 
-    for batch in [*batches([*map(folder_key, folders), *objects], _DELETIONS_PER_LOCK), []]:
+    for batch in [*batches([*store.folders(), *objects], _DELETIONS_PER_LOCK), []]:
         if waiting := registry.database.write(lambda connection: delete_batch(connection, batch)):  # noqa: B023
             return waiting
     return None
@@ -208,4 +209,4 @@ def erase(registry: Registry, digests: Collection[str], files: Collection[str], 
 
 def sweep_loose_files(registry: Registry) -> str | None:
     """Delete what no artifact holds, such as the files of a run that crashed before it recorded them."""
-    return _other_registries(registry) or _sweep(registry, registry.store.listing("objects"))
+    return _other_registries(registry) or _sweep(registry, registry.store.objects())

@@ -96,6 +96,11 @@ def load_inputs(connection: Connection, run: str) -> list[Input]:
     ]
 
 
+def is_corpus(file: Input) -> bool:
+    """Other inputs, such as a benchmark or a list of exclusions, have their role as their domain, in parentheses."""
+    return not file.domain.startswith("(")
+
+
 def load_steps(connection: Connection, run: str) -> list[RunStep]:
     rows = connection.execute(select(schema.steps).where(schema.steps.c.run == run).order_by(schema.steps.c.position))
     return [RunStep(row.name, row.key, row.kind, row.digest, row.reused) for row in rows]

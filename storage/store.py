@@ -7,6 +7,7 @@
 A store is a small value that can be sent to a worker on another machine. It knows nothing of the registry.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -17,6 +18,9 @@ from tokenmill.errors import CheckError
 from tokenmill.hashing import sha256_file
 from tokenmill.storage.leases import leased_folder, sweep
 from tokenmill.storage.records import Artifact, StoredFile
+
+_OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{64}")
+_IN_FOLDER = re.compile(r"(artifacts/[0-9a-f]{64})/")
 
 
 def object_key(sha256: str) -> str:
@@ -56,6 +60,13 @@ class Store(ABC):
     def path(self, digest: str) -> str:
         """Return where an artifact's folder is once it is published."""
         return self.location(folder_key(digest))
+
+    def objects(self) -> dict[str, int]:
+        """Return each object's key and size. Like `folders`, it passes over anything that a store would not name so."""
+        return {key: size for key, size in self.listing("objects").items() if _OBJECT.fullmatch(key)}
+
+    def folders(self) -> set[str]:
+        return {match[1] for key in self.listing("artifacts") if (match := _IN_FOLDER.match(key))}
 
     @abstractmethod
     def file(self, file: StoredFile) -> Path:

@@ -91,9 +91,7 @@ def search(registry: Registry, *, hashes: Array | None = None, source: str | Non
         pieces = [each for digest, each in found.stored.items() if parts and digest in found.sampled_from]
         by_file = _scan(registry, found, pieces, found.hashes, None, text="text")[0] | by_file
     for digest, stored in found.stored.items():
-        if any(file.name == DOCUMENTS_FILE for file in stored.artifact.files) and (
-            not source or digest in found.sampled_from
-        ):
+        if stored.kind == "sample" and (not source or digest in found.sampled_from):
             by_file |= _search_sample(registry, found, stored.artifact, blind=bool(source) and not learned)
         elif stored.is_d2:
             by_file |= dict(_search_d2(registry, found, stored.artifact))
@@ -118,10 +116,11 @@ def _survey(connection: Connection, source: str | None, *, everything: bool) -> 
         connection, select(schema.artifacts).where(artifacts.state == "stored"), artifacts.digest, children
     )
     files = load_artifacts(connection, [row.digest for row in rows])
-    refs, d2 = defaultdict(list), set()
+    refs: dict[str, list[str]] = defaultdict(list)
+    d2: set[str] = set()
     for version in select_in(connection, select(schema.versions).order_by(versions.created_at), versions.digest, files):
         refs[version.digest] += [ref_of(version)] if version.state == "stored" else []
-        d2 |= {version.digest} if json.loads(version.details).get("dataset_kind") == "d2" else set()
+        d2 |= {version.digest} if json.loads(version.details).get("kind") == "d2" else set()
     stored = {
         row.digest: Stored(files[row.digest], row.kind, refs[row.digest], row.digest in d2)
         for row in sorted(rows, key=lambda row: row.created_at)
@@ -158,7 +157,8 @@ def _scan(
             found.unreadable.append(f"{file.name} (sha256 {file.sha256[:12]})")
             return None, _NO_KEYS
 
-    hits, learned = {}, []
+    hits: dict[str, Hit] = {}
+    learned: list[Array] = []
     with progress.stage("Searching", len(files), "files") as advance, ThreadPoolExecutor(THREADS) as pool:
         for hit, hashes in pool.map(look, files.values()):
             hits |= {hit.file.sha256: hit} if hit else {}
@@ -180,16 +180,13 @@ def _describe(table: StoredTable, rows: Array) -> list[dict[str, Any]]:
 
 
 def _search_sample(registry: Registry, found: Findings, sample: Artifact, *, blind: bool) -> dict[str, Hit]:
-    """Search a sample, or the word counts that growth learns from. Each lists its documents in one file.
-
-    `blind`: nothing stored says which documents the input file had, so all that is known is that it was read.
-    """
+    """`blind`: nothing stored says which documents the input file had, so all that is known is that it was read."""
     trained = held_out = None
     try:
         if not blind:
             with open_table(registry.store, sample.file(DOCUMENTS_FILE)) as table:
-                names = ("trained", "held_out") if "trained" in table.names else ("content_hash",) * 2
-                trained, held_out = (int(is_among(as_keys(table.tensor(n)), found.hashes).sum()) for n in names)
+                keys = (as_keys(table.tensor(name)) for name in ("trained", "held_out"))
+                trained, held_out = (int(is_among(each, found.hashes).sum()) for each in keys)
     except CheckError:
         found.unreadable.append(f"{DOCUMENTS_FILE} of {sample.digest[:19]}")
         return {}
@@ -230,4 +227,5 @@ def _collect(found: Findings, by_file: dict[str, Hit]) -> None:
     others = (stored for digest, stored in found.stored.items() if digest not in derived)
     innocent = {file.sha256 for stored in others for file in stored.artifact.files}  # a tokenizer's files, say
     for digest in sorted(derived):
-        found.hits[digest] = [Hit(file) for file in found.stored[digest].artifact.files if file.sha256 not in innocent]
+        if hits := [Hit(file) for file in found.stored[digest].artifact.files if file.sha256 not in innocent]:
+            found.hits[digest] = hits

@@ -134,38 +134,41 @@ def _copy_files(registry: Registry, parcel: Parcel) -> None:
 
 
 def _register(connection: Connection, parcel: Parcel) -> list[Arrival]:
-    def add(table: Table, rows: Iterable[dict[str, Any]]) -> None:
-        insert(connection, table, ([row[name] for name in table.columns.keys()] for row in rows))  # noqa: SIM118
-
+    """A run that is known here keeps the record that it has."""
     ids = {row["id"] for row in parcel.rows(schema.runs)}
     new_runs = ids - {row.id for row in select_in(connection, select(schema.runs.c.id), schema.runs.c.id, ids)}
-    add(schema.runs, ({**row, "lease": None, "heartbeat": None} for row in parcel.rows(schema.runs)))
-    for table in RUN_TABLES:
-        if table is not schema.run_versions:
-            add(table, (row for row in parcel.rows(table) if row["run"] in new_runs))
-    digests = {row["digest"] for row in parcel.rows(schema.artifacts)}
-    known = select_in(connection, select(schema.artifacts), schema.artifacts.c.digest, digests)
-    stored = {row["digest"] for row in parcel.rows(schema.artifacts) if row["state"] == "stored"}
-    for row in known:
-        if row.state == "removed" and row.digest in stored:
-            connection.execute(update(schema.artifacts).filter_by(digest=row.digest).values(state="stored"))
-    for table in (schema.artifacts, schema.parents):
-        add(table, parcel.rows(table))
-    add(schema.files, (row for row in parcel.rows(schema.files) if row["digest"] in digests))
+    of_runs = {table: [row for row in parcel.rows(table) if row["run"] in new_runs] for table in RUN_TABLES}
+    links = of_runs.pop(schema.run_versions)
+    _add(connection, schema.runs, ({**row, "lease": None, "heartbeat": None} for row in parcel.rows(schema.runs)))
+    for table, rows in of_runs.items():
+        _add(connection, table, rows)
+    _register_artifacts(connection, parcel)
 
     why = f"pulled from {parcel.origin}"
     placed = {_ref(row): _place(connection, row, why) for row in parcel.rows(_versions)}
-    links = [row for row in parcel.rows(schema.run_versions) if row["run"] in new_runs]
-    add(schema.run_versions, ({**r, "number": placed[_ref(r)][0].number} if _ref(r) in placed else r for r in links))
-    for row in parcel.rows(schema.aliases):
-        version, _ = placed.get(_ref(row), (None, False))
-        if (
-            version
-            and version.state == "stored"
-            and not target_number(connection, row["kind"], row["name"], row["alias"])
-        ):
-            point_alias(connection, version, row["alias"], why)
+    here = {ref: version for ref, (version, _) in placed.items()}
+    renumbered = ({**link, "number": here[_ref(link)].number} if _ref(link) in here else link for link in links)
+    _add(connection, schema.run_versions, renumbered)
+    for alias in parcel.rows(schema.aliases):
+        target, taken = here.get(_ref(alias)), target_number(connection, alias["kind"], alias["name"], alias["alias"])
+        if target and target.state == "stored" and not taken:
+            point_alias(connection, target, alias["alias"], why)
     return [Arrival(ref, ref_of(row), row.digest, row.state, new) for ref, (row, new) in placed.items()]
+
+
+def _register_artifacts(connection: Connection, parcel: Parcel) -> None:
+    states = {row["digest"]: row["state"] for row in parcel.rows(schema.artifacts)}
+    for known in select_in(connection, select(schema.artifacts), schema.artifacts.c.digest, states):
+        if known.state == "removed" and states[known.digest] == "stored":
+            connection.execute(update(schema.artifacts).filter_by(digest=known.digest).values(state="stored"))
+    for table in (schema.artifacts, schema.parents):
+        _add(connection, table, parcel.rows(table))
+    _add(connection, schema.files, (row for row in parcel.rows(schema.files) if row["digest"] in states))
+
+
+def _add(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
+    names = [column.name for column in table.columns]
+    insert(connection, table, ([row[name] for name in names] for row in rows))
 
 
 def _ref(row: dict[str, Any]) -> str:

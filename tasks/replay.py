@@ -10,7 +10,8 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
 from tokenmill.pairing import pair_off
 from tokenmill.storage.recorder import ReadFile, Recorder
-from tokenmill.storage.records import Input, Step
+from tokenmill.storage.records import Artifact, Input, Step, Version
+from tokenmill.storage.runs import is_corpus
 
 F = TypeVar("F", bound=ReadFile)
 
@@ -33,17 +34,22 @@ _LIKENESSES = (
 )
 
 
+class RemadeError(Exception):
+    """Ends a repeated flow once it has made the version in question: a tokenizer's proof needs no shards."""
+
+
 class ReplayRecorder(Recorder):
     """Announces each input that differs as soon as it is hashed, which is before the first step runs."""
 
-    def expect(self, recorded: Sequence[Input]) -> None:
+    def expect(self, version: Version, recorded: Sequence[Input]) -> None:
+        self._version = version
         self.differences: list[dict[str, Any]] = []
         self._expected = list(recorded)
         self._settled = False
 
     def select(self, files: Sequence[InputFile]) -> list[InputFile]:
         """Keep the corpus files that the record has, in their recorded domains: a corpus may have grown or moved."""
-        corpus = [file for file in self._expected if not file.domain.startswith("(")]
+        corpus = [file for file in self._expected if is_corpus(file)]
         pairs, _, new = _match(corpus, files)
         if not pairs:
             raise InputError("None of the recorded input files is there.")
@@ -67,6 +73,12 @@ class ReplayRecorder(Recorder):
         """Called before any step runs."""
         self.settle()
         return super().reuse(names)
+
+    def publish(self, kind: str, name: str, artifact: Artifact, **options: Any) -> tuple[Version, bool]:
+        published = super().publish(kind, name, artifact, **options)
+        if (kind, name) == (self._version.kind, self._version.name):
+            raise RemadeError
+        return published
 
     def settle(self) -> None:
         """Name the recorded inputs that have not turned up."""

@@ -91,10 +91,14 @@ def plain(value: Any) -> Any:
 
 
 def version_json(version: Version) -> dict[str, Any]:
-    """The details sit beside the version's own keys, as in the output of `build`."""
+    """The details sit beside the version's own keys, as in the output of `build`.
+
+    One whose name is taken gets the version's kind in front: `dataset_kind` is text, chat, actions or d2.
+    """
     own = {field.name: plain(getattr(version, field.name)) for field in fields(version) if field.name != "artifact"}
     del own["details"]
-    return {**own, "size": version.artifact.size, **{k: v for k, v in version.details.items() if k not in own}}
+    own["size"] = version.artifact.size
+    return own | {f"{version.kind}_{key}" if key in own else key: value for key, value in version.details.items()}
 
 
 def when(moment: datetime) -> str:

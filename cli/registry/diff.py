@@ -25,7 +25,7 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
     a, b = changes["a"]["ref"], changes["b"]["ref"]
     say(f"a is {a}, b is {b}: {'the same content' if changes['equal'] else 'different content'}.", style="bold")
     inputs = changes["inputs"]
-    facts = {key: _spelled(changes[key]) for key in ("settings", "packages", "details")}
+    facts: dict[str, Any] = {key: _spelled(changes[key]) for key in ("settings", "packages", "details")}
     facts |= {f"inputs {change}": [_location(file) for file in files] for change, files in inputs.items()}
     print_facts(facts | {"files": changes["files"]})
     if documents := changes.get("documents"):

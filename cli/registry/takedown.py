@@ -3,13 +3,14 @@
 import hashlib
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, short, size
+from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, size
 from tokenmill.errors import InputError
 from tokenmill.files import atomic_file
 from tokenmill.hashing import sha256_file
@@ -80,8 +81,8 @@ def purge(
     _require_one({"HASHES": hashes, "--source": source, "--text": text})
     with open_registry(home) as registry:
         found = _search(registry, source, text, hashes, parts=True)
-        waiting = takedown.purge(registry, found, why=why) if yes else None
         aliases = registry.aliases()
+        waiting = takedown.purge(registry, found, why=why) if yes else None
     refs = [ref for digest in found.hits for ref in found.stored[digest].refs]
     files = {hit.file.sha256: hit.file.size for hits in found.hits.values() for hit in hits}
     report = _report(found) | {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
@@ -92,11 +93,11 @@ def purge(
     else:
         _print_report(report)
         if files:
-            amount = f"{counted(len(files), 'file')} ({size(report['bytes'])})"
+            amount = f"{counted(len(files), 'file')} ({size(sum(files.values()))})"
             fate = f", and with them {', '.join(refs)}" if refs else ""
             say(f"Deleted {amount}{fate}." if yes else f"Would delete {amount}{fate}. Add --yes to do it.")
         for alias in (alias for alias in aliases if alias.ref in refs):
-            say(f"The alias {alias.alias} of {alias.ref} would go too. Move it first.")
+            say(f"The alias {alias.alias} of {alias.ref} {'went' if yes else 'would go'} too.")
     return 1 if found.unreadable else 0
 
 
@@ -145,11 +146,9 @@ def _search(
         data = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
         hashes = np.frombuffer(hashlib.sha256(data).digest(), np.uint8).reshape(1, 32)
     elif listing is not None:
-        from tokenmill.cleaning.exclusions import read_exclusions
-        from tokenmill.corpus.discover import single_file
-        from tokenmill.corpus.scan import scan_file
+        from tokenmill.cleaning.exclusions import read_hashes
 
-        hashes = read_exclusions(scan_file(single_file(listing, "")))
+        hashes = read_hashes(Path(listing))
     with progress_bars():
         found = search(registry, hashes=hashes, source=None if source is None else _hash_of(source), parts=parts)
     for name in dict.fromkeys(found.unreadable):
@@ -217,10 +216,13 @@ def _print_report(report: dict[str, Any]) -> None:
         say(f"{tokenizer['ref']} learned from a sample that has text of {amount}.")
     if not report["tokenizers"]:
         say("No tokenizer's stored sample was trained on it.")
-    for other in report["others"]:
+    for other in (other for other in report["others"] if other["refs"]):
         verb = "is also in" if all(file["count"] for file in other["files"]) else "may also be in"
-        name = ", ".join(other["refs"]) or f"the stored {other['kind']} {short(other['digest'])}"
-        say(f"It {verb} {name}.")
+        say(f"It {verb} {', '.join(other['refs'])}.")
+    if unnamed := Counter(other["kind"] for other in report["others"] if not other["refs"]):
+        say(
+            f"Stored intermediates with its text or words: {', '.join(f'{n:,} {kind}' for kind, n in unnamed.items())}."
+        )
 
 
 def _first(documents: list[dict[str, Any]]) -> str:

@@ -103,3 +103,15 @@ def test_gc_leaves_a_store_that_another_registry_uses(registry, mill, tmp_path):
     Path(waiting.rpartition(" ")[2]).unlink()
     assert mill("gc", "--yes")["waiting"] is None
     assert registry.store.listing("objects") == {}
+
+
+def test_gc_touches_nothing_that_is_not_the_stores_own(tmp_path):
+    """TOKENMILL_STORE may name a folder that was already in use."""
+    theirs = ["objects/ab/notes.txt", "artifacts/model/weights", "tmp/job.lock", "tmp/job/output", "readme"]
+    for name in theirs:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    with Registry(tmp_path / "home", store=str(tmp_path)) as registry:
+        put(registry.store, {"a": "garbage"})
+        assert collect_garbage(registry, apply=True).files == 1
+    assert all((tmp_path / name).exists() for name in theirs)
