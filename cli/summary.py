@@ -15,6 +15,7 @@ _DISPLAYS = {
     "grow": "growing:print_growth",
     "contribute": "growing:print_contribution",
     "actions train": "actions:print_report",
+    "export": "exporting:print_files",
     "mix": "mixing:print_shares",
     "reproduce": "registry.reproduce:print_outcome",
 }

@@ -48,13 +48,7 @@ FLOWS = {
     "actions shard": FlowEntry(
         "actions", "actions_shard", "ActionShardSettings", "Encode episodes into verified shards."
     ),
-    "export": FlowEntry(
-        "exporting",
-        "export",
-        "ExportSettings",
-        "Write a dataset or tokenizer for another tool.",
-        "tokenmill.cli.exporting:print_files",
-    ),
+    "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
     "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
     "reproduce": FlowEntry(
         "reproducing", "reproduce", "ReproduceSettings", "Make a version again, with no reuse, and compare digests."
