@@ -57,7 +57,7 @@ def recorded_flow(name: str) -> Callable[[Callable[[Run, S], Result]], RecordedF
     def decorate(body: Callable[[Run, S], Result]) -> RecordedFlow:
         def entry(settings: S) -> Result:
             settings = settings.resolved()
-            with start_run(name, settings, Registry.open(settings.home)) as run:
+            with Registry.open(settings.home) as registry, start_run(name, settings, registry) as run:
                 return conclude(run, body(run, settings))
 
         entry.__name__ = entry.__qualname__ = body.__name__
