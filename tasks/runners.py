@@ -1,20 +1,27 @@
 """Where tasks run: on this machine's threads, or on a Dask cluster."""
 
+import copy
+import inspect
 import ipaddress
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from prefect import Task
 from prefect.events.worker import EventsWorker
+from prefect.futures import PrefectFuture
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+from prefect.utilities.annotations import opaque
 
 from tokenmill.errors import InputError
-from tokenmill.imports import require
+from tokenmill.imports import load, require
 from tokenmill.locations import redact
+
+T = TypeVar("T")
 
 _LOOPBACK = "127.0.0.1"
 _DRAIN_SECONDS = 20
@@ -46,6 +53,29 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
         yield dask_runner
         with suppress(OSError):
             client.run(_send_events, on_error="ignore")
+
+
+def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]) -> PrefectFuture[T]:
+    """Submit a task, and spare the runner a walk through every file of every unit in search of futures."""
+    if isinstance(runner, ThreadPoolTaskRunner):
+        values = inspect.signature(task.fn).bind(*arguments).arguments
+        return runner.submit(task, {name: opaque(value) for name, value in values.items()})
+    sealed = copy.copy(task)
+    sealed.fn = _open_and_call
+    future: PrefectFuture[T] = runner.submit(sealed, {"call": _SealedCall(task, arguments)})
+    return future
+
+
+class _SealedCall:
+    """A call that Dask cannot look into: it would rebuild `opaque` as a plain tuple. The function goes by name."""
+
+    def __init__(self, task: Task[..., Any], arguments: Sequence[Any]) -> None:
+        self.target = f"{task.fn.__module__}:{task.fn.__name__}"
+        self.arguments = arguments
+
+
+def _open_and_call(call: _SealedCall) -> Any:
+    return load(call.target).fn(*call.arguments)
 
 
 def _local_cluster(workers: int) -> Any:

@@ -4,7 +4,6 @@ Reuse is the registry's job, by a key made from content, so Prefect's own cache 
 looked up in bulk before anything is submitted: a rerun that changes nothing starts no task.
 """
 
-import inspect
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,13 +15,13 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.futures import PrefectFuture
-from prefect.utilities.annotations import opaque
 
 from tokenmill import __version__, progress
 from tokenmill.hashing import fingerprint
 from tokenmill.locations import RETRY_SECONDS, is_passing
 from tokenmill.storage.records import Artifact, Step
 from tokenmill.tasks.run import Run
+from tokenmill.tasks.runners import submit
 
 _MAX_SUBMITTED = 2048  # enough to fill a large cluster, without a future for every range of a huge corpus
 
@@ -136,10 +135,5 @@ def _complete(run: Run, step: StepTask, jobs: dict[str, Job]) -> Iterator[tuple[
 
 
 def _submit(run: Run, step: StepTask, job: Job) -> PrefectFuture[Output]:
-    # Opaque arguments spare Prefect a walk through every file of every unit, in search of futures.
-    values = inspect.signature(step.fn).bind(run.store, *job.arguments).arguments
     name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect reads the name as a format string
-    future: PrefectFuture[Output] = run.runner.submit(
-        step.with_options(task_run_name=name), {key: opaque(value) for key, value in values.items()}
-    )
-    return future
+    return submit(run.runner, step.with_options(task_run_name=name), (run.store, *job.arguments))
