@@ -42,7 +42,7 @@ def as_steps(episode: Any, place: str) -> Array:
     except ValueError:
         steps = np.empty(0, object)
     if steps.dtype == object and np.iterable(episode):
-        widths = [len(row) if np.iterable(row) else 1 for row in episode]
+        widths = [len(list(row)) if np.iterable(row) else 1 for row in episode]
         for step, width in enumerate(widths):
             if width != widths[0]:
                 raise ragged_row(place, step, width, widths[0])
@@ -93,7 +93,7 @@ def to_atoms(cells: Array, offsets: Array, bins: Sequence[int], place: Callable[
     if cells.shape[1] != len(bins):
         raise ragged_row(place(0), 0, cells.shape[1], len(bins))
     atoms, ends = np.empty(cells.size, np.int32), np.zeros(len(offsets), np.int64)
-    wrong = _flatten(np.require(cells, np.int64, "CW"), offsets, offsets_of(bins), atoms, ends)
+    wrong = _flatten(np.require(cells, np.int64, ["C", "W"]), offsets, offsets_of(bins), atoms, ends)
     if wrong >= 0:
         row, dimension = divmod(wrong, len(bins))
         episode = int(np.searchsorted(offsets, row, "right")) - 1

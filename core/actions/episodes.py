@@ -22,7 +22,8 @@ from tokenmill.locations import is_passing
 from tokenmill.ragged import Array
 
 MAX_VALUES = 500_000_000
-"""In one array or one Parquet column, which is read whole."""
+MAX_EPISODES = 1_000_000
+"""Both are for one file, which is held whole."""
 
 _BATCH_ROWS = 4096
 _Labelled = Iterator[tuple[str, Array]]
@@ -50,10 +51,12 @@ def read_episodes(file: InputFile, options: EpisodeOptions) -> Iterator[Episode]
     """Yield arrays [steps, dimensions] of integers or floats."""
     if CheckedFile(file).read(len(LFS_POINTER)) == LFS_POINTER:
         raise InputError(f"{file.location}: {IS_LFS_POINTER}")
+    values = 0
     try:
         for record, (label, steps) in enumerate(READERS[file.format](file, options), 1):
-            if steps.dtype.kind not in "iuf":
-                raise InputError(f"{_place(file, label)}: its values are {steps.dtype}. Give integers or floats.")
+            _check_size(values := values + steps.size, file.location)
+            if record > MAX_EPISODES:
+                raise InputError(f"{file.location}: more than {MAX_EPISODES:,} episodes. Split it into several files.")
             yield Episode(file, record, label, as_steps(steps, _place(file, label)))
     except (
         ValueError,

@@ -95,6 +95,7 @@ def learn_merges(
 
 def _index_pairs(cells: Array, offsets: Array, stride: int, levels: Array, pairs: Array, positions: Array) -> int:
     """Number the pairs of the cells' symbols, which are below `stride`, and return how many there are."""
+    lengths: Array
     if stride**2 <= min(16 * len(cells), _MAX_TABLE_SLOTS):
         numbers = np.zeros(stride**2, np.uint32)
         tally_pairs(cells, offsets, stride, numbers)

@@ -22,7 +22,7 @@ MAX_TABLE_BYTES = 100_000_000
 _ROWS_PER_RANGE = 200_000
 _BATCH = 64
 _HASH_BITS = 62
-_MIX = np.int64(0x2545F4914F6CDD1D)
+_MIX = 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class WordCounts:
         padded = np.concatenate([words.data, np.zeros(8, np.uint8)])
         # Eight bytes from every position: most words are then hashed and compared in one step.
         blocks = np.ndarray(len(padded) - 7, "<i8", padded, strides=(1,))
-        offsets = np.require(words.offsets, np.int64, "CW")
+        offsets = np.require(words.offsets, np.int64, ["C", "W"])
         given = np.empty(0, np.int64) if weights is None else np.array(weights, np.int64)
         slots, row = np.zeros((1 << 10, 3), np.int64), 0
         while (row := _tally(blocks, offsets, given, slots, row, np.empty(_BATCH, np.int64))) < len(words):

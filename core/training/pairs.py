@@ -5,6 +5,8 @@ written once, in order, and merging needs no hash table. Each cell holds the num
 the last cell of a longer token holds minus its span, which links the tokens in both directions.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tokenmill.ragged import Array
@@ -85,14 +87,14 @@ def merge_pairs(
 
 
 @helper
-def _previous(cells: Array, position: int) -> int:
+def _previous(cells: Array, position: int) -> Any:
     """Return where the token before `position` starts."""
-    return np.uint32(position + min(cells[np.uint32(position - 1)].pair, -1))  # type: ignore[return-value]
+    return np.uint32(position + min(cells[np.uint32(position - 1)].pair, -1))
 
 
 @helper
-def _pair_at(cells: Array, pairs: Array, position: int) -> Array:
-    return pairs[np.uint32(cells[np.uint32(position)].pair)]  # type: ignore[no-any-return]
+def _pair_at(cells: Array, pairs: Array, position: int) -> Any:
+    return pairs[np.uint32(cells[np.uint32(position)].pair)]
 
 
 @helper
@@ -182,7 +184,7 @@ def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, num
 
 
 @helper
-def _is_open(pair: Array) -> bool:
+def _is_open(pair: Any) -> bool:
     return bool((pair.stop > pair.start) & (pair.right != END))
 
 
@@ -208,7 +210,7 @@ def _push(queue: Array, state: Array, pairs: Array, number: int) -> None:
     """Queue a pair as (-count, left and right, number), unless it is too rare for now."""
     pair = pairs[np.uint32(number)]
     if pair.count >= state[0].floor and _is_open(pair):
-        _sift_up(queue, state[0].queued, -pair.count, np.int64(pair.left) << 32 | np.int64(pair.right), number)
+        _sift_up(queue, state[0].queued, -pair.count, int(np.int64(pair.left) << 32 | np.int64(pair.right)), number)
         state[0].queued += 1
 
 

@@ -117,7 +117,7 @@ class _Model:
     def estimate(self, pool: Executor) -> None:
         table = probability_table(self.probabilities, self.inner.lengths, self.shorter)
         self.counts = np.zeros(len(table))
-        for counts in pool.map(lambda block: expected_counts(*block, table), self.blocks):
+        for counts in pool.map(lambda block: expected_counts(block[0], block[1], table), self.blocks):
             self.counts += counts
 
     def worth(self) -> Array:

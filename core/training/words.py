@@ -42,7 +42,7 @@ def _kinds(split_digits: bool) -> Array:
 
 def split_words(texts: Ragged, *, split_digits: bool = False) -> Ragged:
     """Return the words of valid UTF-8 texts, back to back in the same bytes."""
-    data, cuts = np.require(texts.data, np.uint8, "CW"), np.empty(len(texts.data) + 1, np.int64)
+    data, cuts = np.require(texts.data, np.uint8, ["C", "W"]), np.empty(len(texts.data) + 1, np.int64)
     return Ragged(data, cuts[: _split(data, np.array(texts.offsets), _kinds(split_digits), cuts)])
 
 
@@ -60,7 +60,7 @@ def without_symbols(texts: Ragged, symbols: Sequence[str]) -> Ragged:
 
 def code_points(texts: Ragged) -> Ragged:
     """Return valid UTF-8 texts as rows of int32 code points."""
-    data, offsets = np.require(texts.data, np.uint8, "CW"), np.array(texts.offsets)
+    data, offsets = np.require(texts.data, np.uint8, ["C", "W"]), np.array(texts.offsets)
     points = np.empty(len(data), np.int32)
     _decode(data, offsets, points)
     return Ragged(points[: offsets[-1]], offsets)
@@ -69,14 +69,14 @@ def code_points(texts: Ragged) -> Ragged:
 @helper
 def _character(data: Array, at: int, stop: int) -> tuple[int, int]:
     """Return the code point at `at` and its length in bytes. It reads nothing past `stop`, whatever the bytes."""
-    point = np.int64(data[at])
+    point = int(np.int64(data[at]))
     if point < 0xC0:
-        return int(point), 1
+        return point, 1
     length = min(2 + (point >= 0xE0) + (point >= 0xF0), stop - at)
     point &= 0x7F >> length
     for index in range(at + 1, at + length):
         point = point << 6 | data[index] & 0x3F
-    return int(min(point, 0x10FFFF)), int(length)
+    return min(point, 0x10FFFF), length
 
 
 @bare_kernel
@@ -98,7 +98,7 @@ def _split(data: Array, offsets: Array, kinds: Array, cuts: Array) -> int:
         at, stop, before = offsets[row], offsets[row + 1], -1
         while at < stop:
             point, length = _character(data, at, stop)
-            kind = np.int64(kinds[point])
+            kind = int(np.int64(kinds[point]))
             if kind == _MARK:
                 kind = before if before >= _LETTER else _OTHER
             if before == _SPACE and kind != _SPACE and kind != _DIGIT:

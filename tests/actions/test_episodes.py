@@ -183,3 +183,11 @@ def test_a_tokenizer_refuses_the_other_kind_of_value_and_damaged_edges(tmp_path)
     path.write_text(path.read_text().replace("21.0", "-21.0"))
     with pytest.raises(InputError, match="rising edges"):
         ActionTokenizer.load(tmp_path / "out")
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_VALUES", 23), ("MAX_EPISODES", 1)])
+@pytest.mark.parametrize(("name", "writer"), [GOOD[0], GOOD[2], GOOD[5]])
+def test_a_file_past_a_limit_is_refused(limit, value, name, writer, tmp_path, monkeypatch):
+    monkeypatch.setattr(f"tokenmill.actions.episodes.{limit}", value)
+    with pytest.raises(InputError, match="Split it into several files"):
+        read(write(tmp_path, name, writer))

@@ -33,7 +33,7 @@ def colliding_words():
 
     def mixed(value):
         for _ in range(2):
-            value = value * int(counting._MIX) % 2**64
+            value = value * counting._MIX % 2**64
             value ^= value >> 32
         return value
 
