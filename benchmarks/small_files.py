@@ -15,7 +15,7 @@ FEW_FILE_BYTES = 32_000_000
 
 def write_layouts(corpus: Path, count: int, out: Path) -> None:
     """Cut the corpus into `count` documents, and write them as few/, and one to a file as txt/ and jsonl/."""
-    text = "".join(corpus_texts(corpus)).encode().replace(b"\0", b"")
+    text = b"".join(document.encode() for document in corpus_texts(corpus))
     files = len(text) // FEW_FILE_BYTES + 1
     (out / "few").mkdir()
     for number in range(count):
@@ -25,7 +25,8 @@ def write_layouts(corpus: Path, count: int, out: Path) -> None:
             few.write(line.encode())
         for layout, content in (("txt", document), ("jsonl", line)):
             folder = out / layout / str(number // 1000)
-            folder.mkdir(parents=True, exist_ok=True)
+            if number % 1000 == 0:
+                folder.mkdir(parents=True)
             (folder / f"{number}.{layout}").write_bytes(content.encode())
     os.sync()  # or the first timed run would wait for these writes
 

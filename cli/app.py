@@ -4,6 +4,7 @@ A command is imported only when it is called, so look-ups load neither Prefect n
 """
 
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -102,4 +103,5 @@ def _fail(words: Sequence[str], message: str, status: int) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the default walks all of Prefect again and again while many inputs are listed
     sys.exit(run(sys.argv[1:]))

@@ -23,7 +23,8 @@ def scan_corpus(
     known = _recall(run, listing.files) if run.trust_etags else {}
     unknown = [found for found in listing.files if found.address not in known]
     scanned = scan_files(unknown, run.workers)
-    _remember(run, [(file, found.version) for file, found in zip(scanned, unknown, strict=True) if found.version])
+    if versions := {found.address: found.version for found in unknown if found.version}:
+        _remember(run, [(file, versions[file.address]) for file in scanned if file.address in versions])
     files = [*known.values(), *scanned]
     result = Corpus.of([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
@@ -52,8 +53,7 @@ def _remember(run: Run, tagged: Sequence[tuple[InputFile, str]]) -> None:
         if file.size > BLOCK_BYTES:
             layout = {"checksums": file.checksums.hex(), "ranges": file.ranges}
             run.recorder.record_step(_layout_name(file), _layout_key(file), "part", None, details=layout)
-    if tagged:
-        run.recorder.remember_hashes({file.location: (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
+    run.recorder.remember_hashes({file.location: (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
 
 
 def _layout_key(file: InputFile) -> str:

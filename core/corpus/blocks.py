@@ -5,6 +5,7 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
@@ -29,7 +30,7 @@ def checksum(block: bytes) -> bytes:
 def fetch(address: str, start: int, length: int) -> bytes:
     """Return up to `length` bytes from `start`, trying again after a passing error."""
     try:
-        return retrying(lambda: _fetch(address, start, length))
+        return retrying(partial(_fetch, address, start, length))
     except FileNotFoundError:
         raise InputError(f"{shown(address)}: the file is gone. Restore it, or run again without it.") from None
     except OSError as error:

@@ -53,7 +53,8 @@ def discover(
     `suffixes` gives the format for each suffix, in place of the formats of text.
     """
     skipped = {os.path.realpath(folder) for folder in passed_over}
-    chosen: dict[str, tuple[tuple[bool, tuple[int, str]], Found]] = {}
+    chosen: dict[str, Found] = {}
+    named: dict[str, str] = {}
     for argument in arguments:
         domain, target = split_argument(argument)
         target = target.removeprefix("file://")
@@ -63,15 +64,18 @@ def discover(
         if suffixes:
             listed = [(real, _by_suffix(found, suffixes)) for real, found in listed]
         for real, found in listed:
-            rank = (domain is None, domain_order(domain or found.domain))
             earlier = chosen.get(real)
-            if earlier and domain and not earlier[0][0] and earlier[1].domain != domain:
-                raise InputError(
-                    f'{shown(found.address)} is given as both "{earlier[1].domain}" and "{domain}". Choose one domain.'
-                )
-            if not earlier or (found.format is None, rank) < (earlier[1].format is None, earlier[0]):
-                chosen[real] = rank, found._replace(domain=domain) if domain else found
-    return _listing([found for _, found in chosen.values()], suffixes)
+            chosen[real] = found if earlier is None else min(earlier, found, key=_preference)
+            if domain and named.setdefault(real, domain) != domain:
+                raise InputError(f'{shown(found.address)} is given as both "{named[real]}" and "{domain}". Choose one.')
+    return _listing(
+        [found._replace(domain=named[real]) if real in named else found for real, found in chosen.items()], suffixes
+    )
+
+
+def _preference(found: Found) -> tuple[object, ...]:
+    """Rank the paths by which one file was reached."""
+    return found.format is None, domain_order(found.domain), found.address
 
 
 def single_file(target: str, domain: str) -> Found:

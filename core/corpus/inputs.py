@@ -5,9 +5,11 @@ a new file disturbs at most the one group that it joins.
 """
 
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from tokenmill.hashing import fingerprint
@@ -16,6 +18,7 @@ from tokenmill.locations import redact
 BLOCK_BYTES = 4 << 20
 RANGE_BYTES = 8 * BLOCK_BYTES
 SMALL_FILE_BYTES = 2 << 20
+TINY_FILE_BYTES = 64 << 10  # below this, the interpreter's work on a file outweighs the work on its bytes
 GROUP_FILES = 20_000
 READER_VERSION = 1
 """Part of every unit's identity. Raise it whenever the same file would give other documents."""
@@ -23,7 +26,9 @@ READER_VERSION = 1
 
 def shown(address: str) -> str:
     """Hide a URL's password, and escape the bytes of a file name that are not UTF-8."""
-    return os.fsencode(address).decode(errors="backslashreplace") if address.startswith("/") else redact(address)
+    if not address.startswith("/"):
+        return redact(address)
+    return address if address.isascii() else os.fsencode(address).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +78,11 @@ class Corpus:
 
     @classmethod
     def of(cls, files: Iterable[InputFile]) -> "Corpus":
-        ordered = sorted(files, key=lambda file: (file.domain, file.sha256, file.format, file.address))
+        ordered = list(files)
+        for key in ("address", "format", "sha256", "domain"):  # stable sorts by one string beat one by a tuple
+            ordered.sort(key=attrgetter(key))
         units: list[Unit] = []
-        for _, members in groupby(ordered, lambda file: file.domain):
+        for _, members in groupby(ordered, attrgetter("domain")):
             units += sorted(_domain_units(list(members)), key=lambda unit: unit.files[0].sha256)
         return cls(tuple(ordered), tuple(units))
 
@@ -102,8 +109,9 @@ def _groups(files: Sequence[InputFile], bit: int) -> Iterator[Sequence[InputFile
         count = min(GROUP_FILES, RANGE_BYTES // max(1, files[0].size))
         yield from (files[start : start + count] for start in range(0, len(files), count))
     else:
-        for _, half in groupby(files, lambda file: int(file.sha256[bit // 4], 16) & (8 >> bit % 4)):
-            yield from _groups(list(half), bit + 1)
+        middle = bisect_right(files, 0, key=lambda file: int(file.sha256[bit // 4], 16) & (8 >> bit % 4))
+        yield from _groups(files[:middle], bit + 1)
+        yield from _groups(files[middle:], bit + 1)
 
 
 def _name(file: InputFile) -> str:

@@ -26,6 +26,7 @@ class Lines(NamedTuple):
     """Whole JSON lines, not yet parsed, each ending in a line break. `number` is the first one's."""
 
     number: int
+    total: int
     data: bytes
 
 

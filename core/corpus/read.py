@@ -1,5 +1,6 @@
 """Reading a unit, as batches of documents or as parsed records."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -7,13 +8,12 @@ import numpy as np
 
 from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
 from tokenmill.corpus.fields import parse_fields
-from tokenmill.corpus.inputs import InputFile, Unit
+from tokenmill.corpus.inputs import TINY_FILE_BYTES, InputFile, Unit
 from tokenmill.corpus.items import Bad, Item, Lines, Request, Row
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
 from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
-from tokenmill.corpus.streams import count_line_breaks
 from tokenmill.corpus.tally import Tally
 from tokenmill.documents import Documents
 from tokenmill.ragged import Array, Ragged, offsets_of
@@ -22,6 +22,7 @@ __all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
 
 BATCH_BYTES = 3 << 20
 _ITEM_BYTES = 200  # what an item costs beside its text, so that a batch of tiny ones is bounded too
+_TURN = threading.Lock()
 
 
 def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Record]:
@@ -50,7 +51,21 @@ def read_documents(
             batches = (_extract_batch(batch, names, options, interpreter, tally) for batch in _batches_of_lines(run))
         else:
             batches = _batches_of_rows(run, interpreter)
-        yield from filter(len, batches)
+        yield from filter(len, _in_turns(batches) if _has_tiny_local_files(unit) else batches)
+
+
+def _has_tiny_local_files(unit: Unit) -> bool:
+    return unit.size < TINY_FILE_BYTES * len(unit.files) and unit.files[0].address.startswith("/")
+
+
+def _in_turns(batches: Iterator[Documents]) -> Iterator[Documents]:
+    """Let one thread at a time read a batch. Two would hand the interpreter lock back and forth at every file."""
+    while True:
+        with _TURN:
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
 
 
 def _items(unit: Unit, request: Request, tally: Tally) -> Iterator[tuple[InputFile, Item]]:
@@ -122,8 +137,8 @@ def _extract_batch(
     """Take the ordinary lines from the kernel, and parse the others one by one."""
     files = [file for file, _ in batch]
     data = b"".join([lines.data for _, lines in batch])
-    found = extract(data, count_line_breaks(data), names)
-    first_lines = np.searchsorted(found.line_offsets, offsets_of([len(lines.data) for _, lines in batch]))
+    first_lines = offsets_of([lines.total for _, lines in batch])
+    found = extract(data, first_lines[-1], names)
     owners = np.repeat(np.arange(len(batch)), np.diff(first_lines))
     numbers = np.arange(len(owners)) + (np.array([lines.number for _, lines in batch]) - first_lines[:-1])[owners]
 

@@ -7,20 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from tokenmill import progress
 from tokenmill.corpus.blocks import ChangedError, checksum, fetch
 from tokenmill.corpus.discover import Found
-from tokenmill.corpus.inputs import BLOCK_BYTES, RANGE_BYTES, InputFile
+from tokenmill.corpus.inputs import BLOCK_BYTES, RANGE_BYTES, TINY_FILE_BYTES, InputFile
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.streams import count_line_breaks
 
-_TINY_BYTES = 64 << 10
 _TINY_FILES_PER_REPORT = 1000
 _REMOTE_THREADS = 16
 
 
 def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
-    """Hash files on threads, and return them in the order given."""
+    """Hash files on threads, and return them in any order."""
     # Threads that hash tiny local files only queue for the interpreter lock, so one thread takes them all.
-    tiny = [found for found in files if found.size < _TINY_BYTES and found.address.startswith("/")]
-    others = [found for found in files if found.size >= _TINY_BYTES or not found.address.startswith("/")]
+    tiny = [found for found in files if found.size < TINY_FILE_BYTES and found.address.startswith("/")]
+    others = [found for found in files if found.size >= TINY_FILE_BYTES or not found.address.startswith("/")]
     threads = workers if all(found.address.startswith("/") for found in others) else max(workers, _REMOTE_THREADS)
     scanned: list[InputFile] = []
     with progress.stage("Hashing", sum(found.size for found in files)) as advance:
@@ -30,29 +29,34 @@ def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
             advance(sum(found.size for found in batch))
         with ThreadPoolExecutor(threads) as pool:
             scanned += pool.map(lambda found: scan_file(found, advance), others)
-    by_address = {file.address: file for file in scanned}
-    return [by_address[found.address] for found in files]
+    return scanned
 
 
 def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> InputFile:
     """Hash as many bytes as the file had when it was listed."""
     assert found.format
+    if found.size <= BLOCK_BYTES:
+        return found.hashed(hashlib.sha256(_block(found, 0, advance)).hexdigest())
     digest, checksums = hashlib.sha256(), bytearray()
     ranges, line_breaks, shared = [], 0, False
     for start in range(0, found.size, BLOCK_BYTES):
-        length = min(BLOCK_BYTES, found.size - start)
-        block = fetch(found.address, start, length)
-        if len(block) != length:
-            raise ChangedError(found.address)
+        block = _block(found, start, advance)
         digest.update(block)
-        if found.size > BLOCK_BYTES:
-            checksums += checksum(block)
+        checksums += checksum(block)
         if start == 0:
             shared = found.size > RANGE_BYTES and found.format in FORMATS and FORMATS[found.format].can_share(block)
         if shared:
             if start % RANGE_BYTES == 0:
                 ranges.append(line_breaks)
             line_breaks += count_line_breaks(block)
-        if advance:
-            advance(length)
     return found.hashed(digest.hexdigest(), bytes(checksums), tuple(ranges))
+
+
+def _block(found: Found, start: int, advance: Callable[[int], None] | None) -> bytes:
+    length = min(BLOCK_BYTES, found.size - start)
+    block = fetch(found.address, start, length)
+    if len(block) != length:
+        raise ChangedError(found.address)
+    if advance:
+        advance(length)
+    return block

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from tokenmill.corpus.blocks import read_blocks
-from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.blocks import read_block, read_blocks
+from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
 from tokenmill.corpus.items import DamageError
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -26,11 +26,18 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _ANY_MARK = tuple(_MARKS)
+_NOT_PLAIN = (_GZIP, *_ZSTD, *_MARKS, codecs.BOM_UTF8, LFS_POINTER)
 
 
 def open_text(file: InputFile) -> tuple[bytes, Iterator[bytes]]:
     """Return the first chunk, to look at, and all the chunks. Either step may raise DamageError."""
-    head, chunks = _peek(read_blocks(file))
+    if file.size <= BLOCK_BYTES:
+        head = read_block(file, 0)
+        chunks: Iterator[bytes] = iter([head])
+    else:
+        head, chunks = _peek(read_blocks(file))
+    if not head.startswith(_NOT_PLAIN) and 0 not in head[:2]:  # the usual case, which tells on many small files
+        return head, chunks
     # Neither library bounds its output, so each is fed pieces small enough that none can swell past 64 MiB.
     if head.startswith(_GZIP):
         head, chunks = _peek(_gather(_inflate(chunks, lambda: zlib.decompressobj(wbits=31), 32 << 10)))
@@ -93,14 +100,14 @@ def _inflate(blocks: Iterator[bytes], start_frame: Callable[[], Any], piece_byte
 
 
 def _gather(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Join small pieces into chunks. What came before any damage is delivered first."""
+    """Make chunks of one size. What came before any damage is delivered first."""
     chunk = bytearray()
     try:
         for piece in pieces:
             chunk += piece
-            if len(chunk) >= _CHUNK_BYTES:
-                yield bytes(chunk)
-                chunk.clear()
+            while len(chunk) >= _CHUNK_BYTES:
+                yield bytes(chunk[:_CHUNK_BYTES])
+                del chunk[:_CHUNK_BYTES]
     except DamageError:
         if chunk:
             yield bytes(chunk)

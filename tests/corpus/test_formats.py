@@ -22,6 +22,7 @@ from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 
 TEXTS = ["plain", 'a "quote", a; b\tc', "two\nlines\r\nmore", " ▁▅\u00a0ﬁ² 😀 \u2028 ", "nul\0here", "007"]
+QUOTE = '"'
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 
@@ -60,6 +61,7 @@ ORDINARY = {
     "utf16.jsonl": jsonl().encode("utf-16"),
     "utf16-unmarked.jsonl": jsonl().encode("utf-16-be"),
     "utf32.jsonl": jsonl().encode("utf-32"),
+    "cr.jsonl": jsonl(end="\r"),
     "crlf.jsonl": jsonl(end="\r\n"),
     "blank-lines.jsonl": "\n" + jsonl(end="\n \r\n\n"),
     "no-last-break.jsonl": jsonl()[:-1],
@@ -77,7 +79,8 @@ ORDINARY = {
     "comma.csv": table(),
     "semicolon.csv": table(";").encode("utf-8-sig"),
     "declared.csv": "sep=;\r\n" + table(";"),
-    "titled.csv": "Our documents,\r\n\r\n" + table(header=("ID", " Text ")) + ",\r\n",
+    "titled.csv": "Our documents,\r\n\r\n" + table(header=("ID", " Text ")) + ",\r\n  \r\n",
+    "spaced.csv": "id, text\n" + "".join(f'{n}, "{text.replace(QUOTE, 2 * QUOTE)}"\n' for n, text in enumerate(TEXTS)),
     "excel.tsv": table("\t").encode("utf-16"),
     "a.csv.gz": gzip.compress(table().encode()),
     "a.parquet": parquet(image=[b"\xff"] * len(TEXTS)),
@@ -179,6 +182,16 @@ def test_no_damage_escapes_as_another_error(tmp_path, name):
         for broken in (data[:position], flipped(data, position)):
             rows, _ = read(write(tmp_path, name, broken), on_bad_record="skip")
             assert len(rows) <= len(TEXTS) + 2
+
+
+def test_no_byte_of_a_parquet_footer_ends_the_process_or_loses_rows_silently(tmp_path):
+    data = parquet(TEXTS[:2])
+    outcomes = set()
+    for position in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)):
+        broken = data[:position] + bytes([data[position] ^ 2]) + data[position + 1 :]
+        rows, tally = read(write(tmp_path, "a.parquet", broken), on_bad_record="skip")
+        outcomes.add((len(rows) == 2, bool(tally.dropped)))
+    assert outcomes == {(True, False), (False, True)}
 
 
 @pytest.mark.parametrize(

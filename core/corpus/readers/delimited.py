@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from tokenmill.corpus import items
 from tokenmill.corpus.fields import same_name
@@ -63,10 +63,13 @@ def _read(file: InputFile, request: Request, delimiters: str) -> Iterator[Item]:
         head, chunks = open_text(file)
         title_lines, delimiter = _find_header(head, delimiters, request.text_fields)
         lines = _Lines(chunks)
-        rows = csv.reader(islice(lines, title_lines, None), delimiter=delimiter, strict=True)
+        body = islice(lines, title_lines, None)
+        first = list(islice(body, 1))
+        spaced = any(0 < line.count(delimiter) == line.count(f"{delimiter} ") for line in first)  # as in "id, text"
+        rows = csv.reader(chain(first, body), delimiter=delimiter, skipinitialspace=spaced, strict=True)
         header: list[str] = []
         while True:
-            number, lines.row_size = max(lines.count, title_lines) + 1, 0
+            number, lines.row_size = lines.count + 1, 0
             try:
                 cells = next(rows)
             except StopIteration:
@@ -76,7 +79,7 @@ def _read(file: InputFile, request: Request, delimiters: str) -> Iterator[Item]:
                 continue
             if not header:
                 header = _header(cells)
-            elif any(cells) or len(cells) == len(header) == 1:  # spreadsheets add rows of empty cells
+            elif any(map(str.strip, cells)) or len(cells) == len(header) == 1:  # spreadsheets add rows of empty cells
                 yield _row(number, header, cells)
     except DamageError as error:
         yield Bad(number, str(error))

@@ -32,11 +32,15 @@ def can_share_json(head: bytes) -> bool:
 
 
 def _jsonl_has_lines(head: bytes) -> bool:
-    return not _ARRAY_OR_INDENTED.match(head)
+    return not (_ARRAY_OR_INDENTED.match(head) or _has_mac_line_ends(head))
 
 
 def _json_has_lines(head: bytes) -> bool:
-    return bool(_OBJECT_ON_ONE_LINE.match(head))
+    return bool(_OBJECT_ON_ONE_LINE.match(head)) and not _has_mac_line_ends(head)
+
+
+def _has_mac_line_ends(head: bytes) -> bool:
+    return b"\n" not in head and b"}\r" in head[:-1]
 
 
 def _read(file: InputFile, request: Request, has_lines: Callable[[bytes], bool]) -> Iterator[Item]:
@@ -85,10 +89,11 @@ def _split_lines(chunks: Iterator[bytes], number: int) -> Iterator[Item]:
             cut = chunk.rfind(b"\n") + 1
             data = b"".join([*pending, memoryview(chunk)[first_break if skipping else 0 : cut]])
             pending, size, skipping = [chunk[cut:]], len(chunk) - cut, False
-            yield Lines(number, data)
-            number += count_line_breaks(data)
+            lines = Lines(number, 1 if cut == first_break + 1 else count_line_breaks(data), data)
+            yield lines
+            number += lines.total
     except DamageError as error:
         yield Bad(number, str(error))
         return
     if size and not skipping:
-        yield Lines(number, b"".join([*pending, b"\n"]))
+        yield Lines(number, 1, b"".join([*pending, b"\n"]))

@@ -1,6 +1,7 @@
 """From JSON to records: parsing a line, the nesting limit, and the repair of lone surrogates."""
 
 import codecs
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -79,12 +80,7 @@ def to_row(number: int, value: Any, *, may_need_repair: bool) -> Row | Bad:
 def _is_too_deep(record: dict[str, Any]) -> bool:
     level: list[Any] = [record]
     for _ in range(items.MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
+        level = gc.get_referents(*level)  # the containers' children, listed in C; strings and numbers have none
         if not level:
             return False
-    return True
+    return any(isinstance(value, dict | list) for value in level)

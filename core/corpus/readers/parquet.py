@@ -1,4 +1,4 @@
-"""Parquet, a few rows at a time. A range holds the row groups that start in it."""
+"""Parquet, a few rows at a time. A range holds the row groups that start in its share of the file."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,20 +19,25 @@ def read_parquet(file: InputFile, request: Request) -> Iterator[Item]:
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(CheckedFile(file), buffer_size=1 << 20, pre_buffer=False)
-    except (pyarrow.ArrowException, OSError) as error:
+        table = pyarrow.parquet.ParquetFile(
+            CheckedFile(file), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        columns = _needed_columns(table.schema_arrow.names, request)
+        groups = [table.metadata.row_group(index) for index in range(table.num_row_groups)]
+        if sum(group.num_rows for group in groups) != table.metadata.num_rows:
+            raise pyarrow.ArrowInvalid("its counts of rows disagree")
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         problem = _damaged(error)
         if not request.part:  # the other ranges would only count it again
             yield Bad(1, IS_LFS_POINTER if CheckedFile(file).read(len(LFS_POINTER)) == LFS_POINTER else problem)
         return
-    columns = _needed_columns(table.schema_arrow.names, request)
-    number, start = 1, 0
-    for index in range(table.num_row_groups):
-        group = table.metadata.row_group(index)
-        if group.num_rows and request.part in (None, min(start, file.size - 1) // RANGE_BYTES):
+    # Sizes before compression, since asking for a column's own size aborts the process if the footer is damaged.
+    sizes = [max(1, group.total_byte_size) for group in groups]
+    number, start, total = 1, 0, sum(sizes)
+    for index, (group, size) in enumerate(zip(groups, sizes, strict=True)):
+        if group.num_rows > 0 and request.part in (None, start * file.size // total // RANGE_BYTES):
             yield from _read_group(table, index, columns, number)
-        number += group.num_rows
-        start += sum(group.column(column).total_compressed_size for column in range(group.num_columns))
+        number, start = number + max(0, group.num_rows), start + size
 
 
 def _needed_columns(names: list[str], request: Request) -> list[str] | None:
@@ -49,18 +54,19 @@ def _read_group(table: Any, index: int, columns: list[str] | None, number: int) 
     import pyarrow
 
     group = table.metadata.row_group(index)
-    end, row_bytes = number + group.num_rows, group.total_byte_size // group.num_rows + 1
+    last, row_bytes = number + group.num_rows - 1, max(0, group.total_byte_size) // group.num_rows + 1
     if row_bytes > items.MAX_RECORD_BYTES:
-        yield from (Bad(row, f"in this row group, {items.TOO_LARGE}") for row in range(number, end))
+        yield Bad(number, f"from here to row {last}, {items.TOO_LARGE}")
         return
     rows = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
     try:
         for batch in table.iter_batches(rows, [index], columns, use_threads=False):
             yield from _rows(batch, number)
             number += len(batch)
-    except (pyarrow.ArrowException, OSError) as error:
-        problem = _damaged(error)
-        yield from (Bad(row, problem) for row in range(number, end))
+        if number <= last:
+            raise pyarrow.ArrowInvalid("rows are missing")
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        yield Bad(number, f"from here to row {last}, {_damaged(error)}")
 
 
 def _rows(batch: Any, first: int) -> list[Item]:

@@ -28,13 +28,15 @@ def read_text(file: InputFile, request: Request) -> Iterator[Item]:
 
 
 def _document(head: bytes, chunks: Iterator[bytes], field: str) -> Item:
-    if _is_binary(head[:1024]):
+    if _is_binary(head[:512]):
         return Bad(1, "this is a binary file, not text. Remove it from the corpus, or give it its true suffix.")
-    data = bytearray()
+    pieces, size = [], 0
     for chunk in chunks:
-        if len(data) + len(chunk) > items.MAX_RECORD_BYTES:
+        size += len(chunk)
+        if size > items.MAX_RECORD_BYTES:
             return Bad(1, f"a text file is one document, and {items.TOO_LARGE}")
-        data += chunk
+        pieces.append(chunk)
+    data = b"".join(pieces)
     try:
         return Row(1, {field: data.decode()})
     except UnicodeDecodeError as error:
@@ -43,4 +45,5 @@ def _document(head: bytes, chunks: Iterator[bytes], field: str) -> Item:
 
 def _is_binary(head: bytes) -> bool:
     """A stray NUL is text; a start that is one tenth control characters is not."""
-    return len(head) - len(head.translate(None, _CONTROLS)) >= max(8, len(head) // 10)
+    controls = len(head) - len(head.translate(None, _CONTROLS))
+    return controls >= 8 and controls >= len(head) // 10
