@@ -78,6 +78,5 @@ def _read_ids() -> list[int]:
 def print_import(result: Mapping[str, Any]) -> None:
     if made := result.get("tokenizer"):
         reason = f", since {made['encoder_reason']}" if "encoder_reason" in made else ""
-        say(
-            f"A {'lossless' if made['lossless'] else 'lossy'} {made['model_type']} model; encoder: {made['encoder']}{reason}."
-        )
+        fidelity = "lossless" if made["lossless"] else "lossy"
+        say(f"A {fidelity} {made['model_type']} model. Encoder: {made['encoder']}{reason}.")

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ AWKWARD = (
 )  # fmt: skip
 _PROBES = 300
 
+Ids = list[int]
+
 
 def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
     """Compare our ids with those from each file in its stock library, and check what they decode to.
@@ -35,22 +38,26 @@ def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
     engine = open_engine(folder)
     texts = [*awkward_texts(engine), *texts]
     ours = encode_texts(engine, texts)
-    if engine.encoder == "numba" and (isinstance(engine.model, PieceModel) or not engine.lossless):
-        marked = [row for row, text in enumerate(texts) if row < len(AWKWARD) or SPACE_MARK in text]
-        some = [texts[row] for row in marked]
-        compare(engine.library_name, some, [ours[row] for row in marked], engine.reference_encode(some))
     _check_decoding(engine, texts, ours)
     result = {"texts": len(texts), "tokens": sum(map(len, ours)), "libraries": ["tokenizers"]}
     rows = comparable_rows(engine, texts)
+    problems = []
+    if others := sorted({*range(len(texts))}.difference(rows)):  # these go to the library under our conventions
+        some = [texts[row] for row in others]
+        problems += _differences(
+            engine.library_name, some, [ours[row] for row in others], engine.reference_encode(some)
+        )
     texts, ours = [texts[row] for row in rows], [ours[row] for row in rows]
     if isinstance(engine.model, PieceModel):
-        compare("sentencepiece", texts, ours, sentencepiece_ids(folder / SPM_FILE, texts))
+        problems += _differences("sentencepiece", texts, ours, sentencepiece_ids(folder / SPM_FILE, texts))
         result["libraries"] = ["sentencepiece", "tokenizers"]
-    theirs = tokenizers_ids(folder / HF_FILE, texts)
+    in_hf = _differences("tokenizers", texts, ours, tokenizers_ids(folder / HF_FILE, texts))
     if is_portable(engine):
-        compare("tokenizers", texts, ours, theirs)
-    elif differing := sum(mine != other for mine, other in zip(ours, theirs, strict=True)):
-        result["hf_differs"] = differing
+        problems += in_hf
+    elif in_hf:
+        result["hf_differs"] = len(in_hf)
+    if problems:
+        raise CheckError(problems[0])
     return result
 
 
@@ -68,12 +75,11 @@ def probe_texts(engine: Engine) -> list[str]:
     return [b"".join(engine.token_bytes(i)[:32] for i in ids).decode(errors="ignore") for ids in plain]
 
 
-def compare_with(library: str, encode: Encode, engine: Engine, texts: Sequence[str]) -> int:
-    """Raise CheckError unless `encode` gives our ids, on awkward texts too. Return how many were compared."""
+def differences_from(library: str, encode: Encode, engine: Engine, texts: Sequence[str]) -> tuple[list[str], int]:
+    """Describe each text, awkward ones added, for which `encode` gives other ids. Also count the texts compared."""
     texts = [*awkward_texts(engine), *texts]
     texts = [texts[row] for row in comparable_rows(engine, texts)]
-    compare(library, texts, encode_texts(engine, texts), encode(texts))
-    return len(texts)
+    return _differences(library, texts, encode_texts(engine, texts), encode(texts)), len(texts)
 
 
 def encode_texts(engine: Engine, texts: Sequence[str]) -> list[list[int]]:
@@ -114,16 +120,16 @@ def tokenizers_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
     return [encoding.ids for encoding in library.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 
-def compare(library: str, texts: Sequence[str], ours: Sequence[list[int]], theirs: Sequence[list[int]]) -> None:
+def _differences(library: str, texts: Sequence[str], ours: Sequence[Ids], theirs: Sequence[Ids]) -> list[str]:
+    found = []
     for text, mine, other in zip(texts, ours, theirs, strict=True):
         if mine != other:
-            at = next(
-                (i for i, (a, b) in enumerate(zip(mine, other, strict=False)) if a != b), min(len(mine), len(other))
-            )
-            raise CheckError(
+            at = next(at for at, pair in enumerate(zip_longest(mine, other)) if pair[0] != pair[1])
+            found.append(
                 f"tokenmill and {library} give different ids for the text {text[:60]!r}: from token {at} on, "
                 f"{mine[at : at + 6]} against {other[at : at + 6]}."
             )
+    return found
 
 
 def _check_decoding(engine: Engine, texts: list[str], ids: list[list[int]]) -> None:

@@ -4,13 +4,13 @@ A block of words takes three passes: find each word's number, encode the words t
 Separate passes let each one prefetch, and leave only the second to the kind of model.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, load_eight, prefetch, read_only, store_eight
+from tokenmill.tokenizer.memory import Workspace, bare_kernel, helper, load_eight, prefetch, read_only, store_eight
 
 MAX_WORDS = 1 << 20
 """A cache that holds this many words starts afresh. It then takes about 80 MB."""
@@ -24,6 +24,10 @@ _MIX, _MIX_AGAIN = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(8)] + [-1], np.int64)
 
 
+Blocks = Callable[[Ragged, Workspace], Iterable[Array]]
+"""Cuts texts into words, as `split.word_blocks` does."""
+
+
 class WordEncoder(Protocol):
     def encode_words(self, data: Array, bounds: Array, words: Array, longest: int, out: Array, ends: Array) -> None:
         """Write the ids of each word `bounds[w]:bounds[w + 1]` to `out`, back to back, and where they end to `ends`.
@@ -35,8 +39,8 @@ class WordEncoder(Protocol):
 class WordCache:
     """The ids of words seen lately. For one thread at a time."""
 
-    def __init__(self, encoder: WordEncoder) -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: WordEncoder, blocks: Blocks) -> None:
+        self._encoder, self._blocks, self._space = encoder, blocks, Workspace()
         self._table = np.zeros(4 * MAX_WORDS, np.int64)  # two integers per slot, at most half of the slots in use
         self._spelled = np.empty(16 * MAX_WORDS + _BATCH * _LONGEST + 8, np.uint8)
         self._records = np.empty(4 * MAX_WORDS, np.uint32)
@@ -44,14 +48,14 @@ class WordCache:
         self._used = np.zeros(3, np.int64)
         self._keys = np.empty(3 * _BATCH, np.int64)
 
-    def encode(self, texts: Ragged, blocks: Iterable[Array]) -> Ragged:
-        """Return the uint32 ids of texts, given the bounds of their words."""
+    def encode(self, texts: Ragged) -> Ragged:
+        """Return the uint32 ids of texts."""
         data, offsets = read_only(texts.data), read_only(texts.offsets)
         out, out_offsets = np.empty(len(data) + _INLINE + 1, np.uint32), np.empty(len(offsets), np.int64)
         size = row = 0
-        for bounds in blocks:
+        for bounds in self._blocks(texts, self._space):
             while len(bounds) > 1:
-                numbers, fresh = np.empty((2, len(bounds)), np.uint32)
+                numbers, fresh = (self._space.array(name, len(bounds), np.uint32) for name in ("numbers", "fresh"))
                 done, count, fresh_bytes, longest = _look_up(
                     data, bounds, self._table, self._spelled, self._used, self._keys, numbers, fresh
                 )

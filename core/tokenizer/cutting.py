@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import BLOCK_WORDS, bare_kernel, read_only, sixteen_within, trailing_zeros
+from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace, bare_kernel, read_only, sixteen_within, trailing_zeros
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, build_trie, child
 
 
@@ -25,10 +25,10 @@ class Cutter:
             cuts[:, 0x80:0xC0] = 0
         self._cuts = cuts.ravel()
 
-    def word_blocks(self, texts: Ragged) -> Iterator[Array]:
+    def word_blocks(self, texts: Ragged, space: Workspace) -> Iterator[Array]:
         """Yield bounds as `split.word_blocks` does."""
         data, offsets = read_only(texts.data), read_only(texts.offsets)
-        bounds = np.empty(min(len(data), BLOCK_WORDS) + 1, np.int64)
+        bounds = space.array("bounds", min(len(data), BLOCK_WORDS) + 1, np.int64)
         bounds[0] = 0
         while bounds[0] < len(data):
             count = _find_cuts(data, offsets, int(offsets.searchsorted(bounds[0], "right")), self._cuts, bounds)

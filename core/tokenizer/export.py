@@ -12,7 +12,7 @@ from typing import Any
 from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.imports import require
 from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.agreement import compare_with, is_portable, probe_texts, tokenizers_ids
+from tokenmill.tokenizer.agreement import differences_from, is_portable, probe_texts, tokenizers_ids
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.neuro import neuro_content, read_neuro
@@ -27,6 +27,8 @@ from tokenmill.tokenizer.spm_file import spm_bytes
 RANKS_FILE = "tokenizer.tiktoken"
 NEURO_FILE = "neuro.json"
 
+_APPROXIMATE_SHARE = 0.05
+
 Readers = dict[str, Encode]
 
 
@@ -37,21 +39,32 @@ def export_tokenizer(folder: Path, format: str, out_folder: Path) -> dict[str, A
     engine = open_engine(folder)
     out_folder.mkdir(parents=True, exist_ok=True)
     readers, texts = _WRITERS[format](engine, out_folder), probe_texts(engine)
-    try:
-        counts = [compare_with(name, encode, engine, texts) for name, encode in readers.items()]
-    except CheckError as error:
-        if format == "hf" and not is_portable(engine):
-            raise InputError(
-                f"{HF_FILE} cannot express this SentencePiece model exactly: {error} Export it with --format "
-                f"sentencepiece, or take the approximate {HF_FILE} from the tokenizer's own folder."
-            ) from error
-        raise
-    return {"vocab_size": engine.vocab_size, "read_back_with": list(readers), "texts_compared": counts[0]}
+    details: dict[str, Any] = {"vocab_size": engine.vocab_size, "read_back_with": list(readers), "warnings": []}
+    for name, encode in readers.items():
+        differences, details["texts_compared"] = differences_from(name, encode, engine, texts)
+        if differences and (format != "hf" or is_portable(engine)):
+            raise CheckError(differences[0])
+        if differences:
+            details["warnings"] = [_approximation(differences, details["texts_compared"])]
+    return details
+
+
+def _approximation(differences: list[str], compared: int) -> str:
+    """Hugging Face breaks an imported SentencePiece model's ties its own way. More than a few differences is no tie."""
+    problem = (
+        f"{HF_FILE} cannot express this SentencePiece model exactly: {len(differences)} of {compared} test texts get "
+        "other ids. For exact ids, export it with --format sentencepiece."
+    )
+    if len(differences) > _APPROXIMATE_SHARE * compared:
+        raise InputError(f"{problem} {differences[0]}")
+    return problem
 
 
 def _write_hf(engine: Engine, out: Path) -> Readers:
     save_tokenizer(engine.model, out)
-    readers: Readers = {"tokenizers": lambda texts: tokenizers_ids(out / HF_FILE, texts)}
+    readers: _APPROXIMATE_SHARE = 0.05
+
+Readers = {"tokenizers": lambda texts: tokenizers_ids(out / HF_FILE, texts)}
     if importlib.util.find_spec("transformers"):
         readers["transformers"] = lambda texts: _auto_tokenizer_ids(out, texts)
     return readers

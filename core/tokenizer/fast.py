@@ -1,6 +1,6 @@
 """Our own encoder: which models it provably fits, and how the kernels are put together for each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer import nfkc
-from tokenmill.tokenizer.cache import WordCache, WordEncoder
+from tokenmill.tokenizer.cache import Blocks, WordCache, WordEncoder
 from tokenmill.tokenizer.cutting import Cutter, Symbols
 from tokenmill.tokenizer.merging import MergeEncoder
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
@@ -20,8 +20,6 @@ from tokenmill.tokenizer.unigram import UnigramEncoder
 
 _MAX_SCORE = 30_000  # sentencepiece lets float32 sums reach 100,000, and they are exact up to 131,072
 _UNKNOWN_PENALTY = 10
-
-Blocks = Callable[[Ragged], Iterator[Array]]
 
 
 def obstacle(model: Model) -> str | None:
@@ -88,8 +86,8 @@ class FastEncoder:
         try:
             cache = self._idle.pop()
         except IndexError:
-            cache = WordCache(self._words)
-        ids = cache.encode(texts, self._blocks(texts))
+            cache = WordCache(self._words, self._blocks)
+        ids = cache.encode(texts)
         self._idle.append(cache)  # not after an interruption, which can leave it half updated
         return ids
 

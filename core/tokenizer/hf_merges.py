@@ -18,6 +18,7 @@ _TO_BYTE = dict.fromkeys(_HIDDEN, 0xFFFD) | {point: byte for byte, point in _TO_
 
 BYTE_NAMES = frozenset(map(chr, _TO_NAME.values()))
 
+_DIGITS = {"type": "Digits", "individual_digits": True}
 _TWIN = "№"
 """Outside the byte alphabet. With its id, it tells a token from another that has the same bytes."""
 
@@ -38,6 +39,10 @@ def bytes_of_name(name: str) -> bytes:
     return name.translate(_TO_BYTE).encode("latin-1")
 
 
+def name_of_bytes(token: bytes) -> str:
+    return token.decode("latin-1").translate(_TO_NAME)
+
+
 def regex_splitter(pattern: str) -> Json:
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     return {"type": "Sequence", "pretokenizers": [split, _byte_level(use_regex=False)]}
@@ -50,7 +55,7 @@ def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
     """
     twins = _unreachable_twins(model)
     names = [
-        token.decode("latin-1").translate(_TO_NAME) if kind == Kind.NORMAL else token.decode()
+        name_of_bytes(token) if kind == Kind.NORMAL else token.decode()
         for token, kind in zip(model.tokens, model.kinds, strict=True)
     ]
     for token_id in twins:
@@ -121,6 +126,8 @@ def _byte_level(*, use_regex: bool) -> Json:
 
 def _pipeline(split: str | None) -> Json:
     pre_tokenizer = regex_splitter(PATTERNS[split]) if split else _byte_level(use_regex=False)
+    if split == "gpt2-digits":  # as SmolLM2 has it; the regex knows an older Unicode than this step does
+        pre_tokenizer = {"type": "Sequence", "pretokenizers": [_DIGITS, _byte_level(use_regex=True)]}
     return {"pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": _byte_level(use_regex=False)}
 
 
@@ -145,7 +152,7 @@ def _splits_like(pre_tokenizer: Json | None) -> list[str | None]:
         return ["gpt2" if last["use_regex"] else None]
     step = steps[0]
     if last["use_regex"]:
-        return ["gpt2-digits"] if step == {"type": "Digits", "individual_digits": True} else []
+        return ["gpt2-digits"] if step == _DIGITS else []
     # Each of our patterns matches all of any text, so keeping only the matches is the same as isolating them.
     isolates = step["type"] == "Split" and (step["behavior"], step["invert"]) in (
         ("Isolated", False),

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import CheckError, InputError
-from tokenmill.tokenizer.agreement import check_agreement, compare_with, probe_texts
+from tokenmill.errors import InputError
+from tokenmill.tokenizer.agreement import check_agreement, differences_from, probe_texts
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.save import save_tokenizer
@@ -22,12 +22,9 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> dict[s
             shutil.copyfile(origin / name, folder / name)
     engine = open_engine(folder)
     texts = probe_texts(engine)
-    try:
-        if source.original:
-            compare_with(source.format, source.original, engine, texts)
-        agreement = check_agreement(folder, texts)
-    except CheckError as error:
-        raise InputError(f"{path}: this tokenizer cannot be imported faithfully. {error}") from error
+    if source.original and (differences := differences_from(source.format, source.original, engine, texts)[0]):
+        raise InputError(f"{path}: this tokenizer cannot be imported faithfully. {differences[0]}")
+    agreement = check_agreement(folder, texts)
     return {
         "format": source.format,
         "vocab_size": engine.vocab_size,

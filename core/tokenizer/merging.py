@@ -11,11 +11,15 @@ from tokenmill.tokenizer.trie import NO_TOKEN, find
 
 _SCAN = 256  # up to this many symbols, scanning for the best pair is quicker than keeping a tree of them
 _NOTHING = NO_RANK  # an id that is in no pair, before and after each word
+_NO_KEY = NO_RANK << 8
+
+Pairs = tuple[Array, Array, int]
+Word = tuple[Array, Array, Array, Array]
 
 
 @dataclass(frozen=True)
 class MergeEncoder:
-    pairs: tuple[Array, Array, int]
+    pairs: Pairs
     """From `pair_table`."""
     byte_ids: Array
     """int64 [256]: the id that each byte starts as, or -1 for none."""
@@ -37,11 +41,7 @@ def _merge_words(
     slots: Array, results: Array, mix: int, byte_ids: Array, trie: Array, by_character: bool, whole_words: bool,
     symbols: Array, found: Array, before: Array, after: Array, keys: Array, tree: Array, out: Array, ends: Array,
 ) -> None:  # fmt: skip
-    """A word's symbols form a linked list, from index 1; `found[i]` is the slot of the pair that starts at i.
-
-    That pair's key is its rank, then i. A short word keeps its keys in a row. A long one keeps them as the leaves of
-    a tree whose nodes each hold the lesser of their two children, so that a merge takes logarithmic time.
-    """
+    """A word's symbols form a linked list, from index 1; `found[i]` is what the pair that starts at i would become."""
     size = 0
     symbols[0] = _NOTHING
     for number in range(len(words)):
@@ -50,32 +50,14 @@ def _merge_words(
         if symbols[1] == NO_TOKEN:
             count = _first_symbols(data, start, end, byte_ids, trie, by_character, symbols)
         symbols[count] = _NOTHING
-        for at in range(16):
-            keys[count + at] = NO_RANK << 8
         for at in range(count):
             before[at], after[at] = at - 1, at + 1
-            rank, found[at] = find_pair(slots, mix, np.int64(symbols[at]), np.int64(symbols[at + 1]))
-            keys[at], tree[np.uint64(count + at)] = rank << 8 | at, rank << 32 | at
-        if count > _SCAN:
-            for node in range(count - 1, 0, -1):
-                tree[node] = min(tree[2 * node], tree[2 * node + 1])
-        while True:
-            rank, at = _best(keys, tree, count)
-            if rank == NO_RANK:
-                break
-            here = np.uint64(at)
-            gone, left, merged = (
-                np.int64(after[here]),
-                np.int64(before[here]),
-                np.int64(results[np.uint32(found[here])]),
-            )
-            right = np.int64(after[np.uint64(gone)])
-            symbols[here], after[here], before[np.uint64(right)] = merged, right, at
-            rank, found[here] = find_pair(slots, mix, merged, np.int64(symbols[np.uint64(right)]))
-            left_rank, found[np.uint64(left)] = find_pair(slots, mix, np.int64(symbols[np.uint64(left)]), merged)
-            _set_key(keys, tree, count, gone, np.int64(NO_RANK))
-            _set_key(keys, tree, count, at, rank)
-            _set_key(keys, tree, count, left, left_rank)
+            rank, found[at] = find_pair(slots, results, mix, np.int64(symbols[at]), np.int64(symbols[at + 1]))
+            keys[at] = rank << 8 | at & 0xFF
+        if count <= _SCAN:
+            _merge_short((slots, results, mix), (symbols, found, before, after), keys, count)
+        else:
+            _merge_long((slots, results, mix), (symbols, found, before, after), keys, tree, count)
         at = 1
         while at < count:
             out[np.uint64(size)] = symbols[np.uint64(at)]
@@ -104,21 +86,65 @@ def _first_symbols(
 
 
 @helper
-def _best(keys: Array, tree: Array, count: int) -> tuple[int, int]:
-    """Return the rank and the place of the pair to merge next."""
-    if count > _SCAN:
-        return tree[1] >> 32, tree[1] & 0xFFFFFFFF
-    best, at = np.int64(least_of_sixteen(keys, 0)), 16
-    while at < count:
-        best, at = min(best, least_of_sixteen(keys, at)), at + 16
-    return best >> 8, best & 0xFF
+def _merge_short(pairs: Pairs, word: Word, keys: Array, count: int) -> None:
+    """`keys[i]` is rank << 8 | i for the pair that starts at i."""
+    for at in range(count, count + 16):
+        keys[np.uint64(at)] = _NO_KEY
+    best = _least(keys, count)
+    while best < _NO_KEY:
+        at = best & 0xFF
+        left, gone = np.int64(word[2][at]), np.int64(word[3][at])
+        keys[np.uint64(left)] = keys[at] = keys[np.uint64(gone)] = _NO_KEY
+        others = _least(keys, count)  # before the two new keys are known, so that the scan and the look-ups overlap
+        left_rank, rank = _join(pairs, word, left, at, gone)
+        keys[np.uint64(left)], keys[at] = left_rank << 8 | left, rank << 8 | at
+        best = min(others, min(left_rank << 8 | left, rank << 8 | at))
 
 
 @helper
-def _set_key(keys: Array, tree: Array, count: int, at: int, rank: int) -> None:
-    if count <= _SCAN:
-        keys[np.uint64(at)] = rank << 8 | at
-        return
+def _merge_long(pairs: Pairs, word: Word, keys: Array, tree: Array, count: int) -> None:
+    """Leaf `count + i` is rank << 32 | i, and each node the lesser of its children: a merge takes logarithmic time."""
+    for at in range(count):
+        tree[count + at] = np.int64(keys[at]) >> 8 << 32 | at
+    for node in range(count - 1, 0, -1):
+        tree[node] = min(tree[2 * node], tree[2 * node + 1])
+    while tree[1] >> 32 < NO_RANK:
+        at = tree[1] & 0xFFFFFFFF
+        left, gone = np.int64(word[2][at]), np.int64(word[3][at])
+        left_rank, rank = _join(pairs, word, left, at, gone)
+        _set_leaf(tree, count, gone, np.int64(NO_RANK))
+        _set_leaf(tree, count, at, rank)
+        _set_leaf(tree, count, left, left_rank)
+
+
+@helper
+def _join(pairs: Pairs, word: Word, left: int, at: int, gone: int) -> tuple[int, int]:
+    """Merge the symbol at `at` with the next, at `gone`. Return the ranks of the pairs that it now ends and starts."""
+    (slots, results, mix), (symbols, found, before, after) = pairs, word
+    here, right = np.uint64(at), np.uint64(np.int64(after[np.uint64(gone)]))
+    merged, previous, following = np.int64(found[here]), np.int64(symbols[np.uint64(left)]), np.int64(symbols[right])
+    left_rank, left_result = find_pair(slots, results, mix, previous, merged)
+    rank, result = find_pair(slots, results, mix, merged, following)
+    symbols[here], after[here], before[right], found[here], found[np.uint64(left)] = (
+        merged,
+        right,
+        at,
+        result,
+        left_result,
+    )
+    return left_rank, rank
+
+
+@helper
+def _least(keys: Array, count: int) -> int:
+    best, at = np.int64(least_of_sixteen(keys, 0)), 16
+    while at < count:
+        best, at = min(best, least_of_sixteen(keys, at)), at + 16
+    return best
+
+
+@helper
+def _set_leaf(tree: Array, count: int, at: int, rank: int) -> None:
     node = count + at
     tree[np.uint64(node)] = rank << 32 | at
     while node > 1:

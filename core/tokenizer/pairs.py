@@ -29,13 +29,13 @@ def pair_table(merges: Array) -> tuple[Array, Array, int]:
 
 
 @helper
-def find_pair(slots: Array, mix: int, left: int, right: int) -> tuple[int, int]:
-    """Return a pair's rank, or NO_RANK, and its slot."""
+def find_pair(slots: Array, results: Array, mix: int, left: int, right: int) -> tuple[int, int]:
+    """Return a pair's rank, or NO_RANK, and its result."""
     pair = left << 21 | right
     first, second = _homes(pair, mix, len(slots))
     in_first, in_second = slots[np.uint64(first)], slots[np.uint64(second)]
     rank = select(in_first >> 21 == pair, in_first, select(in_second >> 21 == pair, in_second, NO_RANK)) & NO_RANK
-    return rank, select(in_first >> 21 == pair, first, second)
+    return rank, np.int64(results[np.uint64(select(in_first >> 21 == pair, first, select(rank < NO_RANK, second, 0)))])
 
 
 def spelled_merges(tokens: Ragged, ids: Array, ranks: Array, trie: Array) -> Array:
@@ -68,7 +68,8 @@ def _insert_all(slots: Array, results: Array, mix: int, merges: Array) -> bool:
     """Return False if some pair finds no room."""
     for row in range(len(merges)):
         entry, result = merges[row, 0] << 42 | merges[row, 1] << 21 | merges[row, 3], merges[row, 2]
-        slot = find_pair(slots, mix, merges[row, 0], merges[row, 1])[1]
+        first, second = _homes(entry >> 21, mix, len(slots))
+        slot = first if slots[first] >> 21 == entry >> 21 else second
         for _ in range(_MAX_EVICTIONS):
             evicted, evicted_result = slots[slot], np.int64(results[slot])
             slots[slot], results[slot] = entry, result

@@ -12,25 +12,27 @@ import numpy as np
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.automaton import RULES, START, Character, State
 from tokenmill.tokenizer.characters import CLASSES, SYMBOL, character_classes
-from tokenmill.tokenizer.memory import BLOCK_WORDS, bare_kernel, helper, load_eight, read_only
+from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace, bare_kernel, helper, load_eight, read_only, store_eight
 
 # A table has a row of 256 columns for each state: the ASCII characters, then 128 + the bits of any other.
 _END, _LONG_S = 128, 255
 _ON_TRIAL = 2
+_HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
 
 
 def split_words(texts: Ragged, split: str) -> Ragged:
     """Return the words of all texts as rows, sharing their data. No word spans two texts."""
-    ends = [bounds[1:].copy() for bounds in word_blocks(texts, split)]
+    ends = [bounds[1:].copy() for bounds in word_blocks(texts, Workspace(), split)]
     return Ragged(texts.data, np.concatenate([np.zeros(1, np.int64), *ends]))
 
 
-def word_blocks(texts: Ragged, split: str) -> Iterator[Array]:
+def word_blocks(texts: Ragged, space: Workspace, split: str) -> Iterator[Array]:
     """Yield the words' bounds, a block at a time: word i is `bounds[i]:bounds[i + 1]`. The array is used again."""
-    classes = character_classes(newer_digits=split.startswith("gpt2-digits"))
-    marks = np.zeros(len(texts.data) + 8, np.uint8)
+    classes = character_classes(newer_digits=split == "gpt2-digits")
+    marks = space.array("marks", len(texts.data) + 8, np.uint8)
     _note_moves(read_only(texts.data), read_only(texts.offsets), *_tables(split), classes, marks)
-    bounds = np.zeros(min(len(texts.data), BLOCK_WORDS) + 24, np.int64)
+    bounds = space.array("bounds", min(len(texts.data), BLOCK_WORDS) + 24, np.int64)
+    bounds[0] = 0
     at, count = _make_cuts(marks, 0, bounds, 1)
     while at <= len(texts.data):
         settled = count - _ON_TRIAL
@@ -58,16 +60,45 @@ def _tables(split: str) -> tuple[Array, ...]:
     places, *values = np.array(moves).T
     tables = np.zeros((2, 256 * len(states)), np.uint16)
     tables[:, places] = values
-    return tuple(tables)
+    return (*tables, *_pair_tables(*tables.reshape(2, -1, 256)))
+
+
+def _pair_tables(states: Array, moves: Array) -> tuple[Array, ...]:
+    """Return tables that take two ASCII characters in a step, which halves the wait for the next state.
+
+    The first gives each character's group: those of one group act alike. The others have 1024 columns for each state,
+    32 * first group + second, and hold the next state's row and the two moves.
+    """
+    behaviour = np.concatenate([states, moves])[:, :128]
+    _, examples, groups = np.unique(behaviour, axis=1, return_index=True, return_inverse=True)
+    examples = np.resize(examples, 32)
+    between = states[:, examples] // 256
+    pair_states = 4 * states[between][:, :, examples]
+    pair_moves = moves[:, examples, None] | moves[between][:, :, examples] << 8
+    return groups.astype(np.uint16).ravel(), pair_states.ravel(), pair_moves.ravel()
 
 
 @bare_kernel
-def _note_moves(data: Array, offsets: Array, states: Array, moves: Array, classes: Array, marks: Array) -> None:
-    """Write the move at each character's first byte, and a cut at each text's end, into `marks`, which is all 0."""
+def _note_moves(
+    data: Array, offsets: Array, states: Array, moves: Array, groups: Array, pair_states: Array, pair_moves: Array,
+    classes: Array, marks: Array,
+) -> None:  # fmt: skip
+    """Write the move at each character's first byte, and a cut at each text's end, into `marks`."""
+    for at in range(len(marks)):
+        marks[at] = 0
     for row in range(len(offsets) - 1):
         at, end, state = offsets[row], offsets[row + 1], np.uint64(0)
         first, previous_end = at, marks[at]
         while at < end:
+            if at + 8 <= end and not load_eight(data, at) & _HIGH_BITS:
+                eight, noted, pair_row = load_eight(data, at), 0, state * np.uint64(4)
+                for step in range(0, 64, 16):
+                    column = 32 * np.int64(groups[eight >> step & 0x7F]) + groups[eight >> step + 8 & 0x7F]
+                    noted |= np.int64(pair_moves[pair_row + np.uint64(column)]) << step
+                    pair_row = np.uint64(pair_states[pair_row + np.uint64(column)])
+                store_eight(marks, at, noted)
+                state, at = pair_row >> np.uint64(2), at + 8
+                continue
             column, after = np.int64(data[np.uint64(at)]), at + 1
             if column >= 0x80:
                 column, after = _beyond_ascii(data, at, end, classes)

@@ -1,13 +1,17 @@
 import random
+from functools import cache
 
+import numpy as np
 import pytest
-from tokenizers import Regex, pre_tokenizers
+import tiktoken
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import split
+from tokenmill.tokenizer import characters, split
 from tokenmill.tokenizer.patterns import PATTERNS
 from tokenmill.tokenizer.split import split_words
 
+BYTES = {bytes([byte]): byte for byte in range(256)}
 PARTS = [
     *"aAsStTdDlLvVeErRmMſǅʰ中éÉ\u0301\u093f1٣²Ⅷ'''/.-😀\0     \t\r\n\n\u00a0\u2003\x1c\x85\U00011de0",
     "'ll",
@@ -45,16 +49,42 @@ def test_marks_stay_with_their_letters_and_indentation_is_a_word():
 @pytest.mark.parametrize("name", PATTERNS)
 def test_random_texts_split_as_the_regex_does(name, monkeypatch):
     monkeypatch.setattr(split, "BLOCK_WORDS", 1000)
-    rng = random.Random(name)
-    texts = ["".join(rng.choices(PARTS, k=rng.randrange(12))) for _ in range(4000)]
+    rng, plain = random.Random(name), [part for part in PARTS if part.isascii()]
+    texts = ["".join(rng.choices(rng.choice([PARTS, plain]), k=rng.randrange(24))) for _ in range(1500)]
     assert words(name, *texts) == [word for text in texts for word in regex_words(name, text)]
 
 
+@cache
+def every_character():
+    return "".join(chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000)
+
+
+@pytest.mark.parametrize(
+    ("bit", "regex"),
+    [
+        (characters.UPPER, r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"),
+        (characters.LOWER, r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"),
+        (characters.LETTER, r"\p{L}"),
+        (characters.NUMBER, r"\p{N}"),
+        (characters.SPACE, r"\s"),
+    ],
+)
+def test_our_table_is_the_unicode_of_the_regex_engines(bit, regex):
+    ours = "".join(map(chr, np.flatnonzero(characters.character_classes() & bit)))
+    assert normalizers.Replace(Regex(f"[^{regex}]+"), "").normalize_str(every_character()) == ours
+    only_matches = tiktoken.Encoding("", pat_str=regex + "+", mergeable_ranks=BYTES, special_tokens={})
+    assert only_matches.decode(only_matches.encode_ordinary(every_character())) == ours
+
+
 @pytest.mark.parametrize("name", ["o200k", "gpt2-digits"])
-def test_every_code_point_splits_as_the_regex_does(name):
-    points = [point for point in range(0x110000) if not 0xD800 <= point < 0xE000]
-    # Planes 4 to 13 are empty and 15 and 16 private, so there a plain run shows that all are of one class.
-    text = "".join(f"a{chr(p)}" if p < 0x20000 else chr(p) for p in points)
+def test_all_of_unicode_splits_as_the_regex_does(name):
+    """Both ends of every run of one class go between random neighbours, and every character between its own."""
+    edges = np.flatnonzero(np.diff(characters.character_classes(newer_digits=True)))
+    rng = random.Random(0)
+    mixed = "".join(
+        rng.choice(PARTS) + chr(point) for point in [*edges, *edges + 1] * 3 if not 0xD800 <= point < 0xE000
+    )
+    text = mixed + every_character()
     assert words(name, text) == regex_words(name, text)
 
 
