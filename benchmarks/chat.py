@@ -113,7 +113,9 @@ def main() -> None:
         their_cpu = time.process_time() - start - our_cpu
         if not equal(batches, ids, masks):
             raise SystemExit("The ids or the masks differ from those of transformers.")
-        command = tokenmill("shard", path, "--chat", "--tokenizer", "chat", "--name", "chat", home=home).seconds
+        shard = ("shard", "--chat", "--tokenizer", "chat", "--name", "chat")
+        tokenmill(*shard, warm_up, home=home)  # compiles the remaining kernels
+        command = tokenmill(*shard, path, home=home).seconds
         megabytes = path.stat().st_size / 1e6
     print(f"{len(ids):,} conversations, {megabytes:.0f} MB, {CORES} cores; all ids and masks are equal.\n")
     rows = [

@@ -35,6 +35,8 @@ def read_conversation(
     fields: Fields, prompt_field: str = "prompt", completion_field: str = "completion"
 ) -> Conversation | None:
     """Return a record's conversation, or None when it has none of the shapes. Raises BadConversation."""
+    if not "".join(fields).islower():  # as in a spreadsheet's header; a name spelled exactly still wins
+        fields = {name.lower(): value for name, value in fields.items()} | dict(fields)
     turns = _turns(fields, prompt_field, completion_field)
     if turns is None:
         return None
@@ -58,7 +60,7 @@ def _turns(fields: Fields, prompt_field: str, completion_field: str) -> list[Any
     """A null counts as absent, since Parquet and CSV give every record every field."""
     if prompt_field == "prompt" and completion_field == "completion":
         for name in ("messages", "conversations", "conversation"):
-            if fields.get(name) is not None:
+            if fields.get(name) not in (None, ""):
                 return _list(fields, name)
         if fields.get("instruction") is not None and fields.get("output") is not None:
             return _alpaca(fields)

@@ -66,3 +66,13 @@ def test_a_dataset_with_nothing_to_train_on_fails(built_cli, tmp_path):
     outcome = built_cli.run("shard", path, *SHARD, "--max-length", 20, "--on-overlong", "truncate")
     assert outcome.status == 2 and "1 nothing_to_train" in outcome.stderr
     assert built_cli.run("show", "dataset/sft").status == 2
+
+
+def test_peek_shows_an_action_dataset_in_a_remote_store(cli, s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_STORE", s3)
+    np.save(path := tmp_path / "cells.npy", np.random.default_rng(0).integers(0, 3, (4, 10, 2)))
+    cli("actions", "train", path, "--name", "arm", "--bins", 3, "--vocab-size", 12)
+    made = cli("actions", "shard", path, "--tokenizer", "arm", "--name", "arm", "--splits", "train=1")["dataset"]
+    documents = cli("peek", "arm", "--count", 9)["documents"]
+    assert made["path"].startswith("s3://") and sum(document["length"] for document in documents) == made["tokens"]
+    assert "│".join(map(str, documents[0]["tokens"])) in cli.run("peek", "arm").stdout

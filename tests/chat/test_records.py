@@ -28,6 +28,8 @@ def parts(*pairs):
         {"instruction": "Add", "input": "1 2", "output": "3"},
         {"instruction": "Add\n1 2", "input": "", "output": "3", "history": []},
         {"prompt": "Add\n1 2", "completion": "3"},
+        {"Prompt": "Add\n1 2", "COMPLETION": "3", "messages": ""},
+        {"instruction": "Add", "Input": "1 2", "output": "3"},
         {"prompt": PAIR[:1], "completion": PAIR[1:]},
     ],
 )
