@@ -76,8 +76,9 @@ def make_app(words: Sequence[str]) -> App:
 
 def run(words: Sequence[str]) -> int:
     """Run one command, and return its exit status: 0 done, 1 a check failed, 2 bad input or usage."""
+    words = _command_first(words)
     try:
-        status = make_app(words)(list(words), exit_on_error=False, print_error=False)
+        status = make_app(words)(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(words, f"{error} See --help.", 2)
@@ -93,6 +94,14 @@ def run(words: Sequence[str]) -> int:
         say("Interrupted. Run the command again to continue from the finished steps.", stderr=True)
         return 130
     return status if isinstance(status, int) else 0
+
+
+def _command_first(words: Sequence[str]) -> list[str]:
+    """Let the flags that all commands take stand before the command too."""
+    start = 0
+    while start < len(words) and words[start].partition("=")[0] in ("--home", "--json"):
+        start += 2 if words[start] == "--home" else 1
+    return [*words[start:], *words[:start]]
 
 
 def _fail(words: Sequence[str], message: str, status: int) -> int:

@@ -45,10 +45,10 @@ def build(run: Run, settings: BuildSettings) -> Result:
         trained, tokenizer = _train(run, corpus, settings, dropping)
     elif settings.on_rerun == "grow" and (grown := grow_on_rerun(run, previous, corpus, settings, dropping)):
         trained, tokenizer = grown
-        if settings.output_dir:
-            _copy_out(run, tokenizer, Path(settings.output_dir))
     else:
         trained, tokenizer = _describe(previous), previous.artifact
+    if previous and settings.output_dir:
+        _copy_out(run, tokenizer, Path(settings.output_dir))
     return promote(run, trained | _shard(run, corpus, tokenizer, settings, dropping), corpus, settings)
 
 

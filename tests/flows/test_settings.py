@@ -4,7 +4,7 @@ import pytest
 
 from tests.fixtures.commands import Cli
 from tokenmill.cli import making
-from tokenmill.cli.app import COMMANDS
+from tokenmill.cli.app import COMMANDS, run
 from tokenmill.flows.catalog import FLOWS
 
 
@@ -89,3 +89,8 @@ def test_every_command_has_help_and_takes_json(cli, command):
     outcome = cli.run(*command.split(), "--help")
     assert outcome.status == 0
     assert "--json" in outcome.stdout
+
+
+def test_common_flags_may_come_before_the_command(tmp_path, capsys):
+    assert run(["--home", str(tmp_path), "--json", "ls"]) == 0
+    assert capsys.readouterr().out == "[]\n"
