@@ -18,6 +18,7 @@ from uuid import UUID
 
 from tokenmill.files import atomic_file
 from tokenmill.flows.server import LOOPBACK
+from tokenmill.flows.server_retry import with_retries
 
 if TYPE_CHECKING:
     import uvicorn
@@ -101,7 +102,7 @@ def main(listener: socket.socket, *, ui: bool) -> None:
 
     _prepare_database()
     app = create_app() if ui else supervisor.noting_runs(create_app(ephemeral=True))
-    config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
     gc.freeze()
     gc.enable()
     supervisor.server = server = uvicorn.Server(config)

@@ -87,6 +87,7 @@ def _listen(host: str, port: int, *, has_password: bool) -> socket.socket:
 async def _serve(
     opened: _Server, offers: Sequence[Offer], registry: Registry, on_ready: Callable[[dict[str, Any]], None]
 ) -> None:
+    from prefect.context import AsyncClientContext
     from prefect.runner import Runner
     from prefect.settings import get_current_settings
 
@@ -94,7 +95,8 @@ async def _serve(
 
     deployments = [to_deployment(offer) for offer in offers]
     runner = Runner(name="tokenmill", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS)
-    ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
+    async with AsyncClientContext.get_or_create():  # one client for all: each new one loads the certificates
+        ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
     if opened.process:
         await asyncio.to_thread(_clear_up_after_last_time, ids)
     os.environ.update(
