@@ -62,9 +62,7 @@ def _approximation(differences: list[str], compared: int) -> str:
 
 def _write_hf(engine: Engine, out: Path) -> Readers:
     save_tokenizer(engine.model, out)
-    readers: _APPROXIMATE_SHARE = 0.05
-
-Readers = {"tokenizers": lambda texts: tokenizers_ids(out / HF_FILE, texts)}
+    readers: Readers = {"tokenizers": lambda texts: tokenizers_ids(out / HF_FILE, texts)}
     if importlib.util.find_spec("transformers"):
         readers["transformers"] = lambda texts: _auto_tokenizer_ids(out, texts)
     return readers

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import tokenizers
+
 from tokenmill.errors import InputError
 from tokenmill.files import read_json, write_json
 from tokenmill.hashing import sha256_file
@@ -101,6 +103,10 @@ def read_ranks(path: Path, options: ImportOptions) -> Ranks:
             f"{path}: a rank file does not say how text is split. Import it with --split-pattern "
             f"({', '.join(PATTERNS)}, or a regular expression), and --special-tokens NAME=ID,... if it has any."
         )
+    try:
+        tokenizers.Regex(pattern)
+    except Exception as error:  # the library has no narrower type
+        raise InputError(f"{path}: {pattern!r} is not a regular expression ({error}). Correct it.") from error
     if pattern not in PATTERNS and re.fullmatch(r"[\w-]+", pattern):
         raise InputError(f'There is no split pattern "{pattern}". Give one of {", ".join(PATTERNS)}, or a regex.')
     special = options.special_tokens or sidecar.get("special_tokens") or special
