@@ -6,10 +6,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
 from tokenmill.storage.registry import Registry
-from tokenmill.tokenizer.save import read_model
+from tokenmill.tokenizer.save import read_folder
 
 
 def resize_embeddings(
@@ -35,7 +36,7 @@ def resize_embeddings(
     with Registry.open(home) as registry:
         versions = [registry.get(ref, "tokenizer") for ref in (parent, child)]
         folders = [registry.store.folder(version.artifact) for version in versions]
-    old, new = map(read_model, folders)
+    old, new = (inner_model(read_folder(folder)) for folder in folders)
     pieces = old_pieces(old, new)
     result = resize_checkpoint(
         weights, out.absolute(), old.vocab_size, pieces, named=tensor or (), tokenizer=folders[1]

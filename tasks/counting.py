@@ -35,7 +35,7 @@ from tokenmill.training.counts import WordCounts
 
 CONTRIBUTION_DOMAIN = "(contribution)"
 
-_PACKAGES = ("safetensors",)
+_PACKAGES = ("safetensors", "tokenizers")
 
 
 @dataclass(frozen=True)

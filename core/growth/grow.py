@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokenmill.errors import InputError
 from tokenmill.files import read_json, write_json
+from tokenmill.growth.foreign import extended, inner_model
 from tokenmill.growth.history import History
 from tokenmill.growth.marks import settle_marks
 from tokenmill.growth.merging import Request, grow_byte_bpe, grow_piece_bpe
@@ -17,8 +18,8 @@ from tokenmill.growth.words import ParentWords
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.ancestry import read_ancestors, write_ancestors
 from tokenmill.tokenizer.layout import Extras
-from tokenmill.tokenizer.model import MergeModel, Model
-from tokenmill.tokenizer.save import read_model, save_tokenizer
+from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model
+from tokenmill.tokenizer.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.finish import MANIFEST_FILE
@@ -32,11 +33,14 @@ class Parent:
     digest: str
     model: Model
     history: History
+    foreign: ForeignModel | None
+    """The file that `model` lies in, if only its library can run it."""
 
     @classmethod
     def read(cls, folder: Path, digest: str) -> "Parent":
-        model = read_model(folder)
-        return cls(folder, digest, model, History.read(folder, model))
+        model = read_folder(folder)
+        foreign = model if isinstance(model, ForeignModel) else None
+        return cls(folder, digest, inner_model(model), History.read(folder, model), foreign)
 
     @property
     def manifest(self) -> dict[str, object]:
@@ -44,7 +48,7 @@ class Parent:
 
     def words(self) -> ParentWords:
         recorded = self.manifest.get("split_digits")
-        return ParentWords.of(self.model, recorded if isinstance(recorded, bool) else None)
+        return ParentWords.of(self.model, recorded if isinstance(recorded, bool) else None, self.foreign)
 
     def ceiling(self, options: GrowthOptions) -> int:
         return options.max_vocab_size or self.history.ceiling
@@ -88,7 +92,10 @@ class Child:
 
     def save(self, parent: Parent, folder: Path) -> None:
         """Nothing here names a file, a version or a site, so that every site gets the same digest."""
-        save_tokenizer(self.history.written_into(self.model), folder)
+        if parent.foreign:
+            save_tokenizer(extended(parent.foreign, parent.model.vocab_size, self.model), folder)
+        else:
+            save_tokenizer(self.history.written_into(self.model), folder)
         self.history.write(folder)
         write_ancestors(folder, [*read_ancestors(parent.folder), parent.digest])
         own = {"vocab_size": self.model.vocab_size, "model_type": self.model.model_type}

@@ -9,6 +9,7 @@ from tokenmill.errors import CheckError
 from tokenmill.files import read_json, write_json
 from tokenmill.growth.options import DEFAULT_CEILING
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model
+from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 HISTORY_FILE = "growth.json"
 
@@ -52,14 +53,19 @@ class History:
 
 def growth_details(folder: Path, model: Model | ForeignModel) -> dict[str, Any]:
     """Return what `show` says of a saved tokenizer's growth."""
-    if isinstance(model, ForeignModel):
+    if isinstance(model, ForeignModel) and model.description["model"]["type"] not in ("BPE", "Unigram"):
         return {}
     history = History.read(folder, model)
     details = {"sources": dict(history.sources), "max_vocab_size": history.ceiling}
-    return details | {"merges": _count_merges(model), "room": max(history.ceiling - model.vocab_size, 0)}
+    return details | {
+        "merges": _count_merges(model),
+        "room": max(history.ceiling - len(vocabulary_of(model).tokens), 0),
+    }
 
 
-def _count_merges(model: Model) -> int:
+def _count_merges(model: Model | ForeignModel) -> int:
+    if isinstance(model, ForeignModel):
+        return len(model.description["model"].get("merges", ()))
     if isinstance(model, MergeModel):
         return len(model.merges)
     if model.model_type == "unigram":

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.growth.foreign import library_words, pipeline_of
 from tokenmill.hashing import fingerprint
 from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.tokenizer import split
-from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
+from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, Normalization, PieceModel
 from tokenmill.tokenizer.normalize import normalize_texts
 from tokenmill.tokenizer.patterns import WITH_MARKS
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.words import split_words, without_symbols
 
-_NON_WHITESPACE, _PIECES, _PIECES_DIGITS = "non-whitespace", "pieces", "pieces-digits"
+_LIBRARY, _NON_WHITESPACE, _PIECES, _PIECES_DIGITS = "library", "non-whitespace", "pieces", "pieces-digits"
 _NEVER_IN_A_PIECE = ("\0", SPACE_MARK)
 _BYTES_PER_BATCH = 4_000_000
 
@@ -26,30 +27,41 @@ class ParentWords:
     """All that decides a text's word counts. Growth changes none of it, so generations share their counts."""
 
     style: str
-    """A byte-BPE split pattern's name, or one of the three styles above. It always keeps marks: see `marks.py`."""
+    """A byte-BPE split pattern's name, or one of the styles above. It always keeps marks: see `marks.py`."""
     left_out: tuple[str, ...]
     normalization: Normalization
+    pipeline: str | None = None
+    """The steps of a foreign tokenizer, which its library runs first."""
 
     @classmethod
-    def of(cls, model: Model, split_digits: bool | None = None) -> "ParentWords":
-        """Where `split_digits` is not on record, a SentencePiece model's pieces show it."""
+    def of(cls, model: Model, split_digits: bool | None = None, foreign: ForeignModel | None = None) -> "ParentWords":
+        """Where `split_digits` is not on record, the pieces show it. `foreign` is the file that `model` lies in."""
+        pipeline = pipeline_of(foreign) if foreign else None
+        whole = [token["content"] for token in foreign.description["added_tokens"]] if foreign else model.user_symbols
         if isinstance(model, MergeModel):
-            style = model.split or _NON_WHITESPACE
-            return cls(WITH_MARKS.get(style, style), (*model.user_symbols,), Normalization())
+            style = _LIBRARY if foreign else model.split or _NON_WHITESPACE
+            return cls(WITH_MARKS.get(style, style), (*whole,), Normalization(), pipeline)
         style = _PIECES_DIGITS if (_digits_stand_alone(model) if split_digits is None else split_digits) else _PIECES
-        return cls(style, (*model.user_symbols, *_NEVER_IN_A_PIECE), model.normalization)
+        return cls(style, (*whole, *_NEVER_IN_A_PIECE), model.normalization, pipeline)
 
     def identity(self) -> Any:
         normalization = {**vars(self.normalization), "charsmap": self.normalization.charsmap.hex()}
-        return [self.style, fingerprint([self.left_out, normalization])]
+        return [self.style, fingerprint([self.left_out, normalization, self.pipeline])]
 
     def count(self, texts: Ragged) -> WordCounts:
-        batches = (normalize_texts(texts.slice(*span), self.normalization) for span in texts.spans(_BYTES_PER_BATCH))
+        batches = (self._prepare(texts.slice(*span)) for span in texts.spans(_BYTES_PER_BATCH))
         return add_counts([WordCounts.of(self.cut(batch)) for batch in batches])
+
+    def _prepare(self, texts: Ragged) -> Ragged:
+        if self.pipeline is None:
+            return normalize_texts(texts, self.normalization)
+        return library_words(self.pipeline, without_symbols(texts, self.left_out), byte_level=self.style == _LIBRARY)
 
     def cut(self, texts: Ragged) -> Ragged:
         """Return the words of normalised texts. A word that is cut again stays whole."""
         texts = without_symbols(texts, self.left_out)
+        if self.style == _LIBRARY:
+            return texts
         if self.style == _NON_WHITESPACE:
             return _non_whitespace_runs(texts)
         if self.style in (_PIECES, _PIECES_DIGITS):
