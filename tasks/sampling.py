@@ -27,7 +27,7 @@ from tokenmill.storage.records import Step, StoredFile
 from tokenmill.storage.store import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import Job, Output, run_job, run_jobs, step_task
+from tokenmill.tasks.steps import Job, Output, reuse_step, run_job, run_jobs, step_task
 
 HELD_OUT_BYTES = 1 << 20  # for each domain
 
@@ -88,24 +88,31 @@ def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Droppin
     offered, held_out = _choose(run, indexes, recipe, quotas, dropped, tally)
     run.recorder.record_input_counts(tally.per_file)
     if not any(map(len, offered.values())):
-        reasons = [f"{count:,} {reason}" for reason, count in tally.dropped.items()]
-        reasons += ["the rest are held out"] if len(held_out) else []
-        raise InputError(
-            f"No text is left to sample ({', '.join(reasons) or 'no documents in a domain with a quota'}). "
-            "Check the inputs, --splits and the flags that drop documents."
-        )
+        raise _nothing_left(tally, some_held_out=len(held_out) > 0)
     counts, warning = settle(quotas.capped, {name: len(rows) for name, rows in offered.items()}, options.on_shortfall)
     if warning:
         run.warn(warning)
 
     positions = np.sort(np.concatenate([held_out, *(offered[name][:count] for name, count in counts.items())]))
-    chosen, index = _fetch(run, corpus, recipe, indexes, positions), _files_of(indexes)
-    everything, manifest = np.sort(np.concatenate(list(dropped.values()))), _manifest(options, quotas, counts)
-    identity = [[f.sha256 for f in (*chosen, *index)], hashlib.sha256(everything).hexdigest(), recipe.domains, manifest]
-    job = Job("sample", identity, (chosen, index, everything, recipe, manifest, _shares(quotas, counts)))
-    step = run_job(run, join_sample, job, kind="sample", label="Joining the sample", packages=_PACKAGES)
-    details = {"domains": {name: step.details["domains"][name] for name in counts}}  # in their own order
-    return replace(step, details=details | {"dropped": tally.dropped, "repaired": tally.repaired})
+    left_out, manifest = np.sort(np.concatenate(list(dropped.values()))), _manifest(options, quotas, counts)
+    arrays = [hashlib.sha256(array.tobytes()).hexdigest() for array in (positions, left_out)]
+    identity = [[index.key for index in indexes], arrays, manifest]
+    step = reuse_step(run, join_sample, "sample", identity, packages=_PACKAGES)
+    if step is None:
+        chosen = _fetch(run, corpus, recipe, indexes, positions)
+        job = Job("sample", identity, (chosen, _files_of(indexes), left_out, recipe, manifest, _shares(quotas, counts)))
+        step = run_job(run, join_sample, job, kind="sample", label="Joining the sample", packages=_PACKAGES)
+    domains = {name: step.details["domains"][name] for name in counts}  # in their own order
+    return replace(step, details={"domains": domains, "dropped": tally.dropped, "repaired": tally.repaired})
+
+
+def _nothing_left(tally: Tally, *, some_held_out: bool) -> InputError:
+    reasons = [f"{count:,} {reason}" for reason, count in tally.dropped.items()]
+    reasons += ["the rest are held out"] if some_held_out else []
+    return InputError(
+        f"No text is left to sample ({', '.join(reasons) or 'no documents in a domain with a quota'}). "
+        "Check the inputs, --splits and the flags that drop documents."
+    )
 
 
 def _recipe(corpus: Corpus, settings: Options, options: SampleOptions) -> Recipe:

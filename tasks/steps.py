@@ -88,8 +88,7 @@ def run_jobs(
 
     `before` is called with the jobs that must run, if there are any, before the first starts.
     """
-    versions = {name: package_version(name) for name in ("tokenmill", *packages)}
-    keys = [fingerprint([step.name, job.identity, versions]) for job in jobs]
+    keys = [_key(step, job.identity, packages) for job in jobs]
     by_key = dict(zip(keys, jobs, strict=True))
     steps = run.recorder.reuse({key: job.name for key, job in by_key.items()}) if reuse else {}
     missing = sorted(by_key.keys() - steps.keys(), key=lambda key: (-by_key[key].size, key))
@@ -112,6 +111,16 @@ def run_job(
     run: Run, step: StepTask, job: Job, *, kind: str, label: str, packages: Sequence[str] = (), reuse: bool = True
 ) -> Step:
     return run_jobs(run, step, [job], kind=kind, label=label, packages=packages, reuse=reuse)[0]
+
+
+def reuse_step(run: Run, step: StepTask, name: str, identity: Any, *, packages: Sequence[str] = ()) -> Step | None:
+    """Reuse a step if it is there, which spares the work of preparing its arguments."""
+    key = _key(step, identity, packages)
+    return run.recorder.reuse({key: name}).get(key)
+
+
+def _key(step: StepTask, identity: Any, packages: Sequence[str]) -> str:
+    return fingerprint([step.name, identity, {name: package_version(name) for name in ("tokenmill", *packages)}])
 
 
 def artifact_of(step: Step) -> Artifact:

@@ -86,7 +86,7 @@ def _fold(data: Array, offsets: Array, kinds: Array, table: Array, out: Array, e
                 if len(places):
                     places[count] = at
                 count += kind == LETTER
-                flags = ((flags | EDGE) & -np.int64(kind != LETTER)) | (word_start & -np.int64(kind == SPACE))
+                flags = (flags | EDGE) * (kind != LETTER) | word_start * (kind == SPACE)
                 at += 1
                 continue
             size = 2 + (code >= 0xE0) + (code >= 0xF0)

@@ -93,14 +93,14 @@ def _find_runs(letters: Array, offsets: Array, places: Array, text_offsets: Arra
             if letters[start] >> WEIGHT_SHIFT == 0:
                 continue
             while end < last and (held < weight or letters[end] >> WEIGHT_SHIFT == 0):
-                held += np.int64(letters[end] >> WEIGHT_SHIFT)
+                held += int(letters[end] >> WEIGHT_SHIFT)
                 end += 1
             if held >= weight or (start == first and held >= least and last - first >= MIN_WHOLE_LETTERS):
                 stop = min(end, start + MAX_RUN_LETTERS)
                 runs[count, 0], runs[count, 1] = start, stop - start
                 runs[count, 2], runs[count, 3] = places[start], places[stop] if stop < last else text_offsets[row + 1]
                 count += 1
-            held -= np.int64(letters[start] >> WEIGHT_SHIFT)
+            held -= int(letters[start] >> WEIGHT_SHIFT)
     return runs[:count]
 
 

@@ -100,7 +100,7 @@ class CheckedFile(io.RawIOBase):
 
     def _block(self, number: int) -> bytes:
         """Keep a few blocks, since a Parquet reader takes turns among its columns."""
-        self._recent[number] = self._recent.pop(number, None) or read_block(self._file, number)
+        self._recent[number] = self._recent.pop(number, b"") or read_block(self._file, number)
         if len(self._recent) > 8:
             del self._recent[next(iter(self._recent))]
         return self._recent[number]

@@ -154,7 +154,8 @@ def _real_lineage(path: Path) -> Iterator[str]:
 
 def _walk(top: str, real_top: str, top_folders: list[str], visited: set[str]) -> Iterator[tuple[str, Found]]:
     """Follow links, but enter no folder twice. Linked folders come last, so that a file keeps its own path."""
-    plain, linked = [(top, real_top, top_folders)], []
+    plain = [(top, real_top, top_folders)]
+    linked: list[tuple[str, str, list[str]]] = []
     while plain or linked:
         folder, real, folders = (plain or linked).pop()
         if real in visited:

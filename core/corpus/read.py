@@ -46,6 +46,7 @@ def read_documents(
     names = None if chat_fields else _extractable_fields(options)
     if names is None:
         items = ((file, row) for file, item in items for row in _parsed(item))
+    batches: Iterator[Documents]
     for are_lines, run in groupby(items, lambda pair: isinstance(pair[1], Lines)):
         if are_lines and names:
             batches = (_extract_batch(batch, names, options, interpreter, tally) for batch in _batches_of_lines(run))

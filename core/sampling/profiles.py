@@ -104,7 +104,7 @@ def kaggle_sample_size() -> int | None:
         return None
     given = _number_in("TOKENIZER_SPM_AUTO_MAX_INPUT_SENTENCE_SIZE")
     cap = _KAGGLE_CAP if given is None else max(_KAGGLE_SIZE, math.floor(given))
-    rise = Fraction(min(gigabytes, _CAP_GB) - _KAGGLE_GB, _CAP_GB - _KAGGLE_GB)
+    rise = min(Fraction(1), (gigabytes - _KAGGLE_GB) / (_CAP_GB - _KAGGLE_GB))
     return _KAGGLE_SIZE + math.floor(rise * (cap - _KAGGLE_SIZE))
 
 

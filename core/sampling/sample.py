@@ -49,17 +49,6 @@ class Sample:
         wanted = np.ascontiguousarray(content_hashes).view("S32")[:, 0]
         return np.asarray(trained.searchsorted(wanted, "right") > trained.searchsorted(wanted))
 
-    def holds(self, content_hash: bytes | str | Array, *, held_out: bool = False) -> bool:
-        """Tell whether a passage of this document is trained on or, with `held_out`, stored here at all."""
-        wanted = bytes.fromhex(content_hash) if isinstance(content_hash, str) else bytes(content_hash)
-        tensors = map_tensors(self.folder / DOCUMENTS_FILE, schema=SCHEMA)
-        for name in ("trained", "held_out") if held_out else ("trained",):
-            hashes = tensors[name]
-            row = int(hashes.view("S32")[:, 0].searchsorted(wanted))
-            if hashes[row : row + 1].tobytes() == wanted:
-                return True
-        return False
-
 
 def read_passages(path: Path) -> Ragged:
     """Return one part's passages, as writable arrays like every other text, so that kernels are compiled once."""

@@ -22,7 +22,6 @@ from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 
 TEXTS = ["plain", 'a "quote", a; b\tc', "two\nlines\r\nmore", " ▁▅\u00a0ﬁ² 😀 \u2028 ", "nul\0here", "007"]
-QUOTE = '"'
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 
@@ -80,7 +79,6 @@ ORDINARY = {
     "semicolon.csv": table(";").encode("utf-8-sig"),
     "declared.csv": "sep=;\r\n" + table(";"),
     "titled.csv": "Our documents,\r\n\r\n" + table(header=("ID", " Text ")) + ",\r\n  \r\n",
-    "spaced.csv": "id, text\n" + "".join(f'{n}, "{text.replace(QUOTE, 2 * QUOTE)}"\n' for n, text in enumerate(TEXTS)),
     "excel.tsv": table("\t").encode("utf-16"),
     "a.csv.gz": gzip.compress(table().encode()),
     "a.parquet": parquet(image=[b"\xff"] * len(TEXTS)),

@@ -13,15 +13,18 @@ from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
+from tokenmill.ragged import Ragged
 from tokenmill.sampling import assemble, index
+from tokenmill.sampling.sample import DOCUMENTS_FILE, SCHEMA
 from tokenmill.splits import SplitOptions
+from tokenmill.tensors import map_tensors
 
 WEB = [f"web page {n}\nwith a second line\n" for n in range(400)]
 CODE = [f"def f{n}():\n    return {n}\n" for n in range(300)]
 
 
-def sha256(text):
-    return hashlib.sha256(text.encode()).digest()
+def trains_on(taken, texts):
+    return taken.sample.trains_on(Ragged.of_strings(texts).sha256()).tolist()
 
 
 def lowest(texts, count, seed=0):
@@ -58,7 +61,7 @@ def test_each_domain_gives_its_lowest_keys_up_to_the_cap(take_sample, folder, se
         "corpus_total_lines": 58,
         "corpus_domain_counts": {"code": 30, "web": 28},
     }
-    assert [text for text in WEB if taken.sample.holds(sha256(text))] == [t for t in WEB if t in taken.passages]
+    assert trains_on(taken, WEB) == [text in taken.passages for text in WEB]
 
 
 @pytest.mark.parametrize("total", [100, 10_000])
@@ -90,7 +93,7 @@ def test_every_document_with_a_sampled_passage_is_known(take_sample, tmp_path):
     texts = ["one shared line\n" + tail for tail in ("and a first end", "and a second end")]
     taken = take_sample(write_jsonl(tmp_path / "a.jsonl", texts), max_sentence_length=20)
     assert sorted(taken.passages) == ["and a first end", "and a second end", "one shared line\n"]
-    assert [taken.sample.holds(sha256(text).hex()) for text in (*texts, "another")] == [True, True, False]
+    assert trains_on(taken, [*texts, "another"]) == [True, True, False]
 
 
 @pytest.mark.parametrize("group_field", [None, "site"])
@@ -103,7 +106,9 @@ def test_held_out_splits_stay_out_whatever_the_seed(take_sample, tmp_path, group
     assert set(taken.passages) == set(WEB) - held
     assert set(taken.sample.held_out().ragged("text").strings()) == held != set()
     assert set(taken.sample.held_out().ragged("domain").strings()) == {"web"}
-    assert [taken.sample.holds(sha256(min(held)), held_out=stored) for stored in (False, True)] == [False, True]
+    assert not any(trains_on(taken, held))
+    stored = map_tensors(taken.sample.folder / DOCUMENTS_FILE, schema=SCHEMA)["held_out"]
+    assert sorted(map(bytes, stored)) == sorted(map(bytes, Ragged.of_strings(held).sha256()))
 
 
 def test_held_out_text_is_bounded(take_sample, folder, monkeypatch):

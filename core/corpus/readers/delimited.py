@@ -5,7 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 from tokenmill.corpus import items
 from tokenmill.corpus.fields import same_name
@@ -63,13 +63,10 @@ def _read(file: InputFile, request: Request, delimiters: str) -> Iterator[Item]:
         head, chunks = open_text(file)
         title_lines, delimiter = _find_header(head, delimiters, request.text_fields)
         lines = _Lines(chunks)
-        body = islice(lines, title_lines, None)
-        first = list(islice(body, 1))
-        spaced = any(0 < line.count(delimiter) == line.count(f"{delimiter} ") for line in first)  # as in "id, text"
-        rows = csv.reader(chain(first, body), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        rows = csv.reader(islice(lines, title_lines, None), delimiter=delimiter, strict=True)
         header: list[str] = []
         while True:
-            number, lines.row_size = lines.count + 1, 0
+            number, lines.row_size = max(lines.count, title_lines) + 1, 0
             try:
                 cells = next(rows)
             except StopIteration:
