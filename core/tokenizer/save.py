@@ -62,8 +62,16 @@ def read_model(folder: Path) -> Model:
     return model
 
 
+def refuse_actions(folder: Path) -> None:
+    if (folder / "bpe.json").is_file() and not (folder / INFO_FILE).exists():
+        raise InputError(
+            f"{folder}: a tokenizer for actions, not text. Use `tokenmill actions shard` or tokenmill.actions."
+        )
+
+
 def read_folder(folder: Path) -> Model | ForeignModel:
     """Return whatever `save_tokenizer` was given."""
+    refuse_actions(folder)
     info = read_json(folder / INFO_FILE)
     if not isinstance(info, dict) or info.get("schema") != SCHEMA:
         raise InputError(f"{folder / INFO_FILE}: its schema is not {SCHEMA}. A newer tokenmill may have written it.")

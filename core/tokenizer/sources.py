@@ -18,7 +18,7 @@ from tokenmill.tokenizer.neuro import is_neuro, read_neuro
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.plain import plain_encoder
 from tokenmill.tokenizer.ranks import is_ranks, read_ranks, sidecar_of
-from tokenmill.tokenizer.save import CONFIG_FILE, HF_FILE, INFO_FILE, SPM_FILE, describe, read_folder
+from tokenmill.tokenizer.save import CONFIG_FILE, HF_FILE, INFO_FILE, SPM_FILE, describe, read_folder, refuse_actions
 from tokenmill.tokenizer.spm_file import read_spm
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
@@ -60,10 +60,8 @@ def read_source(path: Path, options: ImportOptions | None = None) -> Source:
     options = options or ImportOptions()
     files = source_files(path)
     folder = path if path.is_dir() else path.parent
-    if not files and (folder / "bpe.json").is_file():
-        raise InputError(
-            f"{path}: a tokenizer for actions, not text. Use `tokenmill actions shard` or tokenmill.actions."
-        )
+    if not files:
+        refuse_actions(folder)
     if folder / INFO_FILE in files and (model := _unedited(folder)):
         source = Source("tokenmill", model)
     else:

@@ -53,8 +53,10 @@ def test_integer_cells_are_stored_exactly_and_reused(cli, tmp_path):
     again = cli.run(*train)
     assert "Unchanged tokenizer/cells@1" in again.stdout and "tokenmill actions shard" in again.stdout
 
-    text = cli.run("encode", "cells", stdin="hello")
-    assert (text.status, "for actions, not text" in text.stderr) == (2, True)
+    for text in (cli.run("encode", "cells", stdin="hello"), cli.run("grow", "cells", __file__, "--source", "s")):
+        assert (text.status, "for actions, not text" in text.stderr) == (2, True)
+    cli("export", "dataset/cells", "--format", "megatron", "--out", tmp_path / "exported")
+    assert sum(file.stat().st_size for file in tmp_path.glob("exported/**/*.bin")) == 2 * result["dataset"]["tokens"]
     np.savez(path, fine=[[0, 0]], wrong=[[0, 0], [3, 0]])
     refused = cli.run(*shard)
     assert refused.status == 2 and "cells.npz, episode wrong, step 1, dimension 0" in refused.stderr

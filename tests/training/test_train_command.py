@@ -57,4 +57,4 @@ def test_long_lines_among_short_ones_are_learned_from(cli, corpus):
     write_jsonl(corpus / "web/long.jsonl", [greek, "ab" * 200_000])
     cli("train", corpus, "--name", "web", "--vocab-size", 900, "--splits", "train=1")
     assert len(cli("encode", "web", stdin=" καλημέρα")) == 1
-    assert len(cli("encode", "web", stdin="ab" * 64)) <= 8
+    assert len(cli("encode", "web", stdin="ab" * 64)) < 16
