@@ -1,0 +1,86 @@
+"""Builds on a real Dask scheduler with separate worker processes."""
+
+import os
+import signal
+import socket
+
+import dask
+import psutil
+from distributed import Client, SchedulerPlugin
+
+from tests.fixtures.corpora import BUILD_FLAGS
+from tests.ops.processes import eventually, is_alive, listening_hosts
+from tests.ops.served import Api
+from tokenmill.storage.registry import Registry
+from tokenmill.tasks import steps
+
+
+class Killer(SchedulerPlugin):
+    """Kills the worker that is first given a range to encode."""
+
+    def __init__(self, cluster):
+        self.cluster, self.killed, self.finished = cluster, None, set()
+
+    def transition(self, key, start, finish, *_, **__):
+        if finish == "memory":
+            self.finished.add(key)
+        if finish == "processing" and "encode_range" in str(key) and not self.killed:
+            address = self.cluster.scheduler.tasks[key].processing_on.address
+            (self.killed,) = [nanny.pid for nanny in self.cluster.workers.values() if nanny.worker_address == address]
+            os.kill(self.killed, signal.SIGKILL)
+
+
+def digests(result):
+    return [result[kind]["digest"] for kind in ("sample", "tokenizer", "dataset")]
+
+
+def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(cli, built, start_cluster, prefect_api):
+    cluster = start_cluster(2)
+    killer = Killer(cluster)
+    cluster.scheduler.add_plugin(killer)
+
+    result = cli("build", built.corpus, "--name", "web", *BUILD_FLAGS, "--dask", cluster.scheduler_address)
+
+    assert killer.killed
+    assert digests(result) == digests(built.result)
+    with Registry.open(cli.home) as registry:
+        run, names = registry.run(result["run"]).prefect_run_id, {step.name for step in registry.steps(result["run"])}
+    assert len(killer.finished) >= len(names)  # every step ran on the cluster
+    api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
+    eventually(lambda: any(task["name"].startswith("shard code/") for task in api.of_run("task_runs", run)))
+
+
+def test_a_local_cluster_stays_on_loopback_and_ends_with_the_run(built_cli, built, monkeypatch):
+    before, seen = set(psutil.Process().children(recursive=True)), {}
+    submit = steps._submit
+
+    def looking(*arguments):
+        started = set(psutil.Process().children(recursive=True)) - before
+        seen.update({process: listening_hosts([psutil.Process(), process]) for process in started})
+        return submit(*arguments)
+
+    monkeypatch.setattr(steps, "_submit", looking)
+    assert built_cli("verify", "web", "--dask", "local", "--workers", 1)["passed"]
+    monkeypatch.undo()
+    assert set().union(*seen.values()) == {"127.0.0.1"}
+    eventually(lambda: not [p for p in seen if is_alive(p) and "resource_tracker" not in " ".join(p.cmdline())])
+
+
+def test_a_worker_with_another_version_is_refused(built_cli, start_cluster):
+    def pretend():
+        import tokenmill
+
+        tokenmill.__version__ = "0.0.1"
+
+    cluster = start_cluster(1)
+    with Client(cluster, set_as_default=False) as client:
+        client.run(pretend)
+    outcome = built_cli.run("verify", "web", "--dask", cluster.scheduler_address)
+    assert (outcome.status, "has tokenmill 0.0.1" in outcome.stderr) == (2, True)
+
+
+def test_a_scheduler_that_is_down_gets_a_message(built_cli):
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        closed.bind(("127.0.0.1", 0))
+        outcome = built_cli.run("verify", "web", "--dask", f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+    assert (outcome.status, "no scheduler answers" in outcome.stderr) == (2, True)
