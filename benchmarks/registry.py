@@ -11,13 +11,13 @@ import hashlib
 import io
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Table
 
 from benchmarks.harness import print_table, timed, tokenmill, verdict
 from tests.fixtures.postgres import find_binaries, running_cluster
@@ -61,26 +61,17 @@ def rows_of(number: int) -> Iterator[tuple[Table, Sequence[Any]]]:
         yield schema.inputs, (run_id, file, *Read(f"/corpus/{number}/{file}.jsonl", sha256(f"input {number} {file}")))
 
 
-def load(connection: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
-    if connection.dialect.name == "sqlite":
-        insert(connection, table, rows)
-        return
-    with connection.connection.cursor().copy(f"COPY {table.name} FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row(row)
-
-
 def fill(registry: Registry, runs: int) -> None:
     with registry.database.connect() as connection:
-        connection.exec_driver_sql("PRAGMA cache_size = -1000000" if registry.database.is_sqlite else "SELECT 1")
         if registry.database.is_sqlite:
+            connection.exec_driver_sql("PRAGMA cache_size = -1000000")
             connection.exec_driver_sql("BEGIN")
         for start in range(0, runs, 10_000):
             tables: dict[Table, list[Sequence[Any]]] = {}
             for table, row in (pair for number in range(start, min(runs, start + 10_000)) for pair in rows_of(number)):
                 tables.setdefault(table, []).append(row)
             for table, rows in tables.items():
-                load(connection, table, rows)
+                insert(connection, table, rows)
         if not registry.database.is_sqlite:
             connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done over those years
         connection.commit()

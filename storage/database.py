@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
-from sqlalchemy import URL, ColumnElement, Connection, Row, Select, Table
+from sqlalchemy import URL, Column, ColumnElement, Connection, Row, Select, Table
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.imports import load, require
 from tokenmill.locations import redact
 from tokenmill.storage import schema
-from tokenmill.storage.values import as_text
+from tokenmill.storage.values import as_text, is_plain
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ PATIENCE_SECONDS = 120.0
 
 _WRITE_LOCK = int.from_bytes(b"tokenmil", "big")
 _BATCH = 2000
+_ROWS_PER_INSERT = 10_000
 
 
 class RegistryError(TokenmillError):
@@ -168,22 +169,28 @@ def clock(connection: Connection) -> ColumnElement[float]:
 def insert(connection: Connection, table: Table, rows: Iterable[Sequence[Any]], *, replace: bool = False) -> None:
     """Insert whole rows, in the table's column order. A row whose key exists is left alone, or else replaced.
 
-    Tuples go straight to the driver, which is several times quicker for the 100,000 inputs of one run.
+    Values go straight to the driver, and to Postgres as one array for each column. That is several times quicker for
+    the 100,000 inputs of one run.
     """
-    values = [list(row) for row in rows]
-    if not values:
-        return
-    for place, column in enumerate(table.columns):
-        if isinstance(column.type, schema.UserText):
-            for row in values:
-                row[place] = row[place] and as_text(row[place])
-    names = [column.name for column in table.columns]
-    marks = ", ".join("?" if connection.dialect.name == "sqlite" else "%s" for _ in names)
-    key = [column.name for column in table.primary_key]
+    names, key = [column.name for column in table.columns], [column.name for column in table.primary_key]
     changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)
     conflict = f"({', '.join(key)}) DO UPDATE SET {changes}" if replace else "DO NOTHING"
-    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks}) ON CONFLICT {conflict}"
-    connection.exec_driver_sql(statement, [tuple(row) for row in values])
+    statement = f"INSERT INTO {table.name} ({', '.join(names)}) {{}} ON CONFLICT {conflict}"
+    for batch in batches(rows, _ROWS_PER_INSERT):
+        columns = [_storable(*pair) for pair in zip(table.columns, zip(*batch, strict=True), strict=True)]
+        if connection.dialect.name == "sqlite":
+            values = f"VALUES ({', '.join('?' * len(names))})"
+            connection.exec_driver_sql(statement.format(values), list(zip(*columns, strict=True)))
+        else:
+            arrays = ", ".join(f"%s::{column.type.compile(connection.dialect)}[]" for column in table.columns)
+            connection.exec_driver_sql(statement.format(f"SELECT * FROM unnest({arrays})"), tuple(columns))
+
+
+def _storable(column: Column[Any], values: Sequence[Any]) -> list[Any]:
+    """Nearly all text needs no change, which one look at the whole column shows."""
+    if isinstance(column.type, schema.UserText) and not is_plain(" ".join(filter(None, values))):
+        return [value and as_text(value) for value in values]
+    return list(values)
 
 
 def batches(values: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:

@@ -54,9 +54,9 @@ def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -
     columns = (runs.flow, runs.settings, runs.packages, runs.user_name, runs.started_at)
     run = connection.execute(select(*columns).where(runs.id == version.run)).first()
     own = [version.details, version.verified, version.run, version.created_at, version.created_by]
-    query = select(read.sha256, read.domain, read.location).where(read.run == version.run).order_by(read.position)
-    rows = connection.execute(query.limit(inputs)).all()
-    listed = hashlib.sha256("\0".join(map("\0".join, rows)).encode()).hexdigest()
+    query = select(read.sha256 + read.domain + "\n" + read.location).where(read.run == version.run)
+    rows = connection.execute(query.order_by(read.position).limit(inputs)).scalars().all()
+    listed = hashlib.sha256("\0".join(rows).encode()).hexdigest()
     return {"inputs": len(rows), "seal": fingerprint([own, list(run or ()), listed])}
 
 

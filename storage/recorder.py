@@ -90,7 +90,8 @@ class Recorder:
     def record_input_counts(self, counts: Mapping[str, Mapping[str, Any]]) -> None:
         """Record `read`, `written`, `dropped` and `repaired` by input hash. A later call replaces an earlier one's."""
         rows = []
-        for sha256, count in sorted(counts.items()):
+        for sha256 in sorted(counts):
+            count = counts[sha256]
             dropped, repaired = count.get("dropped") or {}, count.get("repaired") or {}
             lost = sum(dropped.values())
             reasons = (as_json(dropped) if dropped else "{}", as_json(repaired) if repaired else "{}")

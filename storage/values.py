@@ -9,11 +9,13 @@ from typing import Any
 from tokenmill.locations import redact
 
 
+def is_plain(text: str) -> bool:
+    return "://" not in text and text.isprintable()
+
+
 def as_text(text: str) -> str:
     """Hide URLs' passwords, and spell out what a database refuses: NUL, and the stray bytes of a file name."""
-    if "://" in text:
-        text = redact(text)
-    return text if text.isprintable() else text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    return (redact(text) if "://" in text else text).encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def without_passwords(value: Any) -> Any:

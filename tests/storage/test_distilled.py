@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.distill.d2_files import example, write
 from tests.distill.test_commands import tiny_teacher  # noqa: F401
 from tests.fixtures.corpora import prose, write_jsonl
 
@@ -24,3 +25,11 @@ def test_a_distilled_dataset_is_reproduced_searched_and_purged(built_cli, teache
     assert built_cli("purge", "--text", prose()[0], "--yes")["versions"] == ["dataset/web@1"]
     assert built_cli("purge", "--text", texts[0], "--yes")["versions"] == ["dataset/short@1", "dataset/d2@1"]
     assert built_cli("audit")["passed"]
+
+
+def test_an_imported_one_is_reproduced_and_travels(cli, tmp_path):
+    cli("import", write(tmp_path / "d2", example()), "--name", "d2")
+    moved = (tmp_path / "d2").rename(tmp_path / "moved")
+    assert cli("reproduce", "d2", "--corpus", moved)["passed"]
+    assert cli("find", "--text", "anything")["unreadable"] == []
+    assert cli("push", "d2", "--to", tmp_path / "other")["versions"][0]["new"]

@@ -7,10 +7,13 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Pool, event
 
+from benchmarks.registry import SUBJECT, fill
 from tests.fixtures.commands import Cli
 from tests.storage.workshop import File, build, publish
 from tokenmill.errors import InputError
+from tokenmill.storage import Registry
 from tokenmill.storage.aliases import move_alias
 from tokenmill.storage.query import VIEWS
 from tokenmill.storage.recorder import Recorder
@@ -207,3 +210,27 @@ def test_the_ten_documented_questions_have_answers(registry):
     assert len(questions) == 10
     for question in questions:
         assert registry.query(question).rows, question
+
+
+def test_the_work_of_a_lookup_does_not_grow_with_the_registry(tmp_path):
+    """Counted in SQLite's own instructions, which unlike time do not depend on the machine's load."""
+    (tmp_path / "shard").write_text(f"file {SUBJECT} 0")
+    ref, ticks, work = f"project0@{SUBJECT}", [], {}
+    commands = [("ls",), ("runs",), ("show", ref), ("lineage", ref), ("find", tmp_path / "shard")]
+
+    def count(connection, _):
+        connection.set_progress_handler(lambda: ticks.append(None), 10)
+
+    for runs in (150, 1500):
+        with Registry(tmp_path / str(runs)) as registry:
+            fill(registry, runs)
+        event.listen(Pool, "connect", count)
+        try:
+            for command in commands:
+                ticks.clear()
+                assert Cli(registry.home)(*command)
+                work[command, runs] = len(ticks)
+        finally:
+            event.remove(Pool, "connect", count)
+    for command in commands:
+        assert 0 < work[command, 1500] <= 1.2 * work[command, 150], command
