@@ -113,4 +113,6 @@ def _fail(words: Sequence[str], message: str, status: int) -> int:
 
 def main() -> None:
     gc.set_threshold(50_000)  # the default walks all of Prefect again and again while many inputs are listed
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or the interpreter, as it exits, searches every library for garbage, which takes half a second
+    sys.exit(status)
