@@ -82,7 +82,7 @@ def test_published_tokenizers_keep_the_ids_of_auto_tokenizer(hub_id, encoder, lo
     ],
 )
 def test_a_stock_sentencepiece_model_keeps_its_ids(settings, encoder, lossless, tmp_path):
-    file, common = io.BytesIO(), {"vocab_size": 330, "hard_vocab_limit": False, "minloglevel": 2, "num_threads": 1}
+    file, common = io.BytesIO(), {"vocab_size": 450, "hard_vocab_limit": False, "minloglevel": 2, "num_threads": 1}
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(TEXTS), model_writer=file, **common, **settings)
     (tmp_path / "stock.bin").write_bytes(file.getvalue())
     stock = sentencepiece.SentencePieceProcessor(model_proto=file.getvalue())

@@ -33,7 +33,7 @@ def test_the_lowest_id_merges_first_across_spaces_and_the_file_comes_back(tmp_pa
         "total_tokens_processed": 2**40,
     }
     tok = imported(tmp_path, file)
-    assert tok.encode("abc abab") == [A, 268, B, 267]
+    assert tok.encode("ababc a") == [267, A, 268]
     assert tok.encode("<think>") == [10 + byte for byte in b"<think>"]
     assert (tok.vocab_size, tok.pad_id, tok.bos_id, tok.eos_id, tok.unk_id) == (270, 0, 1, 2, 3)
     assert exported(tmp_path) == file
