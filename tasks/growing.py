@@ -4,10 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.utilities.annotations import opaque
-
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.errors import CheckError, InputError
 from tokenmill.growth.counted import COUNTS_FILE, HELD_OUT_BYTES
@@ -19,7 +15,7 @@ from tokenmill.ragged import Ragged
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage.records import Artifact, Step, Version
 from tokenmill.storage.store import Store
-from tokenmill.tasks.comparing import choose_text, samples_behind
+from tokenmill.tasks.comparing import choose_text, local_task, samples_behind
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
@@ -75,7 +71,7 @@ def grow_tokenizer(store: Store, start: Artifact, sources: Mapping[str, Artifact
         return Output(store.put(folder), {"added": dict(child.added), "joined_marks": joined, "tokenizer": tokenizer})
 
 
-measure_growth = task(measure_change, name="measure_growth", cache_policy=NO_CACHE, persist_result=False)
+measure_growth = local_task(measure_change)
 
 
 def open_start(run: Run, ref: str) -> Start:
@@ -116,7 +112,7 @@ def grow_step(run: Run, start: Start, sources: Mapping[str, Artifact], options: 
 def read_texts(run: Run, locations: Sequence[str], domain: str, reading: ReadOptions) -> Ragged:
     """Return a bounded choice of the documents in some files, to measure on."""
     corpus = scan_corpus(run, locations, domain=domain)
-    documents, tally = choose_text(opaque(corpus), [], opaque(reading), 4 * HELD_OUT_BYTES, run.workers)
+    documents, tally = choose_text(corpus, [], reading, 4 * HELD_OUT_BYTES, run.workers)
     for warning in tally.warnings(corpus.files):
         run.warn(warning)
     return documents.ragged("text")
@@ -132,8 +128,8 @@ def report_growth(run: Run, start: Start, step: Step, new: Ragged, old: Ragged |
     """Return the command's "growth". Without `old`, it is the text that the parent and its ancestors held out."""
     if old is None:
         old = held_out_texts(samples_behind(run, start.version) if start.version else [])
-    engines = [opaque(open_engine(run.store.folder(artifact))) for artifact in (start.artifact, artifact_of(step))]
-    new_text, old_text = (measure_growth(*engines, opaque(texts)) for texts in (new, old))
+    parent, child = (open_engine(run.store.folder(artifact)) for artifact in (start.artifact, artifact_of(step)))
+    new_text, old_text = (measure_growth(parent, child, texts) for texts in (new, old))
     if new_text is None and any(step.details["added"].values()):
         run.warn("No new text is held out here, so the gain on it is not measured. Give some with --new-text.")
     if old_text is None and start.version:
@@ -141,9 +137,9 @@ def report_growth(run: Run, start: Start, step: Step, new: Ragged, old: Ragged |
             f"{start.ref} has no held-out text of its own here, so the effect on old text is not measured. Give some "
             "with --old-text."
         )
-    parent = {"parent": start.ref, "parent_digest": start.artifact.digest}
+    origin = {"parent": start.ref, "parent_digest": start.artifact.digest}
     return {
-        **parent,
+        **origin,
         **{key: step.details[key] for key in ("added", "joined_marks")},
         "new_text": new_text,
         "old_text": old_text,

@@ -72,7 +72,7 @@ def extended(parent: ForeignModel, old: int, child: Model) -> ForeignModel:
     file, known = dict(parent.description["model"]), vocabulary_of(parent).names
     names = sorted(known, key=known.__getitem__) + [_name(child, token_id) for token_id in range(old, child.vocab_size)]
     learned = [token_id for token_id in range(old, child.vocab_size) if child.kinds[token_id] == Kind.NORMAL]
-    # The library numbers an added token that the model lacks after the model's last id, so the model must list them all.
+    # The library numbers an added token that the model lacks after the model's last id, so the model must list all.
     if isinstance(child, PieceModel) and child.model_type == "unigram":
         lowest, listed = min(score for _, score in file["vocab"]), len(file["vocab"])
         scores = (

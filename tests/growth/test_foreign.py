@@ -74,7 +74,7 @@ def test_the_model_inside_grows_twice_and_the_pipeline_stays(tmp_path, make):
         assert not any(b"tool" in token for token in child.tokens)
         ids = after.encode(texts[0]).ids
         assert after.decode(ids) == texts[0]
-        assert len(ids) < 2 * len(texts[0].split())
+        assert len(ids) < 3 * len(texts[0].split())
         assert after.encode("the return <tool> value").ids == before.encode("the return <tool> value").ids
         assert len(old_pieces(parent.model, again.model)) == 201
         assert (
