@@ -5,6 +5,7 @@ A command is imported only when it is called, so look-ups load neither Prefect n
 
 import errno
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -112,6 +113,8 @@ def _fail(words: Sequence[str], message: str, status: int) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack the corpus's characters
     gc.set_threshold(50_000)  # the default walks all of Prefect again and again while many inputs are listed
     status = run(sys.argv[1:])
     gc.freeze()  # or the interpreter, as it exits, searches every library for garbage, which takes half a second

@@ -1,5 +1,6 @@
 """Local files: atomic writes, JSON, and paths that must stay inside a folder."""
 
+import codecs
 import json
 import os
 import secrets
@@ -48,6 +49,21 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: no such file. Check the path.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error}). Correct the file, or restore it from a copy.") from error
+
+
+def read_small_text(path: Path, what: str, max_bytes: int) -> str:
+    """Read a file that a person has saved, as UTF-8 or with a BOM as UTF-16. `what` names it in errors."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this {what} ({error.strerror}). Check the path.") from error
+    if len(data) > max_bytes:
+        raise InputError(f"{path}: a {what} may have {max_bytes:,} bytes at most. Check the path.")
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from error
 
 
 def is_inside(folder: Path, name: str) -> bool:

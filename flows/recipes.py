@@ -1,6 +1,5 @@
 """From what a person wrote, as flags or in a recipe file, to checked settings."""
 
-import codecs
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from tokenmill.errors import InputError, suggest
+from tokenmill.files import read_small_text
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.settings.base import FlowSettings, anchor_paths, flag_of, key_of
 
@@ -51,18 +51,11 @@ def read_recipe(path: Path, flow: str | None = None) -> Recipe:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_small_text(path, "recipe", MAX_RECIPE_BYTES)
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_RECIPE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the recipe ({error.strerror}). Check the path.") from None
-    if len(data) > MAX_RECIPE_BYTES:
-        raise InputError(f"{path}: a recipe may have {MAX_RECIPE_BYTES:,} bytes at most. Check the path.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML in UTF-8: {error}. Correct that line.") from None
+        raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from None
 
 
 def check_settings(model: type[S], values: Mapping[str, Any], source: Path | None = None) -> S:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tokenmill.errors import InputError
+from tokenmill.files import read_small_text
 from tokenmill.options import Count, Flag, Options
 
 MAX_TEMPLATE_BYTES = 200_000
@@ -58,17 +59,7 @@ class ChatOptions(Options):
 
 
 def _read_template(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TEMPLATE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read this chat template ({error.strerror}). Check the path.") from error
-    if len(data) > MAX_TEMPLATE_BYTES:
-        raise InputError(f"{path}: a chat template may have {MAX_TEMPLATE_BYTES:,} bytes at most. Check the path.")
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the template as UTF-8.") from error
+    text = read_small_text(path, "chat template", MAX_TEMPLATE_BYTES)
     if ("{{" not in text and "{%" not in text) or path.suffix.lower() == ".json":
         raise InputError(f"{path}: not a Jinja template. Give a file such as a model's chat_template.jinja.")
     return text.replace("\r\n", "\n")

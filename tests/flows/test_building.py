@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -197,3 +199,10 @@ def test_excluded_and_contaminated_documents_leave_the_shards(built_cli, shard, 
     assert result["dropped"] == {"excluded": 1, "contaminated": 1}
     assert all_texts(result["dataset"]["path"]) == sorted({*prose(), *code()} - {prose()[3]})
     assert any("farmer" in row["match"].lower() for row in built_cli("dropped", "web"))
+
+
+@pytest.mark.parametrize("command", ["peek", "lineage"])
+def test_a_terminal_that_lacks_a_character_gets_its_escape(built, command):
+    words = [sys.executable, "-m", "tokenmill.cli", command, "dataset/web", "--home", built.home]
+    done = subprocess.run(words, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
