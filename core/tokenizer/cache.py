@@ -10,7 +10,17 @@ from typing import Protocol
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import Workspace, bare_kernel, helper, load_eight, prefetch, read_only, store_eight
+from tokenmill.tokenizer.memory import (
+    Workspace,
+    bare_kernel,
+    helper,
+    load_eight,
+    prefetch,
+    read_only,
+    signed,
+    store_eight,
+    unsigned,
+)
 
 MAX_WORDS = 1 << 20
 """A cache that holds this many words starts afresh. It then takes about 80 MB."""
@@ -100,15 +110,15 @@ def _look_up(
             break
         batch = min(_BATCH, len(bounds) - 1 - done)
         for i in range(batch):
-            start = bounds[np.uint64(done + i)]
-            head, tail = _key(data, start, bounds[np.uint64(done + i + 1)] - start)
+            start = bounds[unsigned(done + i)]
+            head, tail = _key(data, start, bounds[unsigned(done + i + 1)] - start)
             slot = ((head * _MIX ^ tail) * _MIX_AGAIN >> 36) * 2 & last_slot
             prefetch(table, slot)
             keys[3 * i], keys[3 * i + 1], keys[3 * i + 2] = head, tail, slot
         for i in range(batch):
             head, tail, slot = keys[3 * i], keys[3 * i + 1], keys[3 * i + 2]
-            word, entry = np.uint64(done + i), table[np.uint64(slot + 1)]
-            if table[np.uint64(slot)] == head and entry & 0xFFFFFFFFFF == tail:
+            word, entry = unsigned(done + i), table[unsigned(slot + 1)]
+            if table[unsigned(slot)] == head and entry & 0xFFFFFFFFFF == tail:
                 numbers[word] = entry >> 40
                 continue
             start = bounds[word]
@@ -137,8 +147,8 @@ def _look_up(
 def _key(data: Array, start: int, size: int) -> tuple[int, int]:
     """Return a word's two integers. A long word's second is one that no slot has, so that its bytes get compared."""
     if size <= _SHORT and start + 16 <= len(data):
-        head = load_eight(data, start) & _MASKS[np.uint64(min(size, 8))]
-        return head, size << 32 | load_eight(data, start + 8) & _MASKS[np.uint64(max(size - 8, 0))]
+        head = load_eight(data, start) & _MASKS[unsigned(min(size, 8))]
+        return head, size << 32 | load_eight(data, start + 8) & _MASKS[unsigned(max(size - 8, 0))]
     if size <= _SHORT:
         return _up_to_eight(data, start, size), size << 32 | _up_to_eight(data, start + 8, size - 8)
     head = size
@@ -167,7 +177,7 @@ def _up_to_eight(data: Array, start: int, size: int) -> int:
         return int(load_eight(data, start) & _MASKS[size])
     value = 0
     for at in range(size):
-        value |= np.int64(data[start + at]) << 8 * at
+        value |= signed(data[start + at]) << 8 * at
     return value
 
 
@@ -192,17 +202,17 @@ def _emit(
         start += count
     used[_POOLED] = start
     for i in range(len(numbers)):
-        prefetch(records, 4 * np.int64(numbers[np.uint64(min(i + 24, len(numbers) - 1))]))
-        while offsets[np.uint64(row)] <= bounds[i]:
+        prefetch(records, 4 * signed(numbers[unsigned(min(i + 24, len(numbers) - 1))]))
+        while offsets[unsigned(row)] <= bounds[i]:
             out_offsets[row] = size
             row += 1
-        record = 4 * np.int64(numbers[i])
-        count = np.int64(records[np.uint64(record)])
+        record = 4 * signed(numbers[i])
+        count = signed(records[unsigned(record)])
         if count <= _INLINE:  # copying all three is quicker than guessing how many count
             store_eight(out, size, load_eight(records, record + 1))
-            out[np.uint64(size + 2)] = records[np.uint64(record + 3)]
+            out[unsigned(size + 2)] = records[unsigned(record + 3)]
         else:
-            start = np.int64(records[np.uint64(record + 1)])
+            start = signed(records[unsigned(record + 1)])
             for at in range(0, count, 2):
                 store_eight(out, size + at, load_eight(pool, start + at))
         size += count

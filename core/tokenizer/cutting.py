@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace, bare_kernel, read_only, sixteen_within, trailing_zeros
+from tokenmill.tokenizer.memory import (
+    BLOCK_WORDS,
+    Workspace,
+    bare_kernel,
+    read_only,
+    signed,
+    sixteen_within,
+    trailing_zeros,
+    unsigned,
+)
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, build_trie, child
 
 
@@ -83,11 +92,11 @@ def _find_cuts(data: Array, offsets: Array, row: int, cuts: Array, bounds: Array
             at, count = at + 1, count + 1
             continue
         stop = min(offsets[row], at + len(bounds) - count)
-        previous = np.int64(data[at - 1])
+        previous = signed(data[at - 1])
         for position in range(at, stop):  # no branch: every place is written down, and kept if it is a cut
-            byte = np.int64(data[np.uint64(position)])
-            bounds[np.uint64(count)] = position
-            count += np.int64(cuts[np.uint64(previous << 8 | byte)])
+            byte = signed(data[unsigned(position)])
+            bounds[unsigned(count)] = position
+            count += signed(cuts[unsigned(previous << 8 | byte)])
             previous = byte
         at = stop
     return count - 1
@@ -109,9 +118,9 @@ def _find_symbols(data: Array, offsets: Array, lowest: int, highest: int, trie: 
                     at += 16
                     continue
                 at += trailing_zeros(leads)
-            stop, symbol, node = at + 1, NO_TOKEN, np.int64(ROOT)
+            stop, symbol, node = at + 1, NO_TOKEN, signed(ROOT)
             for position in range(at, end):
-                node, token = child(trie, node, np.int64(data[position]))
+                node, token = child(trie, node, signed(data[position]))
                 if node == ROOT:
                     break
                 if token != NO_TOKEN:

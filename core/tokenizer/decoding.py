@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, load_eight, read_only, store_eight
+from tokenmill.tokenizer.memory import bare_kernel, load_eight, read_only, store_eight, unsigned
 
 _SLACK = 16  # tokens are copied sixteen bytes at a time, whatever their length
 
@@ -44,7 +44,7 @@ def _copy(
     for row in range(len(offsets) - 1):
         first = prefix
         for at in range(offsets[row], offsets[row + 1]):
-            token = ids[np.uint64(at)]
+            token = ids[unsigned(at)]
             start, length = spans[token] >> 32, spans[token] & 0xFFFFFFFF
             if first and not passed_over[token]:
                 first = False

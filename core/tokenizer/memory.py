@@ -17,6 +17,13 @@ BLOCK_WORDS = 1 << 19
 """Words per kernel call: enough that taking the interpreter lock between calls costs little."""
 
 
+signed = cast(Callable[[Any], int], np.int64)
+"""In a kernel: widen to int64. Arithmetic that mixed signed and unsigned integers would give a float."""
+
+unsigned = cast(Callable[[Any], int], np.uint64)
+"""In a kernel: mark an index as not negative, which spares the code that would count from the end."""
+
+
 class Workspace:
     """Arrays that one thread uses again and again. Touching fresh memory costs a page fault every 4 kB."""
 

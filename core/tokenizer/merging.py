@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel, helper, least_of_sixteen
+from tokenmill.tokenizer.memory import bare_kernel, helper, least_of_sixteen, signed, unsigned
 from tokenmill.tokenizer.pairs import NO_RANK, find_pair
 from tokenmill.tokenizer.trie import NO_TOKEN, find
 
@@ -32,14 +32,14 @@ class MergeEncoder:
     def encode_words(self, data: Array, bounds: Array, words: Array, longest: int, out: Array, ends: Array) -> None:
         links, tree = np.empty((5, longest + 18), np.int32), np.empty(2 * longest + 4, np.int64)
         model = (*self.pairs, self.byte_ids, self.trie, self.by_character, self.whole_words)
-        _merge_words(data, bounds, words, *model, *links, tree, out, ends)
+        _merge_words(data, bounds, words, *model, tree, out, ends, *links)
 
 
 @bare_kernel
 def _merge_words(
     data: Array, bounds: Array, words: Array,
     slots: Array, results: Array, mix: int, byte_ids: Array, trie: Array, by_character: bool, whole_words: bool,
-    symbols: Array, found: Array, before: Array, after: Array, keys: Array, tree: Array, out: Array, ends: Array,
+    tree: Array, out: Array, ends: Array, symbols: Array, found: Array, before: Array, after: Array, keys: Array,
 ) -> None:  # fmt: skip
     """A word's symbols form a linked list, from index 1; `found[i]` is what the pair that starts at i would become."""
     size = 0
@@ -52,7 +52,7 @@ def _merge_words(
         symbols[count] = _NOTHING
         for at in range(count):
             before[at], after[at] = at - 1, at + 1
-            rank, found[at] = find_pair(slots, results, mix, np.int64(symbols[at]), np.int64(symbols[at + 1]))
+            rank, found[at] = find_pair(slots, results, mix, signed(symbols[at]), signed(symbols[at + 1]))
             keys[at] = rank << 8 | at & 0xFF
         if count <= _SCAN:
             _merge_short((slots, results, mix), (symbols, found, before, after), keys, count)
@@ -60,8 +60,8 @@ def _merge_words(
             _merge_long((slots, results, mix), (symbols, found, before, after), keys, tree, count)
         at = 1
         while at < count:
-            out[np.uint64(size)] = symbols[np.uint64(at)]
-            size, at = size + 1, np.int64(after[np.uint64(at)])
+            out[unsigned(size)] = symbols[unsigned(at)]
+            size, at = size + 1, signed(after[unsigned(at)])
         ends[number] = size
 
 
@@ -72,14 +72,14 @@ def _first_symbols(
     """Write a word's symbols from index 1 on. Return the index after the last."""
     count = 1
     while at < end:
-        lead = data[np.uint64(at)]
+        lead = data[unsigned(at)]
         symbol, stop = byte_ids[lead], at + 1
         if by_character and lead >= 0xC0:
             character_end = min(end, at + (2 if lead < 0xE0 else 3 if lead < 0xF0 else 4))
             character = find(trie, data, at, character_end)
             if character != NO_TOKEN:
                 symbol, stop = character, character_end
-        symbols[np.uint64(count)] = symbol
+        symbols[unsigned(count)] = symbol
         count += 1 if symbol >= 0 else 0
         at = stop
     return count
@@ -89,15 +89,15 @@ def _first_symbols(
 def _merge_short(pairs: Pairs, word: Word, keys: Array, count: int) -> None:
     """`keys[i]` is rank << 8 | i for the pair that starts at i."""
     for at in range(count, count + 16):
-        keys[np.uint64(at)] = _NO_KEY
+        keys[unsigned(at)] = _NO_KEY
     best = _least(keys, count)
     while best < _NO_KEY:
         at = best & 0xFF
-        left, gone = np.int64(word[2][at]), np.int64(word[3][at])
-        keys[np.uint64(left)] = keys[at] = keys[np.uint64(gone)] = _NO_KEY
+        left, gone = signed(word[2][at]), signed(word[3][at])
+        keys[unsigned(left)] = keys[at] = keys[unsigned(gone)] = _NO_KEY
         others = _least(keys, count)  # before the two new keys are known, so that the scan and the look-ups overlap
         left_rank, rank = _join(pairs, word, left, at, gone)
-        keys[np.uint64(left)], keys[at] = left_rank << 8 | left, rank << 8 | at
+        keys[unsigned(left)], keys[at] = left_rank << 8 | left, rank << 8 | at
         best = min(others, min(left_rank << 8 | left, rank << 8 | at))
 
 
@@ -105,14 +105,14 @@ def _merge_short(pairs: Pairs, word: Word, keys: Array, count: int) -> None:
 def _merge_long(pairs: Pairs, word: Word, keys: Array, tree: Array, count: int) -> None:
     """Leaf `count + i` is rank << 32 | i, and each node the lesser of its children: a merge takes logarithmic time."""
     for at in range(count):
-        tree[count + at] = np.int64(keys[at]) >> 8 << 32 | at
+        tree[count + at] = signed(keys[at]) >> 8 << 32 | at
     for node in range(count - 1, 0, -1):
         tree[node] = min(tree[2 * node], tree[2 * node + 1])
     while tree[1] >> 32 < NO_RANK:
         at = tree[1] & 0xFFFFFFFF
-        left, gone = np.int64(word[2][at]), np.int64(word[3][at])
+        left, gone = signed(word[2][at]), signed(word[3][at])
         left_rank, rank = _join(pairs, word, left, at, gone)
-        _set_leaf(tree, count, gone, np.int64(NO_RANK))
+        _set_leaf(tree, count, gone, signed(NO_RANK))
         _set_leaf(tree, count, at, rank)
         _set_leaf(tree, count, left, left_rank)
 
@@ -121,11 +121,11 @@ def _merge_long(pairs: Pairs, word: Word, keys: Array, tree: Array, count: int) 
 def _join(pairs: Pairs, word: Word, left: int, at: int, gone: int) -> tuple[int, int]:
     """Merge the symbol at `at` with the next, at `gone`. Return the ranks of the pairs that it now ends and starts."""
     (slots, results, mix), (symbols, found, before, after) = pairs, word
-    here, right = np.uint64(at), np.uint64(np.int64(after[np.uint64(gone)]))
-    merged, previous, following = np.int64(found[here]), np.int64(symbols[np.uint64(left)]), np.int64(symbols[right])
+    here, right = unsigned(at), unsigned(signed(after[unsigned(gone)]))
+    merged, previous, following = signed(found[here]), signed(symbols[unsigned(left)]), signed(symbols[right])
     left_rank, left_result = find_pair(slots, results, mix, previous, merged)
     rank, result = find_pair(slots, results, mix, merged, following)
-    symbols[here], after[here], before[right], found[here], found[np.uint64(left)] = (
+    symbols[here], after[here], before[right], found[here], found[unsigned(left)] = (
         merged,
         right,
         at,
@@ -137,7 +137,7 @@ def _join(pairs: Pairs, word: Word, left: int, at: int, gone: int) -> tuple[int,
 
 @helper
 def _least(keys: Array, count: int) -> int:
-    best, at = np.int64(least_of_sixteen(keys, 0)), 16
+    best, at = signed(least_of_sixteen(keys, 0)), 16
     while at < count:
         best, at = min(best, least_of_sixteen(keys, at)), at + 16
     return best
@@ -146,10 +146,10 @@ def _least(keys: Array, count: int) -> int:
 @helper
 def _set_leaf(tree: Array, count: int, at: int, rank: int) -> None:
     node = count + at
-    tree[np.uint64(node)] = rank << 32 | at
+    tree[unsigned(node)] = rank << 32 | at
     while node > 1:
         node >>= 1
-        least = min(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
-        if tree[np.uint64(node)] == least:
+        least = min(tree[unsigned(2 * node)], tree[unsigned(2 * node + 1)])
+        if tree[unsigned(node)] == least:
             break
-        tree[np.uint64(node)] = least
+        tree[unsigned(node)] = least

@@ -43,7 +43,7 @@ def lossy_normalization(symbols: tuple[str, ...] = ()) -> Normalization:
     rules |= dict.fromkeys(_BLANKS, " ") | dict.fromkeys(_REMOVED, "")
     sentencepiece.set_min_log_level(1)  # or it reports on stderr
     normalizer = sentencepiece.SentencePieceNormalizer(norm_map=sorted(rules.items()))
-    spec = sentencepiece_model_pb2.NormalizerSpec()
+    spec = sentencepiece_model_pb2.NormalizerSpec()  # type: ignore[attr-defined]
     spec.ParseFromString(normalizer.serialized_normalizer_spec())
     return Normalization(NAME, spec.precompiled_charsmap, remove_extra_whitespaces=True)
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, read_only, select
+from tokenmill.tokenizer.memory import bare_kernel, helper, read_only, select, signed, unsigned
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child, find
 
 MAX_IDS = 1 << 21
@@ -33,9 +33,9 @@ def find_pair(slots: Array, results: Array, mix: int, left: int, right: int) -> 
     """Return a pair's rank, or NO_RANK, and its result."""
     pair = left << 21 | right
     first, second = _homes(pair, mix, len(slots))
-    in_first, in_second = slots[np.uint64(first)], slots[np.uint64(second)]
+    in_first, in_second = slots[unsigned(first)], slots[unsigned(second)]
     rank = select(in_first >> 21 == pair, in_first, select(in_second >> 21 == pair, in_second, NO_RANK)) & NO_RANK
-    return rank, np.int64(results[np.uint64(select(in_first >> 21 == pair, first, select(rank < NO_RANK, second, 0)))])
+    return rank, signed(results[unsigned(select(in_first >> 21 == pair, first, select(rank < NO_RANK, second, 0)))])
 
 
 def spelled_merges(tokens: Ragged, ids: Array, ranks: Array, trie: Array) -> Array:
@@ -48,9 +48,9 @@ def spelled_merges(tokens: Ragged, ids: Array, ranks: Array, trie: Array) -> Arr
 def _find_merges(data: Array, offsets: Array, ids: Array, ranks: Array, trie: Array, merges: Array) -> int:
     count = 0
     for row in range(len(ids)):
-        node = np.int64(ROOT)
+        node = signed(ROOT)
         for cut in range(offsets[row] + 1, offsets[row + 1]):
-            node, left = child(trie, node, np.int64(data[cut - 1]))
+            node, left = child(trie, node, signed(data[cut - 1]))
             right = NO_TOKEN if left == NO_TOKEN else find(trie, data, cut, offsets[row + 1])
             if right != NO_TOKEN:
                 merges[count, 0], merges[count, 1], merges[count, 2], merges[count, 3] = (
@@ -71,7 +71,7 @@ def _insert_all(slots: Array, results: Array, mix: int, merges: Array) -> bool:
         first, second = _homes(entry >> 21, mix, len(slots))
         slot = first if slots[first] >> 21 == entry >> 21 else second
         for _ in range(_MAX_EVICTIONS):
-            evicted, evicted_result = slots[slot], np.int64(results[slot])
+            evicted, evicted_result = slots[slot], signed(results[slot])
             slots[slot], results[slot] = entry, result
             if evicted < 0 or evicted >> 21 == entry >> 21:
                 break

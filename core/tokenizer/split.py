@@ -12,7 +12,17 @@ import numpy as np
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.automaton import RULES, START, Character, State
 from tokenmill.tokenizer.characters import CLASSES, SYMBOL, character_classes
-from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace, bare_kernel, helper, load_eight, read_only, store_eight
+from tokenmill.tokenizer.memory import (
+    BLOCK_WORDS,
+    Workspace,
+    bare_kernel,
+    helper,
+    load_eight,
+    read_only,
+    signed,
+    store_eight,
+    unsigned,
+)
 
 # A table has a row of 256 columns for each state: the ASCII characters, then 128 + the bits of any other.
 _END, _LONG_S = 128, 255
@@ -30,7 +40,7 @@ def word_blocks(texts: Ragged, space: Workspace, split: str) -> Iterator[Array]:
     """Yield the words' bounds, a block at a time: word i is `bounds[i]:bounds[i + 1]`. The array is used again."""
     classes = character_classes(newer_digits=split == "gpt2-digits")
     marks = space.array("marks", len(texts.data) + 8, np.uint8)
-    _note_moves(read_only(texts.data), read_only(texts.offsets), *_tables(split), classes, marks)
+    _note_moves(read_only(texts.data), read_only(texts.offsets), classes, marks, *_tables(split))
     bounds = space.array("bounds", min(len(texts.data), BLOCK_WORDS) + 24, np.int64)
     bounds[0] = 0
     at, count = _make_cuts(marks, 0, bounds, 1)
@@ -80,32 +90,32 @@ def _pair_tables(states: Array, moves: Array) -> tuple[Array, ...]:
 
 @bare_kernel
 def _note_moves(
-    data: Array, offsets: Array, states: Array, moves: Array, groups: Array, pair_states: Array, pair_moves: Array,
-    classes: Array, marks: Array,
+    data: Array, offsets: Array, classes: Array, marks: Array,
+    states: Array, moves: Array, groups: Array, pair_states: Array, pair_moves: Array,
 ) -> None:  # fmt: skip
     """Write the move at each character's first byte, and a cut at each text's end, into `marks`."""
     for at in range(len(marks)):
         marks[at] = 0
     for row in range(len(offsets) - 1):
-        at, end, state = offsets[row], offsets[row + 1], np.uint64(0)
+        at, end, state = offsets[row], offsets[row + 1], unsigned(0)
         first, previous_end = at, marks[at]
         while at < end:
             if at + 8 <= end and not load_eight(data, at) & _HIGH_BITS:
-                eight, noted, pair_row = load_eight(data, at), 0, state * np.uint64(4)
+                eight, noted, pair_row = load_eight(data, at), 0, state * unsigned(4)
                 for step in range(0, 64, 16):
-                    column = 32 * np.int64(groups[eight >> step & 0x7F]) + groups[eight >> step + 8 & 0x7F]
-                    noted |= np.int64(pair_moves[pair_row + np.uint64(column)]) << step
-                    pair_row = np.uint64(pair_states[pair_row + np.uint64(column)])
+                    column = 32 * signed(groups[eight >> step & 0x7F]) + groups[eight >> step + 8 & 0x7F]
+                    noted |= signed(pair_moves[pair_row + unsigned(column)]) << step
+                    pair_row = unsigned(pair_states[pair_row + unsigned(column)])
                 store_eight(marks, at, noted)
-                state, at = pair_row >> np.uint64(2), at + 8
+                state, at = pair_row >> unsigned(2), at + 8
                 continue
-            column, after = np.int64(data[np.uint64(at)]), at + 1
+            column, after = signed(data[unsigned(at)]), at + 1
             if column >= 0x80:
                 column, after = _beyond_ascii(data, at, end, classes)
-            marks[np.uint64(at)] = moves[state + np.uint64(column)]
-            state, at = np.uint64(states[state + np.uint64(column)]), after
+            marks[unsigned(at)] = moves[state + unsigned(column)]
+            state, at = unsigned(states[state + unsigned(column)]), after
         if first < end:
-            marks[first], marks[end] = previous_end, moves[state + np.uint64(_END)] | 1
+            marks[first], marks[end] = previous_end, moves[state + unsigned(_END)] | 1
 
 
 @bare_kernel
@@ -115,7 +125,7 @@ def _make_cuts(marks: Array, at: int, bounds: Array, count: int) -> tuple[int, i
         eight = load_eight(marks, at)
         for step in range(8):  # every place is written down, and kept if it is a cut
             count -= eight >> 8 * step + 1 & 3
-            bounds[np.uint64(count)] = at + step
+            bounds[unsigned(count)] = at + step
             count += eight >> 8 * step & 1
         at += 8
     return at, count
@@ -124,13 +134,13 @@ def _make_cuts(marks: Array, at: int, bounds: Array, count: int) -> tuple[int, i
 @helper
 def _beyond_ascii(data: Array, at: int, end: int, classes: Array) -> tuple[int, int]:
     """Return the column of the character at `at`, and where the next one starts."""
-    lead = np.int64(data[np.uint64(at)])
+    lead = signed(data[unsigned(at)])
     size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
     if at + size > end:
         return 128 + SYMBOL, end
-    point = (lead & 0x7F >> size) << 6 | np.int64(data[np.uint64(at + 1)]) & 0x3F
+    point = (lead & 0x7F >> size) << 6 | signed(data[unsigned(at + 1)]) & 0x3F
     if size > 2:
-        point = point << 6 | np.int64(data[np.uint64(at + 2)]) & 0x3F
+        point = point << 6 | signed(data[unsigned(at + 2)]) & 0x3F
     if size > 3:
-        point = min(point << 6 | np.int64(data[np.uint64(at + 3)]) & 0x3F, 0x10FFFF)
-    return _LONG_S if point == 0x17F else 128 + np.int64(classes[np.uint64(point)]), at + size
+        point = min(point << 6 | signed(data[unsigned(at + 3)]) & 0x3F, 0x10FFFF)
+    return _LONG_S if point == 0x17F else 128 + signed(classes[unsigned(point)]), at + size

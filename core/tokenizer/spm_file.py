@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Literal
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
@@ -9,6 +10,7 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.model import Kind, Normalization, PieceModel, Settings
 
+_ModelProto = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]  # protobuf makes it on import
 _TYPES = {"unigram": 1, "bpe": 2}
 _ROLES = ("unk", "bos", "eos", "pad")
 _KINDS = {int(kind): kind for kind in Kind}
@@ -16,7 +18,7 @@ _KINDS = {int(kind): kind for kind in Kind}
 
 def spm_bytes(model: PieceModel) -> bytes:
     """Serialise a model. The bytes hold no path and no time."""
-    proto = sentencepiece_model_pb2.ModelProto()
+    proto = _ModelProto()
     proto.ParseFromString(model.specs)
     for piece, score, kind in zip(model.pieces, model.scores, model.kinds, strict=True):
         proto.pieces.add(piece=piece, score=score, type=int(kind))
@@ -44,7 +46,7 @@ def read_spm(path: Path) -> PieceModel:
         processor.LoadFromSerializedProto(content)
     except (RuntimeError, ValueError, OSError) as error:
         raise InputError(f"{path}: not a whole SentencePiece model ({error}). Copy or download it again.") from error
-    proto = sentencepiece_model_pb2.ModelProto()
+    proto = _ModelProto()
     proto.ParseFromString(content)
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type not in _TYPES.values():
@@ -72,5 +74,5 @@ def read_spm(path: Path) -> PieceModel:
         for name in names:
             message.ClearField(name)
     settings = Settings({f"{role}_token": pieces[token_id] for role, token_id in ids.items() if token_id >= 0})
-    model_type = "unigram" if trainer.model_type == _TYPES["unigram"] else "bpe"
-    return PieceModel(model_type, pieces, scores, kinds, normalization, settings, proto.SerializeToString())  # type: ignore[arg-type]
+    model_type: Literal["unigram", "bpe"] = "unigram" if trainer.model_type == _TYPES["unigram"] else "bpe"
+    return PieceModel(model_type, pieces, scores, kinds, normalization, settings, proto.SerializeToString())

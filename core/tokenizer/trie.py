@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper
+from tokenmill.tokenizer.memory import bare_kernel, helper, signed, unsigned
 
 ROOT = 0
 NO_TOKEN = 0xFFFFFF
@@ -33,7 +33,7 @@ def build_trie(ids: Mapping[bytes, int]) -> Array:
 @helper
 def child(trie: Array, node: int, byte: int) -> tuple[int, int]:
     """Follow an edge. Return the node, or ROOT if there is none, and its token's id or NO_TOKEN."""
-    slot = trie[np.uint64(node + byte)]
+    slot = trie[unsigned(node + byte)]
     if slot >> 24 & 0x1FF != byte + 1:
         return ROOT, NO_TOKEN
     return slot >> 33, slot & NO_TOKEN
@@ -42,9 +42,9 @@ def child(trie: Array, node: int, byte: int) -> tuple[int, int]:
 @helper
 def find(trie: Array, data: Array, start: int, end: int) -> int:
     """Return the id of the token that is exactly these bytes, or NO_TOKEN."""
-    node, token = np.int64(ROOT), NO_TOKEN
+    node, token = signed(ROOT), NO_TOKEN
     for at in range(start, end):
-        node, token = child(trie, node, np.int64(data[np.uint64(at)]))
+        node, token = child(trie, node, signed(data[unsigned(at)]))
         if node == ROOT:
             break
     return token

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel, select
+from tokenmill.tokenizer.memory import bare_kernel, select, signed, unsigned
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child
 
 _UNREACHED = -(1 << 62)
@@ -40,16 +40,16 @@ def _viterbi(
         best[0] = start = 0
         while start < length:
             after = start + 1
-            while after < length and data[np.uint64(first + after)] & 0xC0 == 0x80:
+            while after < length and data[unsigned(first + after)] & 0xC0 == 0x80:
                 after += 1
-            node, known, so_far = np.int64(ROOT), False, best[np.uint64(start)]
+            node, known, so_far = signed(ROOT), False, best[unsigned(start)]
             for end in range(start + 1, length + 1):
-                node, piece = child(trie, node, np.int64(data[np.uint64(first + end - 1)]))
+                node, piece = child(trie, node, signed(data[unsigned(first + end - 1)]))
                 if node == ROOT:
                     break
                 if piece != NO_TOKEN:
                     known |= end == after
-                    score, at_end = so_far + scores[np.uint64(piece)], np.uint64(end)
+                    score, at_end = so_far + scores[unsigned(piece)], unsigned(end)
                     # Only a better path replaces the holder, so on ties the longest last piece stays.
                     last[at_end] = select(score > best[at_end], start << 24 | piece, last[at_end])
                     best[at_end] = max(score, best[at_end])
