@@ -15,7 +15,7 @@ from tokenmill.errors import CheckError
 from tokenmill.flows import report
 from tokenmill.flows.server import prefect_server
 from tokenmill.flows.settings.base import FlowSettings
-from tokenmill.flows.watch import watched
+from tokenmill.flows.watch import interrupts_as_cancellations, watched
 from tokenmill.locations import redact
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.recorder import Recorder
@@ -43,7 +43,7 @@ class RecordedFlow(Flow[..., Result]):
             return super().__call__(settings, **options)
         # Checked here, since Prefect would store the parameters of a run that it then refuses.
         settings = get_type_hints(self.fn)["settings"].model_validate(settings)
-        with prefect_server(resolve_home(settings.home)):
+        with prefect_server(resolve_home(settings.home)), interrupts_as_cancellations():
             return super().__call__(settings, **options)
 
 

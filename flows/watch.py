@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from uuid import UUID
 
 import httpx
+from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
+from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled
 
 from tokenmill.flows.crashes import report_crashes
@@ -39,14 +41,37 @@ def watched(registry: Registry) -> Iterator[None]:
     try:
         with listening(watcher.note):
             yield
+    except BaseException as error:
+        cause = error.__cause__ if isinstance(error, Exception) else error  # pydantic wraps a signal that it meets
+        if isinstance(cause, KeyboardInterrupt):
+            raise _Interrupted(context.flow_run.id) from None
+        if isinstance(cause, TerminationSignal):
+            raise cause from None
+        raise
     finally:
         watcher.stop()
+
+
+class _Interrupted(KeyboardInterrupt):
+    """Carries the flow run's id out of the flow."""
+
+
+@contextmanager
+def interrupts_as_cancellations() -> Iterator[None]:
+    """Put around a flow's call. Prefect records an interrupt as a crash, whatever state the run had been given."""
+    try:
+        yield
+    except _Interrupted as interrupt:
+        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+            client.set_flow_run_state(interrupt.args[0], Cancelled(message="Interrupted."), force=True)
+        raise
 
 
 class _Watcher:
     def __init__(self, context: FlowRunContext, flow_run_id: UUID) -> None:
         self._client = context.client
         self._flow_run_id = flow_run_id
+        self._in_main_thread = threading.current_thread() is threading.main_thread()
         self._stages: set[Stage] = set()
         self._artifacts: dict[Stage, UUID] = {}
         self._stopped = threading.Event()
@@ -89,10 +114,11 @@ class _Watcher:
     def _obey_cancellation(self) -> None:
         """Prefect stops the runs of deployments. One from the command line has nobody to do that but itself."""
         flow_run = self._client.read_flow_run(self._flow_run_id)
-        if flow_run.deployment_id is None and flow_run.state and flow_run.state.is_cancelling():
-            self._client.set_flow_run_state(self._flow_run_id, Cancelled(message="Cancelled in the UI."), force=True)
-            if not self._stopped.is_set():
-                os.kill(os.getpid(), signal.SIGINT)
+        is_ours = flow_run.deployment_id is None and self._in_main_thread  # signals reach no other thread
+        if is_ours and flow_run.state and flow_run.state.is_cancelling() and not self._stopped.is_set():
+            self._stopped.set()
+            is_ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN  # as in a script's background job
+            os.kill(os.getpid(), signal.SIGTERM if is_ignored else signal.SIGINT)
 
 
 def _amount(stage: Stage) -> str:

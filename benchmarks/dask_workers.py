@@ -1,0 +1,60 @@
+"""Shard ten times the corpus on a Dask cluster of one single-threaded worker, and of two."""
+
+import argparse
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+
+from distributed import LocalCluster
+
+from benchmarks.harness import Measured, multiply_corpus, print_table, tokenmill, verdict
+from tokenmill.flows.server import prefect_server
+
+LOOPBACK = "127.0.0.1"
+
+
+def shard(corpus: Path, trained: Path, workers: int) -> Measured:
+    """Time the whole command, on a cluster that is up but has not yet imported anything of ours."""
+    home = shutil.copytree(trained, trained.with_name("home"))
+    with LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=LOOPBACK,
+        dashboard_address=f"{LOOPBACK}:0",
+        worker_dashboard_address=f"{LOOPBACK}:0",
+        memory_limit=None,
+        silence_logs=logging.ERROR,
+    ) as cluster:
+        flags = ["--tokenizer", "web", "--name", "web", "--dask", cluster.scheduler_address]
+        measured = tokenmill("shard", corpus, *flags, home=home)
+    shutil.rmtree(home)
+    return measured
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--times", type=int, default=10, help="copies of the corpus")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)):
+        work = Path(name)
+        smallest = min(options.corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+        tokenmill("train", options.corpus, "--name", "web", home=work / "trained")
+        tokenmill("shard", smallest, "--tokenizer", "web", "--name", "warm-up", home=work / "trained")
+        corpus = multiply_corpus(options.corpus, work / "corpus", options.times)
+        megabytes = sum(path.stat().st_size for path in corpus.rglob("*.jsonl")) / 1e6
+        one, two = (shard(corpus, work / "trained", workers) for workers in (1, 2))
+    if one.json()["dataset"]["digest"] != two.json()["dataset"]["digest"]:
+        raise SystemExit("The two datasets differ.")
+    print_table(
+        ["Dask workers", "MB", "seconds", "MB/s", "speed-up"],
+        [
+            [1, megabytes, one.seconds, megabytes / one.seconds, ""],
+            [2, megabytes, two.seconds, megabytes / two.seconds, verdict(one.seconds / two.seconds, at_least=1.5)],
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

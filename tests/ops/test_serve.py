@@ -1,0 +1,213 @@
+"""One real `tokenmill serve` with the example recipes, used through its API, a browser and a worker."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.fixtures.commands import Cli
+from tests.fixtures.corpora import prose, write_corpus, write_jsonl
+from tests.ops.processes import eventually, family, listening_hosts, own_environment
+from tests.ops.served import DEPLOYMENTS, serving
+from tokenmill.flows.catalog import FLOWS
+from tokenmill.storage.registry import Registry
+
+MARKUP = "<img src=x onerror=alert(1)> **bold** [link](b) www.a.example {x}"
+
+
+def alone(home, *words):
+    """Run a command in this process that knows of no server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PREFECT_API_URL", raising=False)
+        return Cli(home).run(*words)
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    """A home in which a command failed, on its private server, before anything was served."""
+    from tokenmill.flows.server import _drain_client
+
+    _drain_client()  # this process's events must not go on to the session's server
+    folder = tmp_path_factory.mktemp("serve")
+    (folder / "bad").mkdir()
+    (folder / "bad" / f"{MARKUP}.jsonl").write_text('{"text": "cut sho')
+    outcome = alone(folder / "home", "train", folder / "bad", "--name", "bad")
+    assert outcome.status == 2
+    return SimpleNamespace(folder=folder, run=Registry(folder / "home").runs()[0])
+
+
+@pytest.fixture(scope="module")
+def served(earlier):
+    write_corpus(earlier.folder / "corpus")
+    recipes = [shutil.copy(DEPLOYMENTS / name, earlier.folder) for name in ("nightly.toml", "weekly-audit.toml")]
+    with serving(earlier.folder / "home", *recipes) as served:
+        yield served
+    assert served.process.returncode == 0
+
+
+def test_it_serves_each_flow_and_recipe_on_loopback_and_only_once(served):
+    names = {deployment["name"] for deployment in served.api("POST", "/deployments/filter")}
+    assert names >= {"nightly", "weekly-audit", *(flow.replace(" ", "-") for flow in FLOWS)}
+    assert listening_hosts(family(served.process)) == {"127.0.0.1"}
+    assert Path(served.ready["password_file"]).stat().st_mode & 0o077 == 0
+    second = alone(served.home, "serve")
+    assert (second.status, f"already served at {served.ready['url']}" in second.stderr) == (2, True)
+
+
+def test_a_schedule_makes_runs_in_its_time_zone(served):
+    wanted = {"deployments": {"name": {"any_": ["nightly"]}}, "flow_runs": {"tags": {"all_": ["auto-scheduled"]}}}
+    runs = eventually(lambda: served.api("POST", "/flow_runs/filter", wanted))
+    times = [datetime.fromisoformat(run["expected_start_time"]).astimezone(ZoneInfo("Europe/Berlin")) for run in runs]
+    assert sorted(f"{time:%H:%M}" for time in times)[0] == "02:00"  # on one night a year there is no such time
+
+
+def test_the_nightly_recipe_keeps_its_tokenizer_and_makes_no_version_of_an_unchanged_corpus(served, earlier):
+    first = alone(served.home, "build", "--config", earlier.folder / "nightly.toml", "--json").json()
+    link = alone(served.home, "show", "dataset/web", "--json").stdout
+    assert f"{served.ready['url']}/" in link  # so the command found the served server
+
+    unchanged = served.api.start("build/nightly")
+    assert served.api.outcome(unchanged)["type"] == "COMPLETED"
+    assert "No new version" in served.api.pages(unchanged)["summary"]
+    assert "build: No new version" in (earlier.folder / "serve.log").read_text()
+
+    write_jsonl(earlier.folder / "corpus" / "news" / "new.jsonl", [text.upper() for text in prose(20)])
+    grown = served.api.start("build/nightly")
+    assert served.api.outcome(grown)["type"] == "COMPLETED"
+    with Registry(served.home) as registry:
+        assert (registry.get("tokenizer/web").digest, registry.get("dataset/web").number) == (
+            first["tokenizer"]["digest"],
+            2,
+        )
+        assert registry.runs(name="web")[0].result["ranges"]["encoded"] == 1
+
+
+def test_the_audit_recipe_fails_on_damage(served, built_cli):
+    damaged = max((built_cli.home / "store" / "objects").glob("*/*"), key=lambda path: path.stat().st_size)
+    damaged.chmod(0o644)
+    damaged.write_bytes(b"damaged")
+    run = served.api.start("audit/weekly-audit", home=str(built_cli.home))
+    state = served.api.outcome(run)
+    assert (state["type"], "The audit found" in state["message"]) == ("FAILED", True)
+    assert "The audit found" in served.api.pages(run)["failure"]
+
+
+def test_prefect_yaml_deploys_and_a_worker_runs_it(served, built_cli, built, tmp_path):
+    from prefect.workers.process import ProcessWorker
+
+    # Made through the API, because Prefect's command for it asks GitHub for the template.
+    pool = {"name": "tokenmill", "type": "process", "base_job_template": ProcessWorker.get_default_base_job_template()}
+    served.api("POST", "/work_pools/", pool)
+    environment = own_environment(
+        PREFECT_API_URL=served.api.url,
+        PREFECT_API_AUTH_STRING=served.api.password,
+        PREFECT_HOME=str(tmp_path),
+        TOKENMILL_HOME=str(built_cli.home),
+        CORPUS=str(built.corpus),
+    )
+
+    def prefect(*words):
+        command = [sys.executable, "-m", "prefect", "--no-prompt", *words]
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    renamed = (DEPLOYMENTS / "prefect.yaml").read_text().replace("- name: ", "- name: team-")  # ours have those names
+    (tmp_path / "prefect.yaml").write_text(renamed)
+    prefect("deploy", "--all")
+    runs = [served.api.start("build/team-nightly"), served.api.start("audit/team-weekly-audit")]
+    prefect("worker", "start", "--pool", "tokenmill", "--type", "process", "--install-policy", "never", "--run-once")
+    assert [served.api.outcome(run)["type"] for run in runs] == ["COMPLETED"] * 2
+    with Registry(built_cli.home) as registry:
+        assert [version.ref for version in registry.versions()] == ["dataset/web@2", "dataset/web@1", "tokenizer/web@1"]
+
+
+@pytest.fixture(scope="module")
+def page(served):
+    """A logged-in page of headless Chromium, which may load nothing from anywhere but the server."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is absent")
+    origin, outside = served.api.url.removesuffix("api"), []
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-3d-apis"]) as browser,
+    ):
+        page = browser.new_page()
+        page.set_default_timeout(240_000)
+        expect.set_options(timeout=240_000)
+        page.route(lambda url: not url.startswith(origin), lambda route: (outside.append(route.request), route.abort()))
+        page.goto(f"{served.ready['url']}/deployments")
+        page.locator("input[type=password]").fill(served.api.password)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="audit", exact=True).first.wait_for()
+        yield page
+    assert outside == []
+
+
+def open_artifact(page, key):
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_role("heading", name=key, exact=True).click()
+    return page.get_by_test_id("markdown-display")
+
+
+def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, corpus):
+    write_jsonl(corpus / "web" / "odd.jsonl", [""])
+    (corpus / "web" / f"{MARKUP}.png").write_bytes(b"\x89PNG")  # named in a warning
+    (deployment,) = [entry["id"] for entry in served.ready["deployments"] if entry["name"] == "build"]
+    page.goto(f"{served.ready['url']}/deployments/deployment/{deployment}/run")
+    page.get_by_text("What to do when a tokenizer of this name exists").wait_for()
+    form = page.get_by_role("tabpanel", name="Form")
+    form.get_by_role("button", name="Add item").first.click()
+    form.get_by_role("textbox").first.fill(str(corpus))
+    form.get_by_role("textbox", name="Name", exact=True).fill("form")
+    form.get_by_role("spinbutton").first.fill("700")
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    assert created.value.ok, (created.value.text(), created.value.request.post_data)
+    run = created.value.json()["id"]
+    assert served.api.outcome(run)["type"] == "COMPLETED"
+    dataset = Registry(served.home).get("dataset/form")
+
+    page.goto(f"{served.ready['url']}/runs/flow-run/{run}")
+    page.get_by_text("build form").first.wait_for()
+    summary = open_artifact(page, "summary")
+    summary.locator("svg").get_by_text("tokenizer/form@1").wait_for()  # the lineage graph is drawn
+    expect(summary).to_contain_text(dataset.digest)
+    expect(summary).to_contain_text("700 ids")
+    expect(summary).to_contain_text(MARKUP)
+    assert summary.locator("img, a, strong").count() == 0
+    page.go_back()
+    charts = open_artifact(page, "charts")
+    for title in ("Bytes per token", "Document length"):
+        expect(charts.get_by_alt_text(title)).to_have_js_property("naturalWidth", 640)
+    pages = served.api.pages(run)
+    assert "| dropped | empty | 1 |" in pages["dropped"]
+    assert "| Target share | Achieved share |" in pages["sampling"]
+    assert "| content | passed |" in pages["checks"]
+    assert any(task["name"].startswith("shard code/") for task in served.api.of_run("task_runs", run))
+
+
+def test_an_earlier_failed_command_shows_its_cause_as_text(page, served, earlier):
+    page.goto(earlier.run.prefect_url.replace("http://127.0.0.1:4200/", served.api.url.removesuffix("api")))
+    page.get_by_text(f"{MARKUP}.jsonl, line 1").first.wait_for()  # on the page as it opens
+    failure = open_artifact(page, "failure")
+    expect(failure).to_contain_text(earlier.run.message)
+    assert failure.locator("img, a, strong").count() == 0
+
+
+def test_requests_that_race_for_the_database_all_succeed(served):
+    """Each of these reads and then writes, as the form's does, so SQLite refuses those that are overtaken."""
+    (deployment,) = [entry["id"] for entry in served.ready["deployments"] if entry["name"] == "audit"]
+    never = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    body = {"parameters": {"settings": {}}, "state": never}
+    with ThreadPoolExecutor(4) as pool:
+        runs = pool.map(lambda _: served.api("POST", f"/deployments/{deployment}/create_flow_run", body), range(16))
+        assert len({run["id"] for run in runs}) == 16
