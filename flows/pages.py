@@ -195,7 +195,7 @@ def _anything(title: str, value: Any, depth: int) -> Iterator[str]:
         yield from (*heading, table(["Key", "Value"], rows))
     nested = [(key, item) for key, item in items.items() if not _is_plain(item)]
     for key, item in nested[:_MAX_COLUMNS] if depth < _MAX_DEPTH else ():
-        yield from _anything(f"{title} › {key}" if title else key, item, depth + 1)
+        yield from _anything(f"{title} › {key}" if title else str(key), item, depth + 1)
 
 
 def _is_plain(value: Any) -> bool:

@@ -8,10 +8,12 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 from uuid import UUID
 
 import httpx
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
@@ -69,7 +71,7 @@ def interrupts_as_cancellations() -> Iterator[None]:
 
 class _Watcher:
     def __init__(self, context: FlowRunContext, flow_run_id: UUID) -> None:
-        self._client = context.client
+        self._client = cast(SyncPrefectClient, context.client)
         self._flow_run_id = flow_run_id
         self._in_main_thread = threading.current_thread() is threading.main_thread()
         self._stages: set[Stage] = set()

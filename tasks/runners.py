@@ -34,7 +34,7 @@ _SHAPING = ("tokenmill", "jinja2", "numpy", "pyarrow", "regex", "safetensors", "
 def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> Iterator[TaskRunner[Any]]:
     """Yield a started runner. Threads suffice on one machine, since the kernels release the interpreter lock."""
     if dask is None:
-        with ThreadPoolTaskRunner(max_workers=workers) as runner:
+        with ThreadPoolTaskRunner[Any](max_workers=workers) as runner:
             yield runner
         return
     prefect_dask = require("prefect_dask", extra="dask")
