@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -163,7 +164,7 @@ def _walk(top: str, real_top: str, top_folders: list[str], visited: set[str]) ->
         visited.add(real)
         domain = domain_of(folders)
         with os.scandir(folder) as scan:
-            entries = sorted((entry for entry in scan if not entry.name.startswith(".")), key=lambda entry: entry.name)
+            entries = sorted([entry for entry in scan if entry.name[0] != "."], key=attrgetter("name"))
         for entry in entries:
             is_link = entry.is_symlink()
             real_path = os.path.realpath(entry.path) if is_link else f"{real}/{entry.name}"

@@ -47,7 +47,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         for source, counts in other.per_file.items():
             self.read(source, counts["read"])
-            for outcome in ("dropped", "repaired"):
+            for outcome in ("dropped", "repaired") if counts["dropped"] or counts["repaired"] else ():
                 for reason, n in counts[outcome].items():
                     self._count(source, outcome, reason, n)
         self.bad_records = [*self.bad_records, *other.bad_records][:LISTED_BAD_RECORDS]
@@ -65,15 +65,15 @@ class Tally:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
+        """The tally shares its counts with `value`. Add it to a new one before counting further."""
         tally = cls()
-        for source, counts in value["files"].items():
-            tally.per_file[source] = {**counts, "dropped": {**counts["dropped"]}, "repaired": {**counts["repaired"]}}
+        tally.per_file = value["files"]
         tally.bad_records = [(source, number, problem) for source, number, problem in value["bad_records"]]
         return tally
 
     def warnings(self, files: Iterable[InputFile]) -> list[str]:
         """Name the skipped records by path, and the fields that were asked for and often absent."""
-        by_hash = {file.sha256: file for file in files}
+        by_hash = {file.sha256: file for file in files} if self.bad_records else {}
         warnings = [
             f"Skipped {place_of(by_hash[source], number)}: {problem}"
             for source, number, problem in sorted(self.bad_records)
@@ -88,9 +88,10 @@ class Tally:
         ]
 
     def _counts(self, source: str) -> dict[str, Any]:
-        if source not in self.per_file:
-            self.per_file[source] = {"read": 0, "dropped": {}, "repaired": {}}
-        return self.per_file[source]
+        counts = self.per_file.get(source)
+        if counts is None:
+            counts = self.per_file[source] = {"read": 0, "dropped": {}, "repaired": {}}
+        return counts
 
     def _count(self, source: str, outcome: str, reason: str, n: int) -> None:
         if n:

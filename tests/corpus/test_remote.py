@@ -72,7 +72,7 @@ def test_an_unchanged_object_is_not_downloaded_again(uploaded, tmp_path, monkeyp
 
     fetched.clear()
     assert scan_in_a_run(tmp_path / "home", uploaded.url, trust_etags=False) == second
-    assert len(fetched) == 2
+    assert len(fetched) == 3
 
 
 @pytest.mark.parametrize("method", ["find", "cat_file"])

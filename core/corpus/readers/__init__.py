@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Reader
@@ -28,6 +27,7 @@ FORMATS = {
     "text": Format(text.SUFFIXES, text.read_text),
 }
 
+_BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
 
 
@@ -38,14 +38,9 @@ def format_of(name: str) -> str | None:
         name = name.rpartition(".")[0]
     _, dot, suffix = name.rpartition(".")
     if dot:
-        return _format_with(suffix)
+        return _BY_SUFFIX.get(suffix)
     return "text" if name in text.BARE_NAMES else None
 
 
 def place_of(file: InputFile, number: int) -> str:
     return f"{file.location}, {FORMATS[file.format].counts} {number}"
-
-
-@lru_cache(maxsize=1024)
-def _format_with(suffix: str) -> str | None:
-    return next((name for name, entry in FORMATS.items() if suffix in entry.suffixes), None)

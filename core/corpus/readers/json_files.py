@@ -50,7 +50,9 @@ def _read(file: InputFile, request: Request, has_lines: Callable[[bytes], bool])
         head, chunks = open_text(file)
     except DamageError as error:
         return iter([Bad(1, str(error))])
-    return _split_lines(chunks, 1) if has_lines(head) else read_values(chunks, request.text_fields[0])
+    if not has_lines(head):
+        return read_values(chunks, request.text_fields[0])
+    return _split_lines(chunks, 1)
 
 
 def _range_chunks(file: InputFile, part: int) -> Iterator[bytes]:
@@ -87,7 +89,8 @@ def _split_lines(chunks: Iterator[bytes], number: int) -> Iterator[Item]:
                 pending += [] if skipping else [chunk]
                 continue
             cut = chunk.rfind(b"\n") + 1
-            data = b"".join([*pending, memoryview(chunk)[first_break if skipping else 0 : cut]])
+            whole = cut == len(chunk) and not pending and not skipping  # as a small file is: no copy is needed
+            data = chunk if whole else b"".join([*pending, memoryview(chunk)[first_break if skipping else 0 : cut]])
             pending, size, skipping = [chunk[cut:]], len(chunk) - cut, False
             lines = Lines(number, 1 if cut == first_break + 1 else count_line_breaks(data), data)
             yield lines
