@@ -70,7 +70,7 @@ def learn_merges(
     limit, levels = min(limit, total), np.unique(weights).astype(np.int64)
 
     cells = np.zeros(total + 1, CELL)  # position 0 is the end of a sequence before the first
-    np.add(sequences.data, 1, out=cells["pair"][1:], dtype=np.int32, casting="unsafe")
+    np.add(sequences.data, 1, out=cells.view("<i8")[1:], dtype=np.int64, casting="unsafe")  # into the low half, "pair"
     if len(levels) > 1:
         cells["weight"][1:] = np.repeat(np.searchsorted(levels, weights).astype(np.uint32), sequences.lengths)
     # Sized for the worst case. Pages that are never written cost no memory.
@@ -95,11 +95,12 @@ def learn_merges(
 
 def _index_pairs(cells: Array, offsets: Array, stride: int, levels: Array, pairs: Array, positions: Array) -> int:
     """Number the pairs of the cells' symbols, which are below `stride`, and return how many there are."""
+    codes: Array
     lengths: Array
     if stride**2 <= min(16 * len(cells), _MAX_TABLE_SLOTS):
         numbers = np.zeros(stride**2, np.uint32)
-        tally_pairs(cells, offsets, stride, numbers)
-        codes = np.flatnonzero(numbers != 0)
+        # In order, the pairs of like symbols lie together, and so do their lists.
+        codes = np.sort(positions[: tally_pairs(cells, offsets, stride, numbers, positions)])
         lengths, numbers[codes] = numbers[codes], np.arange(1, len(codes) + 1)
     else:  # a table of all possible pairs would outweigh the text, so sort instead
         rights = np.append(cells["pair"][1:], END)

@@ -29,14 +29,21 @@ _WORK_PER_CALL = 2_000_000  # positions; returning to Python this often keeps pr
 
 
 @bare_kernel
-def tally_pairs(cells: Array, offsets: Array, stride: int, table: Array) -> None:
-    """Replace each cell's symbol with its pair's code, left * stride + right, and count the codes in `table`."""
+def tally_pairs(cells: Array, offsets: Array, stride: int, table: Array, codes: Array) -> int:
+    """Replace each cell's symbol with its pair's code, left * stride + right, and count the codes in `table`.
+
+    Return the number of distinct codes, which are noted in `codes`.
+    """
+    distinct = 0
     for row in range(len(offsets) - 1):
         right = END
         for position in range(offsets[row + 1], offsets[row], -1):
             cell = cells[np.uint32(position)]
             cell.pair, right = cell.pair * stride + right, cell.pair
-            table[np.uint32(cell.pair)] += 1
+            code = codes[np.uint32(distinct)] = np.uint32(cell.pair)
+            distinct += table[code] == 0
+            table[code] += 1
+    return distinct
 
 
 @bare_kernel
