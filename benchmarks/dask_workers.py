@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -37,10 +38,11 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--times", type=int, default=10, help="copies of the corpus")
     options = parser.parse_args()
+    os.environ["RAYON_NUM_THREADS"] = "1"  # Dask holds the other libraries' own threads to one, but not these
     with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)):
         work = Path(name)
         smallest = min(options.corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
-        tokenmill("train", options.corpus, "--name", "web", home=work / "trained")
+        tokenmill("train", options.corpus, "--name", "web", "--quota-total-lines", "50k", home=work / "trained")
         tokenmill("shard", smallest, "--tokenizer", "web", "--name", "warm-up", home=work / "trained")
         corpus = multiply_corpus(options.corpus, work / "corpus", options.times)
         megabytes = sum(path.stat().st_size for path in corpus.rglob("*.jsonl")) / 1e6

@@ -1,0 +1,71 @@
+"""The CPU time that coordination takes for each step and each row. docs/scaling.md works from these."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.records import PART, Artifact, StoredFile
+from tokenmill.storage.registry import Registry
+from tokenmill.storage.store import Store
+from tokenmill.tasks.run import Run
+from tokenmill.tasks.steps import Job, Output, run_jobs, step_task
+
+STEPS = 200
+ROWS = 20_000
+SETTLE_SECONDS = 3  # for the events to reach the server's database
+
+
+@step_task
+def nothing(store: Store) -> Output:
+    return Output(None)
+
+
+def server_seconds() -> float:
+    (server,) = [child for child in psutil.Process().children() if "tokenmill.flows.server_main" in child.cmdline()]
+    return sum(server.cpu_times()[:2])
+
+
+@recorded_flow("costs")
+def empty_steps(run: Run, settings: FlowSettings) -> Result:
+    def steps(count: int) -> None:
+        run_jobs(run, nothing, [Job("step", n) for n in range(count)], kind=PART, label="Nothing", reuse=False)
+        time.sleep(SETTLE_SECONDS)
+
+    steps(2)
+    server_before = server_seconds()
+    flow_seconds = cpu_seconds(lambda: steps(STEPS))
+    return {"flow": flow_seconds / STEPS, "server": (server_seconds() - server_before) / STEPS}
+
+
+def cpu_seconds(action: Callable[[], object]) -> float:
+    start = time.process_time()
+    action()
+    return time.process_time() - start
+
+
+def costs(home: Path) -> dict[str, float]:
+    """Return seconds by what they pay for. This process must have started the Prefect server."""
+    threads, dask = (empty_steps(FlowSettings(home=str(home), workers=1, dask=where)) for where in (None, "local"))
+    hashes = [hashlib.sha256(b"%d" % number).hexdigest() for number in range(ROWS)]
+    files = [SimpleNamespace(location=f"/corpus/{sha}.jsonl", sha256=sha, size=1, domain="web") for sha in hashes]
+    dataset = Artifact.of(StoredFile(sha, sha, 1) for sha in hashes)
+    with Registry(home) as registry:
+        recorder = Recorder.start(registry, "costs", {}, {})
+        inputs = cpu_seconds(lambda: recorder.record_inputs(files))
+        counts = cpu_seconds(lambda: recorder.record_input_counts({sha: {"read": 1} for sha in hashes}))
+        listed = cpu_seconds(lambda: recorder.record_step("manifest", "key", "dataset", dataset))
+        recorder.finish({})
+    return {
+        "a step on a thread, in the flow's process": threads["flow"],
+        "a step on Dask, in the flow's process and the scheduler": dask["flow"],
+        "a step, in the Prefect server": dask["server"],
+        "the rows of an input file": (inputs + counts) / ROWS,
+        "the row of a stored file": listed / ROWS,
+    }
