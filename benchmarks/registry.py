@@ -130,7 +130,7 @@ def main() -> None:
         folder, urls = Path(name), [f"sqlite:///{name}/{number}.sqlite" for number in range(3)]
         if arguments.postgres:
             cluster = stack.enter_context(running_cluster(find_binaries()))
-            urls = [cluster.new_database() for _ in urls]
+            urls = [cluster.new_registry() for _ in urls]
         sizes = [f"{runs:,} runs, ms" for runs in (arguments.runs // 100, arguments.runs)]
         print_table(["Look-up", "Timed", *sizes, "Ratio"], list(compare(folder, urls[:2], arguments.runs)))
         print_table(["Recording", "Microseconds"], list(recording(folder / "home", urls[2], arguments.runs)))

@@ -220,9 +220,8 @@ def _print_report(report: dict[str, Any]) -> None:
         verb = "is also in" if all(file["count"] for file in other["files"]) else "may also be in"
         say(f"It {verb} {', '.join(other['refs'])}.")
     if unnamed := Counter(other["kind"] for other in report["others"] if not other["refs"]):
-        say(
-            f"Stored intermediates with its text or words: {', '.join(f'{n:,} {kind}' for kind, n in unnamed.items())}."
-        )
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in unnamed.items())
+        say(f"Stored intermediates with its text or words: {listed}.")
 
 
 def _first(documents: list[dict[str, Any]]) -> str:

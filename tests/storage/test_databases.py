@@ -86,7 +86,7 @@ def test_a_migration_that_fails_leaves_nothing(database, tmp_path, monkeypatch):
 
 
 def test_a_run_survives_a_restart(postgres, tmp_path):
-    with Registry(tmp_path, postgres.new_database()) as registry, recording(registry) as recorder:
+    with Registry(tmp_path, postgres.new_registry()) as registry, recording(registry) as recorder:
         step(recorder, "part", {"a": "before"})
         postgres.stop()
         starting = threading.Timer(0.3, postgres.start)

@@ -54,7 +54,7 @@ def test_a_number_that_is_taken_is_not_overwritten(registry, mill, other):
 
 
 def test_a_team_moves_from_sqlite_to_postgres(postgres, tmp_path, monkeypatch):
-    mill, url = Cli(tmp_path / "home"), postgres.new_database()
+    mill, url = Cli(tmp_path / "home"), postgres.new_registry()
     with Registry(mill.home) as registry:
         for text in ("one", "two", "one"):
             build(registry, text)
