@@ -92,11 +92,11 @@ def count_corpus(run: Run, corpus: Corpus, words: ParentWords, settings: Options
 
 def _count_units(run: Run, corpus: Corpus, counting: Counting, dropping: Dropping) -> list[Step]:
     excluded = np.sort(as_keys(dropping.excluded))
-    shared, jobs = [counting.identity(), hashlib.sha256(excluded).hexdigest()], []
+    shared, jobs = [counting.identity(), hashlib.sha256(excluded.tobytes()).hexdigest()], []
     for unit in corpus.units:
         table = dropping.contaminated(unit)
         contaminated = excluded[:0] if table is None else np.sort(as_keys(table.array("content_hash")))
-        identity = [unit.identity(), shared, hashlib.sha256(contaminated).hexdigest()]
+        identity = [unit.identity(), shared, hashlib.sha256(contaminated.tobytes()).hexdigest()]
         dropped = {"excluded": excluded, "contaminated": contaminated}
         jobs.append(Job(f"count {unit.name}", identity, (unit, counting, dropped), unit.size))
     return run_jobs(run, count_range, jobs, kind=PART, label="Counting words", packages=_PACKAGES)

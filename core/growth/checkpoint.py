@@ -21,6 +21,7 @@ MAX_PADDING_ROWS = 2048
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _CHUNK_BYTES = 8 << 20
 _VOCABULARY_NAME = re.compile(r"emb|wte|shared|head|output|logits|predictions|vocab", re.IGNORECASE)
+_SURE_NAME = re.compile(r"embed_tokens\.weight|lm_head\.|shared_head\.head")  # even inside a numbered layer
 _OTHER_NAME = re.compile(r"(^|[./])\d+[./]|pos|wpe|token_type|norm|(^|[./])ln_", re.IGNORECASE)
 
 
@@ -91,7 +92,7 @@ def _named_axis(tensors: Mapping[str, Tensor], name: str, old: int) -> int:
 
 def _find_axes(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, int]:
     shapes = {name: tensor.shape for name, tensor in tensors.items() if len(tensor.shape) <= 2}
-    likely = {name: shape for name, shape in shapes.items() if not _OTHER_NAME.search(name)}
+    likely = {name: shape for name, shape in shapes.items() if _SURE_NAME.search(name) or not _OTHER_NAME.search(name)}
     sizes = {
         size for name, shape in likely.items() if len(shape) == 2 and _VOCABULARY_NAME.search(name) for size in shape
     }

@@ -31,9 +31,8 @@ def inner_model(model: Model | ForeignModel) -> Model:
     if reason := _obstacle(file, names, len(vocabulary.tokens), vocabulary.model_type, unknown):
         raise InputError(f"This tokenizer cannot grow: {reason}. Train a new one on the old and the new text together.")
     kinds = [Kind.CONTROL if token_id in added else Kind.NORMAL for token_id in range(len(names))]
-    merges = [
-        tuple(vocabulary.names[name] for name in (left, right, left + right)) for left, right in file.get("merges", ())
-    ]
+    ids = vocabulary.names
+    merges = [(ids[left], ids[right], ids[left + right]) for left, right in file.get("merges", ())]
     if vocabulary.model_type == "byte-bpe":
         return MergeModel(vocabulary.tokens, tuple(kinds), tuple(merges), None, settings=model.settings)
     for token_id, name in enumerate(names):

@@ -67,7 +67,7 @@ def test_ids_may_run_along_the_second_axis(resize):
         assert torch.equal(result[name], extended(tensors[name].T).T)
 
 
-@pytest.mark.parametrize("names", [("w", "b"), ("0.weight", "2.weight")])
+@pytest.mark.parametrize("names", [("w", "b"), ("0.weight", "2.weight"), ("wte", "layers.6.shared_head.head.weight")])
 def test_tensors_with_other_names_are_found_by_size(resize, names):
     assert all(len(tensor) == OLD + 3 for tensor in resize({name: torch.randn(OLD, 6) for name in names}).values())
 
