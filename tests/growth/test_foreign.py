@@ -4,7 +4,8 @@ import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from tests.fixtures.corpora import prose
-from tests.growth.texts import GREEK, grown, language
+from tests.growth.texts import GREEK, grown, language, saved
+from tests.tokenizer.models import piece_model, random_texts
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.history import growth_details
@@ -12,7 +13,9 @@ from tokenmill.growth.segment import old_pieces
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.importing import import_tokenizer
+from tokenmill.tokenizer.model import ForeignModel
 from tokenmill.tokenizer.options import ImportOptions
+from tokenmill.tokenizer.save import describe
 
 QUIET = {"vocab_size": 500, "show_progress": False}
 
@@ -84,6 +87,16 @@ def test_the_model_inside_grows_twice_and_the_pipeline_stays(tmp_path, make):
         check_agreement(folder, texts[:9])
         before, parent = after, again
     assert growth_details(parent.folder, parent.foreign)["sources"] == {"s1": 200, "s2": 200}
+
+
+@pytest.mark.parametrize("model_type", ["bpe", "unigram"])
+def test_byte_fallback_stays_for_characters_that_were_not_learned(tmp_path, model_type):
+    parent = saved(ForeignModel(describe(piece_model(model_type))[0]), tmp_path / "parent")
+    grown(parent, [*language(), *random_texts()], add=200).save(parent, tmp_path / "child")
+    before, after = (Tokenizer.from_file(str(tmp_path / name / "tokenizer.json")) for name in ("parent", "child"))
+    text = language(seed=1)[0] + " Ж"
+    assert after.decode(after.encode(text).ids) == text
+    assert 5 * len(after.encode(text)) < len(before.encode(text))
 
 
 def test_wordpiece_is_refused_with_the_reason(tmp_path):
