@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.model import Kind, MergeModel, Settings, refuse_repeats
 from tokenmill.tokenizer.patterns import PATTERNS, pattern_named
-from tokenmill.tokenizer.plain import merge_symbols
 
 Json = dict[str, Any]
 
@@ -176,10 +176,9 @@ def _unreachable_twins(model: MergeModel) -> set[int]:
     twins = [token_id for token_id in normal if counts[model.tokens[token_id]] > 1]
     if not twins:
         return set()
-    table = {(left, right): (rank, result) for rank, (left, right, result) in enumerate(model.merges)}
-    byte_ids = model.byte_ids
-    keepers = {}
-    for token, token_id in {model.tokens[token_id]: token_id for token_id in twins}.items():
-        ids = merge_symbols([byte_ids[byte] for byte in token], lambda left, right: table.get((left, right)))
-        keepers[token] = ids[0] if len(ids) == 1 else token_id
+    from tokenmill.tokenizer.fast import FastEncoder  # here, so that reading and writing files needs no Numba
+
+    keepers = {model.tokens[token_id]: token_id for token_id in twins}
+    encoded = FastEncoder(replace(model, split=None), model.tokens).encode(Ragged.of_bytes(list(keepers)))
+    keepers |= {token: int(ids[0]) for token, ids in zip(keepers, encoded, strict=True) if len(ids) == 1}
     return set(twins) - set(keepers.values())

@@ -22,7 +22,7 @@ from tokenmill.tokenizer.plain import implied_merges
 SCHEMA = "tokenmill.tiktoken.v1"
 WHOLE_TEXT = r"[\s\S]+"
 MAX_UNUSED_IDS = 1 << 16
-MAX_TOKEN_BYTES = 1 << 12
+MAX_TOKEN_BYTES = 512  # finding a token's merge takes quadratic time; published files stay within 128
 
 _LINE = re.compile(rb"([A-Za-z0-9+/]+=*)[ \t]+([0-9]{1,9})")
 _END = "<|endoftext|>"
@@ -90,7 +90,7 @@ def sidecar_of(path: Path) -> Path:
 
 def is_ranks(head: bytes) -> bool:
     """Tell a rank file by its first line."""
-    return _LINE.fullmatch(_text_of(head).strip().partition(b"\n")[0].strip()) is not None
+    return _LINE.fullmatch(next(iter(_text_of(head).strip().splitlines()), b"").strip()) is not None
 
 
 def read_ranks(path: Path, options: ImportOptions) -> Ranks:

@@ -302,3 +302,13 @@ def test_a_hub_import_records_its_commit(cli):
     made = cli("import", "HuggingFaceTB/SmolLM2-135M-Instruct", "--revision", "main", "--name", "smol")["tokenizer"]
     assert (made["revision"], made["vocab_size"]) == (commit, 49152)
     assert "<|im_start|>" in load_tokenizer(made["path"]).apply_chat_template([{"role": "user", "content": "hi"}])
+
+
+def test_a_lossy_import_is_sharded_and_verified_by_its_library(cli, hf, tmp_path):
+    edit(hf / "tokenizer.json", normalizer={"type": "Lowercase"})
+    (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in AWKWARD))
+    cli("import", hf, "--name", "lower")
+    assert (
+        cli("shard", tmp_path / "corpus.jsonl", "--tokenizer", "lower", "--name", "lower")["dataset"]["documents"] > 25
+    )
+    assert cli("verify", "lower", "--deep")["passed"]

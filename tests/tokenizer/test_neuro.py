@@ -59,6 +59,12 @@ def test_two_merges_may_have_the_same_bytes(tmp_path):
         export_tokenizer(tmp_path / "folder", "tiktoken", tmp_path / "ranks")
 
 
+def test_long_tokens_with_the_same_bytes(tmp_path):
+    doublings = {f"{A}_{A}": 266} | {f"{i}_{i}": i + 1 for i in range(266, 280)}
+    tok = imported(tmp_path, {"merges": doublings | {"279_280": 281, "280_279": 282}})
+    assert tok.encode("a" * (3 << 14)) == [282]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
