@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("--times", type=int, default=10, help="copies of the corpus")
     options = parser.parse_args()
     os.environ["RAYON_NUM_THREADS"] = "1"  # Dask holds the other libraries' own threads to one, but not these
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)):
         work = Path(name)
         smallest = min(options.corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size)

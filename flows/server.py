@@ -159,7 +159,10 @@ def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         try:
             yield
         finally:
-            _drain_client()
+            if "prefect.events.worker" in sys.modules:
+                from tokenmill.tasks.runners import send_events
+
+                send_events()
 
 
 @contextmanager
@@ -179,13 +182,6 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
         os.environ.update({name: value for name, value in before.items() if value is not None})
         if context:  # put back, not read again: reading would create ~/.prefect
             vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
-
-
-def _drain_client() -> None:
-    """Send the queued events and logs. Task runs reach the server only as events."""
-    for module, name in (("prefect.events.worker", "EventsWorker"), ("prefect.logging.handlers", "APILogWorker")):
-        if module in sys.modules:
-            getattr(sys.modules[module], name).drain_all(timeout=STOP_SECONDS, at_exit=False)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Where tasks run: on this machine's threads, or on a Dask cluster."""
 
+import asyncio
 import copy
 import inspect
 import ipaddress
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -24,7 +26,7 @@ from tokenmill.locations import redact
 T = TypeVar("T")
 
 _LOOPBACK = "127.0.0.1"
-_DRAIN_SECONDS = 20
+_DRAIN_SECONDS = 60
 
 # A step's key names the flow's versions of these, so a worker with others would store its output under a wrong key.
 _SHAPING = ("tokenmill", "jinja2", "numpy", "pyarrow", "regex", "safetensors", "sentencepiece", "tokenizers")
@@ -52,7 +54,7 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
         _check_workers(client, warn)
         yield dask_runner
         with suppress(OSError):
-            client.run(_send_events, on_error="ignore")
+            client.run(_send_workers_events, on_error="ignore")
 
 
 def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]) -> PrefectFuture[T]:
@@ -124,7 +126,13 @@ def _versions() -> dict[str, str | None]:
     return {name: package_version(name) for name in _SHAPING}
 
 
-def _send_events() -> None:
+def send_events() -> None:
+    """Wait until the server has this process's queued events and logs. Task runs reach it only as events."""
+    with ThreadPoolExecutor(1) as pool:  # under an event loop, as in a notebook, Prefect would not wait
+        for worker in (EventsWorker, APILogWorker):
+            pool.submit(worker.drain_all, timeout=_DRAIN_SECONDS, at_exit=False).result()
+
+
+async def _send_workers_events() -> None:
     """Run on each worker, which outlives this run's server and would go on reporting to it."""
-    EventsWorker.drain_all(timeout=_DRAIN_SECONDS, at_exit=False)
-    APILogWorker.drain_all(timeout=_DRAIN_SECONDS, at_exit=False)
+    await asyncio.to_thread(send_events)

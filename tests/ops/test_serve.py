@@ -19,6 +19,7 @@ from tests.ops.processes import eventually, family, listening_hosts, own_environ
 from tests.ops.served import DEPLOYMENTS, serving
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.storage.registry import Registry
+from tokenmill.tasks.runners import send_events
 
 MARKUP = "<img src=x onerror=alert(1)> **bold** [link](b) www.a.example {x}"
 
@@ -33,9 +34,7 @@ def alone(home, *words):
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
     """A home in which a command failed, on its private server, before anything was served."""
-    from tokenmill.flows.server import _drain_client
-
-    _drain_client()  # this process's events must not go on to the session's server
+    send_events()  # this process's events must not go on to the session's server
     folder = tmp_path_factory.mktemp("serve")
     (folder / "bad").mkdir()
     (folder / "bad" / f"{MARKUP}.jsonl").write_text('{"text": "cut sho')
