@@ -12,6 +12,11 @@ from typing import Any
 from tokenmill.errors import InputError
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Expand "~" and "~user". Any other name that starts with "~" stays, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def fsync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -13,6 +13,8 @@ from tokenmill.ragged import Array
 
 TRAIN = "train"
 
+_RESERVED = ("tokenizer", "ancestors")
+
 
 def in_precedence(names: Iterable[str]) -> list[str]:
     """Sort splits by which keeps a contested document: train, then the others by name."""
@@ -29,6 +31,8 @@ class SplitOptions(Options):
         for name, share in splits.items():
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
                 raise ValueError(f'the split name "{name}" may hold only letters, digits, "-" and "_"')
+            if name.lower() in _RESERVED:
+                raise ValueError(f'a dataset has a folder of its own named "{name.lower()}"; choose another split name')
             if share < 0:
                 raise ValueError(f'the share of "{name}" is negative')
         if not math.isclose(sum(splits.values()), 1, abs_tol=1e-6):

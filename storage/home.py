@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from tokenmill.errors import InputError
+from tokenmill.files import expand_home
 from tokenmill.locations import is_url
 
 
@@ -11,7 +12,7 @@ def resolve_home(home: str | os.PathLike[str] | None = None) -> Path:
     chosen = os.fspath(home or os.environ.get("TOKENMILL_HOME") or ".tokenmill")
     if is_url(chosen):
         raise InputError("The home must be a local folder. A URL goes in TOKENMILL_STORE or TOKENMILL_REGISTRY.")
-    return Path(chosen).expanduser().resolve()
+    return expand_home(chosen).resolve()
 
 
 def make_home(home: Path) -> None:

@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, size
 from tokenmill.errors import InputError
-from tokenmill.files import atomic_file
+from tokenmill.files import atomic_file, expand_home
 from tokenmill.hashing import sha256_file
 from tokenmill.locations import is_url, open_filesystem, redact
 from tokenmill.storage.registry import Registry
@@ -114,7 +114,7 @@ def _hash_of(place: str) -> str:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         if (given := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", place.lower())) and not Path(place).exists():
             return given[1]
-        return sha256_file(Path(place).expanduser())
+        return sha256_file(expand_home(place))
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{redact(place)}: no such file. Check the path, or give the file's SHA-256.") from None
     except IsADirectoryError:

@@ -13,6 +13,7 @@ from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import Switch, open_registry, plain, size
 from tokenmill.errors import InputError
+from tokenmill.files import expand_home
 from tokenmill.locations import is_url, open_filesystem, redact, retrying
 from tokenmill.storage import schema
 from tokenmill.storage.bundle import Parcel, is_bundle, read_bundle, write_bundle
@@ -122,7 +123,7 @@ def _write(parcel: Parcel, place: str) -> None:
             write_bundle(parcel, Path(folder, "bundle"))
             retrying(lambda: filesystem.put_file(f"{folder}/bundle", remote))
         return
-    path = Path(place).expanduser()
+    path = expand_home(place)
     if path.exists() and path.stat().st_size and not is_bundle(path):
         raise InputError(f"{place} exists, and is not a bundle. Choose another name, or remove it first.")
     write_bundle(parcel, path)
@@ -130,7 +131,7 @@ def _write(parcel: Parcel, place: str) -> None:
 
 def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Arrival]:
     with registry.store.scratch() as scratch:
-        path = scratch / "bundle" if is_url(place) else Path(place).expanduser()
+        path = scratch / "bundle" if is_url(place) else expand_home(place)
         try:
             if is_url(place):
                 filesystem, remote = open_filesystem(place)

@@ -14,5 +14,5 @@ class FramingOptions(Options):
 
 
 class ShardSizeOptions(Options):
-    shard_tokens: Count = Field(default=32_000_000, gt=0)
+    shard_tokens: Count = Field(default=32_000_000, gt=0, le=2**60)
     """The most tokens in one shard. A longer document gets a shard of its own."""

@@ -1,5 +1,6 @@
 """What the settings of every flow have in common."""
 
+import glob
 import os
 import re
 from collections.abc import Mapping
@@ -9,11 +10,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from tokenmill.locations import is_url, redact
+from tokenmill.files import expand_home
+from tokenmill.locations import redact
 from tokenmill.options import Flag, Options
 from tokenmill.storage.refs import check_name
 
 _NAMED_PATH = re.compile(r"([\w.-]+=)(.+)", re.DOTALL)
+_ADDRESS = re.compile(r"\S*://")  # a URL, also after NAME= or in a chain; not a sentence that quotes one
 
 Name = Annotated[str, AfterValidator(check_name)]
 """The name of a version."""
@@ -39,14 +42,21 @@ def anchor_paths(model: type[BaseModel], values: Mapping[str, Any], base: Path) 
 
 def _anchor(value: Any, base: Path) -> Any:
     if isinstance(value, list | tuple):
-        return type(value)(_anchor(item, base) for item in value)
-    if isinstance(value, Path):
-        return Path(_anchor(str(value), base))
-    if not isinstance(value, str) or not value or is_url(value):
+        return type(value)(_anchor_input(item, base) if isinstance(item, str) else item for item in value)
+    if not isinstance(value, str) or not value or "://" in value:
         return value
-    if (named := _NAMED_PATH.fullmatch(value)) and not os.path.lexists(base / value):
-        return named[1] + _anchor(named[2], base)
-    return os.path.normpath(base / Path(value).expanduser())
+    return os.path.normpath(base / expand_home(value))
+
+
+def _anchor_input(value: str, base: Path) -> str:
+    """Only inputs, which come as lists, may be patterns or NAME=PATH. An existing lang=en/ is a folder."""
+    prefix = ""
+    if (named := _NAMED_PATH.fullmatch(value)) and not os.path.lexists(base / value.partition("/")[0]):
+        prefix, value = named.groups()
+    if glob.escape(value) != value and not os.path.lexists(base / value):
+        base = Path(glob.escape(str(base)))  # a folder such as "corpus [2024]" is no part of the pattern
+    anchored: str = _anchor(value, base)
+    return prefix + anchored
 
 
 def _order_form(schema: dict[str, Any]) -> None:
@@ -76,7 +86,7 @@ class FlowSettings(Options):
         # Prefect stores a flow's parameters in clear, and so does the registry.
         for name, value in self:
             for text in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(text, str) and is_url(_NAMED_PATH.sub(r"\2", text)) and redact(text) != text:
+                if isinstance(text, str) and _ADDRESS.match(text) and redact(text) != text:
                     raise ValueError(f"{name} holds a password or key; give it through the environment instead")
         return self
 

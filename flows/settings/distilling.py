@@ -1,11 +1,11 @@
 """Settings of `distill`."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field
 
 from tokenmill.distill.options import DistillOptions
+from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings, Name
 from tokenmill.options import Flag
 
@@ -21,5 +21,5 @@ class DistillSettings(FlowSettings, DistillOptions):
     """The name of the new dataset."""
 
     def resolved(self) -> Self:
-        path = Path(self.teacher).expanduser()
+        path = expand_home(self.teacher)
         return super().resolved().model_copy(update={"teacher": str(path.absolute())} if path.is_dir() else {})

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from tokenmill.errors import InputError
+from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings, Name
 from tokenmill.locations import is_url
 from tokenmill.options import Flag
@@ -31,4 +32,4 @@ class ImportSettings(FlowSettings, ImportOptions):
             return settings.model_copy(update={"revision": download(self.source, self.revision).name})
         if self.revision:
             raise InputError(f"--revision is for a hub id, and {self.source} is a path. Leave it out.")
-        return settings.model_copy(update={"source": str(Path(self.source).expanduser().absolute())})
+        return settings.model_copy(update={"source": str(expand_home(self.source).absolute())})

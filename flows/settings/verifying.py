@@ -1,8 +1,8 @@
 """Settings of `verify`."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
+from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.options import Flag
 
@@ -15,6 +15,6 @@ class VerifySettings(FlowSettings):
     """Encode every document again with the reference library, not only a sample."""
 
     def resolved(self) -> Self:
-        path = Path(self.dataset).expanduser()
+        path = expand_home(self.dataset)
         is_dataset = path.is_file() or (path / "manifest.json").is_file()  # a corpus folder may have a dataset's name
         return super().resolved().model_copy(update={"dataset": str(path.absolute())} if is_dataset else {})
