@@ -23,7 +23,8 @@ def verify(run: Run, settings: VerifySettings) -> Result:
     """Check every file and every document of a dataset, registered or copied."""
     is_place = is_url(settings.dataset) or settings.dataset.startswith(("/", "./", "../"))
     version = None if is_place else run.use(settings.dataset, "dataset", intact=False)
-    with _local_manifest(run, str(version.path) if version else settings.dataset) as manifest:
+    location = run.store.address(version.digest) if version else _given(settings.dataset)
+    with _local_manifest(run, location) as manifest:
         if version and not _is_registered(manifest, version):
             failure = Failure("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")
             verification = Verification([], [failure.to_json()])
@@ -41,6 +42,17 @@ def _is_registered(manifest: Path, version: Version) -> bool:
     return manifest.is_file() and recorded == [sha256_file(manifest)]
 
 
+def _given(location: str) -> str:
+    """Refuse a path that is no dataset. A registered folder that is gone is a failed check instead."""
+    if not is_url(location):
+        path = Path(location)
+        if not path.exists():
+            raise InputError(f"{path}: no such folder. Give a dataset's folder, or a reference from `tokenmill ls`.")
+        if path.is_file() and path.name != MANIFEST_FILE and not is_d2(path):
+            raise InputError(f"{path}: not a dataset. Give the folder that holds {MANIFEST_FILE}.")
+    return location
+
+
 @contextmanager
 def _local_manifest(run: Run, location: str) -> Iterator[Path]:
     if is_url(location):
@@ -49,8 +61,4 @@ def _local_manifest(run: Run, location: str) -> Iterator[Path]:
             yield scratch / MANIFEST_FILE
         return
     path = Path(location)
-    if not path.exists():
-        raise InputError(f"{path}: no such folder. Give a dataset's folder, or a reference from `tokenmill ls`.")
-    if path.is_file() and path.suffix != ".json":
-        raise InputError(f"{path}: not a dataset. Give the folder that holds {MANIFEST_FILE}.")
     yield path if path.is_file() else path / MANIFEST_FILE

@@ -84,6 +84,9 @@ class RemoteStore(Store):
         if key not in self.listing("registries"):
             self._write(key, lambda fs, root: fs.pipe_file(f"{root}/{key}", b""))
 
+    def address(self, digest: str) -> str:
+        return f"{self.url}/{folder_key(digest)}"
+
     def location(self, key: str) -> str:
         return redact(f"{self.url}/{key}").rstrip("/")
 

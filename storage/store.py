@@ -61,6 +61,10 @@ class Store(ABC):
         """Return where an artifact's folder is once it is published."""
         return self.location(folder_key(digest))
 
+    def address(self, digest: str) -> str:
+        """Return `path` with any password that it needs: to open, never to show."""
+        return self.path(digest)
+
     def objects(self) -> dict[str, int]:
         """Return each object's key and size. Like `folders`, it passes over anything that a store would not name so."""
         return {key: size for key, size in self.listing("objects").items() if _OBJECT.fullmatch(key)}

@@ -192,3 +192,24 @@ def test_a_registered_dataset_is_tied_to_its_manifest(built_cli):
     outcome = built_cli.run("verify", "web")
     assert outcome.status == 1
     assert "not the file registered as dataset/web@1" in outcome.stderr
+
+
+def test_a_registered_folder_that_is_gone_fails_its_check(built_cli):
+    shutil.rmtree(built_cli("show", "dataset/web")["path"])
+    outcome = built_cli.run("verify", "web", "--json")
+    assert (outcome.status, outcome.json()["passed"]) == (1, False)
+
+
+def test_another_file_is_not_taken_for_the_manifest_beside_it(cli, copy):
+    (copy / "old-manifest.json").write_text("{}")
+    outcome = cli.run("verify", copy / "old-manifest.json")
+    assert outcome.status == 2
+    assert "not a dataset" in outcome.stderr
+
+
+def test_a_store_whose_url_has_a_password(cli, corpus, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_STORE", "memory://me:hunter2@verify/store")
+    cli("build", corpus / "code", "--name", "code", "--vocab-size", 600)
+    result = cli("verify", "code")
+    assert result["passed"]
+    assert "hunter2" not in str(result)
