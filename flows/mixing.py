@@ -26,6 +26,7 @@ def mix(run: Run, settings: MixSettings) -> Result:
             raise InputError(f"{version.ref} is given twice. Add its shares together.")
         datasets[folder] = version.artifact
         sources.append(Source(label, share, folder, Manifest.read(folder), label if settings.dataset else None))
+    sources.sort(key=lambda source: datasets[source.folder].digest)  # not by how a reference is spelled
     encoding = common_encoding(sources)
     with run.store.scratch() as scratch:
         conflicts = find_conflicts(sources, scratch)

@@ -85,3 +85,13 @@ def test_a_grown_tokenizer_reads_its_parents_shards_in_a_mix(built_cli, tmp_path
     assert len(TokenDataset(mixed["path"], seq_len=100)) == mixed["splits"]["train"]["tokens"] // 100
     built_cli("export", "dataset/m", "--format", "nanogpt", "--out", tmp_path / "out")
     assert (tmp_path / "out/train.bin").stat().st_size == 2 * mixed["splits"]["train"]["tokens"]
+
+
+def test_a_mix_does_not_depend_on_how_its_sources_are_named(built_cli, tmp_path):
+    more = write_jsonl(tmp_path / "more.jsonl", [f"more text, number {n}" for n in range(200)])
+    built_cli("shard", more, "--tokenizer", "web", "--name", "more")
+    first, second = (
+        built_cli("mix", f"{web}=1", "more=1", "--tokens", 500, "--name", "m")["dataset"]
+        for web in ("web", "dataset/web@1")
+    )
+    assert first["digest"] == second["digest"]
