@@ -10,6 +10,7 @@ from cyclopts import Parameter, validators
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.dataset.manifest import Manifest
+from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
 
 _ROWS_SHOWN = 50
@@ -31,6 +32,8 @@ def dropped(
     """
     registry = Registry.open(home)
     version = registry.get(dataset, "dataset")
+    if version.details.get("kind") == "d2":
+        raise InputError(f"{version.ref} holds distillation data. Give the dataset that it was made from.")
     folder = registry.store.folder(version.artifact)
     files = {file.sha256: file.location for file in registry.inputs(version.run)}
     manifest = Manifest.read(folder)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenmill.cli.output import say
+from tokenmill.errors import list_counts
 from tokenmill.imports import load
 
 # The function in tokenmill.cli that prints the keys that only this flow's result has.
@@ -40,7 +41,7 @@ def print_summary(flow: str, result: Mapping[str, Any]) -> None:
         say(f"{encoded} input ranges" + (f"; {reused:,} unchanged and reused." if reused else "."))
     for key in ("dropped", "repaired"):
         if counts := result.get(key):
-            say(f"{key.capitalize()}: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()))
+            say(f"{key.capitalize()}: " + list_counts(counts))
     _print_checks(result)
     if flow in _DISPLAYS:
         load(f"tokenmill.cli.{_DISPLAYS[flow]}")(result)

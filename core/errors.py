@@ -1,7 +1,7 @@
 """The errors that users see. Each message names the place and the remedy, and is shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -26,3 +26,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the nearest choice, or "" when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def list_counts(counts: Mapping[str, int]) -> str:
+    """Return "1,200 empty, 3 duplicate"."""
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())

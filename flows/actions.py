@@ -4,7 +4,7 @@ from tokenmill.errors import InputError
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.actions import ActionShardSettings, ActionTrainSettings
 from tokenmill.tasks.actions import scan_episodes, train_on_episodes
-from tokenmill.tasks.run import Run, summarize
+from tokenmill.tasks.run import Run, used_tokenizer
 from tokenmill.tasks.sharding import shard_units
 from tokenmill.tasks.steps import artifact_of
 
@@ -27,6 +27,4 @@ def actions_shard(run: Run, settings: ActionShardSettings) -> Result:
     result, _ = shard_units(
         run, units, tokenizer.artifact, settings, kind="actions", name=settings.name, dedup=settings.dedup
     )
-    return {
-        "tokenizer": {**summarize(tokenizer), "vocab_size": tokenizer.details["vocab_size"], "reused": True}
-    } | result
+    return used_tokenizer(tokenizer) | result

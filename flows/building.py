@@ -7,15 +7,16 @@ from tokenmill.files import atomic_file
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.growing import grow_on_rerun
 from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, ShardSettings, TrainSettings
-from tokenmill.storage.records import Artifact, Version
+from tokenmill.storage.records import Artifact
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
 from tokenmill.tasks.gate import promote
 from tokenmill.tasks.reading import Corpus, scan_corpus
-from tokenmill.tasks.run import Run, summarize
+from tokenmill.tasks.run import Run, used_tokenizer
 from tokenmill.tasks.sampling import sample_corpus
 from tokenmill.tasks.sharding import shard_units
 from tokenmill.tasks.steps import artifact_of
 from tokenmill.tasks.training import train_tokenizers
+from tokenmill.tokenizer.ancestry import ANCESTORS_FILE
 
 
 @recorded_flow("train")
@@ -32,7 +33,7 @@ def shard(run: Run, settings: ShardSettings) -> Result:
     tokenizer = run.use(settings.tokenizer, "tokenizer")
     corpus = scan_corpus(run, settings.corpus)
     dropping = screen_corpus(run, corpus, settings)
-    return _describe(tokenizer) | _shard(run, corpus, tokenizer.artifact, settings, dropping)
+    return used_tokenizer(tokenizer) | _shard(run, corpus, tokenizer.artifact, settings, dropping)
 
 
 @recorded_flow("build")
@@ -46,14 +47,10 @@ def build(run: Run, settings: BuildSettings) -> Result:
     elif settings.on_rerun == "grow" and (grown := grow_on_rerun(run, previous, corpus, settings, dropping)):
         trained, tokenizer = grown
     else:
-        trained, tokenizer = _describe(previous), previous.artifact
+        trained, tokenizer = used_tokenizer(previous), previous.artifact
     if previous and settings.output_dir:
         _copy_out(run, tokenizer, Path(settings.output_dir))
     return promote(run, trained | _shard(run, corpus, tokenizer, settings, dropping), corpus, settings)
-
-
-def _describe(tokenizer: Version) -> Result:
-    return {"tokenizer": {**summarize(tokenizer), "vocab_size": tokenizer.details["vocab_size"], "reused": True}}
 
 
 def _train(run: Run, corpus: Corpus, settings: TrainSettings, dropping: Dropping) -> tuple[Result, Artifact]:
@@ -80,8 +77,9 @@ def _copy_out(run: Run, tokenizer: Artifact, folder: Path) -> None:
     for file in tokenizer.files:
         with atomic_file(folder / file.name) as temporary:
             shutil.copyfile(run.store.file(file), temporary)
-    if (folder / "spm.model").exists() and all(file.name != "spm.model" for file in tokenizer.files):
-        run.warn(f"{folder / 'spm.model'} belongs to another tokenizer. Remove it before you use that folder.")
+    for name in ("spm.model", ANCESTORS_FILE):
+        if (folder / name).exists() and all(file.name != name for file in tokenizer.files):
+            run.warn(f"{folder / name} belongs to another tokenizer. Remove it before you use that folder.")
 
 
 def _shard(run: Run, corpus: Corpus, tokenizer: Artifact, settings: EncodeSettings, dropping: Dropping) -> Result:

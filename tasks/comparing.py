@@ -4,14 +4,10 @@ These tasks run in the flow's own process, one after another and never from reus
 machine at one time, and the chosen text stays out of the store, where a takedown would have to find it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, cast
-
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.utilities.annotations import opaque
+from typing import Any
 
 from tokenmill import progress
 from tokenmill.compare.heldout import choose, mark_seen, seen_domains
@@ -33,15 +29,8 @@ from tokenmill.sampling.sample import Sample
 from tokenmill.storage.artifacts import load_artifacts
 from tokenmill.storage.records import Version
 from tokenmill.tasks.run import Run, summarize
+from tokenmill.tasks.steps import local_task
 from tokenmill.tokenizer.engine import open_engine
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def local_task(function: F) -> F:
-    """Make a Prefect task that runs where it is called. Opaque arguments spare Prefect a search for futures."""
-    wrapped = task(cache_policy=NO_CACHE, persist_result=False)(function)
-    return cast(F, lambda *arguments: wrapped(*map(opaque, arguments)))
 
 
 def samples_behind(run: Run, tokenizer: Version) -> list[Sample]:

@@ -15,7 +15,7 @@ from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.losses import as_keys
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, list_counts
 from tokenmill.files import atomic_file
 from tokenmill.growth.contribution import MAX_FILE_BYTES, Contribution
 from tokenmill.growth.counted import COUNTS_FILE, Counting, join_parts, write_part
@@ -78,7 +78,7 @@ def count_corpus(run: Run, corpus: Corpus, words: ParentWords, settings: Options
     for warning in tally.warnings(corpus.files):
         run.warn(warning)
     if not any(part.details["documents"] for part in parts):
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items()) or "none was found"
+        reasons = list_counts(tally.dropped) or "none was found"
         raise InputError(
             f"No document is left to learn from ({reasons}). Check the inputs and the flags that drop them."
         )

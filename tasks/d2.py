@@ -2,15 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tokenmill.distill.checks import Inspection, inspect_d2
 from tokenmill.distill.format import MANIFEST
 from tokenmill.errors import InputError
-from tokenmill.hashing import sha256_file
 from tokenmill.storage.records import Step
 from tokenmill.storage.store import Store
 from tokenmill.tasks.run import Run
@@ -18,21 +15,6 @@ from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 from tokenmill.tasks.verifying import Verification
 
 CHECK = "d2"
-
-
-class _Input(NamedTuple):
-    location: str
-    sha256: str
-    size: int
-    domain: str
-
-
-def record_files(run: Run, paths: Sequence[Path], *, domain: str) -> dict[Path, str]:
-    """Record local files as the run's inputs, and return their hashes."""
-    with ThreadPoolExecutor(run.workers) as pool:
-        hashes = dict(zip(paths, pool.map(sha256_file, paths), strict=True))
-    run.recorder.record_inputs(_Input(str(path), sha, path.stat().st_size, domain) for path, sha in hashes.items())
-    return hashes
 
 
 def verify_d2(manifest: Path) -> Verification:
@@ -64,7 +46,7 @@ def import_d2(run: Run, path: Path, name: str) -> dict[str, Any]:
     found = inspect_d2(path)
     found.raise_problems()
     files = _files_to_copy(found)
-    record_files(run, list(files.values()), domain="d2")
+    run.record_files(list(files.values()), domain="d2")
     job = Job("copy the D2 dataset", found.manifest_sha256, (files,))
     step = run_job(run, copy_d2, job, kind="dataset", label="Copying")
     return {"dataset": publish_d2(run, step, name, reused=step.reused)}

@@ -19,12 +19,11 @@ from tokenmill.distill.sequences import select_sequences
 from tokenmill.distill.teacher import Teacher, TeacherFiles, configure
 from tokenmill.distill.writer import write_manifest, write_shard
 from tokenmill.documents import Documents
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, list_counts
 from tokenmill.hashing import artifact_digest, fingerprint
 from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.storage.records import PART, Step, StoredFile, Version
 from tokenmill.storage.store import Store
-from tokenmill.tasks.d2 import record_files
 from tokenmill.tasks.datasets import subfolder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task
@@ -91,7 +90,7 @@ def prepare_course(run: Run, dataset: Version, teacher: str, options: DistillOpt
     files = TeacherFiles(teacher).pinned()
     paths = files.paths()
     config, max_length = configure(files.folder(), run.store.folder(subfolder(dataset.artifact, "tokenizer")), options)
-    hashes = record_files(run, paths, domain="teacher")
+    hashes = run.record_files(paths, domain="teacher")
     digest = artifact_digest({path.name: sha256 for path, sha256 in hashes.items()})
     return Course(files, digest, config, options.model_copy(update={"max_length": max_length}))
 
@@ -118,7 +117,7 @@ def plan_shards(run: Run, dataset: Version, course: Course) -> Plan:
                 Job(f"distill {split}/{stem}", [stem, course.identity()], arguments, size, [dataset.digest])
             )
     if not plan.jobs:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in plan.dropped.items())
+        counts = list_counts(plan.dropped)
         raise InputError(
             f"No document of {dataset.ref} gives a block ({counts}). Each needs two generated tokens within the first "
             f"{options.max_length:,}: lower --prompt-tokens, or raise --max-length."

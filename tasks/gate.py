@@ -11,8 +11,9 @@ from tokenmill.options import Options
 from tokenmill.storage.aliases import GATE, move_alias
 from tokenmill.storage.records import Version
 from tokenmill.storage.refs import format_ref
-from tokenmill.tasks.comparing import choose_text, local_task, samples_behind, warn_if_seen
+from tokenmill.tasks.comparing import choose_text, samples_behind, warn_if_seen
 from tokenmill.tasks.run import Run
+from tokenmill.tasks.steps import local_task
 from tokenmill.tokenizer.engine import open_engine
 
 Figures = dict[str, dict[str, Any]]

@@ -15,10 +15,10 @@ from tokenmill.ragged import Ragged
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage.records import Artifact, Step, Version
 from tokenmill.storage.store import Store
-from tokenmill.tasks.comparing import choose_text, local_task, samples_behind
+from tokenmill.tasks.comparing import choose_text, samples_behind
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
+from tokenmill.tasks.steps import Job, Output, artifact_of, local_task, run_job, step_task
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.engine import open_engine

@@ -5,7 +5,6 @@ from pathlib import Path
 from tokenmill.growth.history import growth_details
 from tokenmill.storage.records import Step
 from tokenmill.storage.store import Store
-from tokenmill.tasks.d2 import record_files
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 from tokenmill.tokenizer.engine import open_engine
@@ -23,7 +22,7 @@ def convert_tokenizer(store: Store, path: Path, options: ImportOptions) -> Outpu
 
 
 def import_files(run: Run, path: Path, options: ImportOptions) -> Step:
-    hashes = record_files(run, source_files(path), domain="(tokenizer)")
+    hashes = run.record_files(source_files(path), domain="(tokenizer)")
     # In a folder, a file's name says what it is for.
     files = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}
     job = Job("import the tokenizer", [files, options.model_dump(mode="json")], (path, options))

@@ -11,7 +11,7 @@ from tokenmill.dataset.verify import tokenizer_folders
 from tokenmill.dataset.writer import ShardWriter
 from tokenmill.errors import InputError
 from tokenmill.mixing.plan import Draw, Pick, Source, split_names
-from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.store import Store
 from tokenmill.tasks.datasets import assemble_dataset, describe_dataset, put_shards, shards_of, subfolder
 from tokenmill.tasks.run import Run
@@ -94,7 +94,7 @@ def write_mix(
 ) -> dict[str, Any]:
     """Write, verify and register a mix. `datasets` gives the artifact in each source's folder."""
     jobs = [job for draw in draws for job in _jobs(draw, datasets[draw.source.folder], encoding, shard_tokens)]
-    parts = run_jobs(run, copy_documents, jobs, kind="part", label="Mixing")
+    parts = run_jobs(run, copy_documents, jobs, kind=PART, label="Mixing")
     shards = [shard for part in parts for shard in shards_of(part)]
     sources = [draw.source for draw in draws]
     tokenizers = {

@@ -1,16 +1,26 @@
 """What the steps of one run share."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from prefect.task_runners import TaskRunner
 
 from tokenmill.corpus.inputs import InputFile
+from tokenmill.hashing import sha256_file
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store import Store
+
+
+class _LocalFile(NamedTuple):
+    location: str
+    sha256: str
+    size: int
+    domain: str
 
 
 @dataclass
@@ -34,6 +44,14 @@ class Run:
         if text not in self.warnings:
             self.warnings.append(text)
 
+    def record_files(self, paths: Sequence[Path], *, domain: str) -> dict[Path, str]:
+        """Record local files that are no corpus as inputs, and return their hashes."""
+        with ThreadPoolExecutor(self.workers) as pool:
+            hashes = dict(zip(paths, pool.map(sha256_file, paths), strict=True))
+        files = (_LocalFile(str(path), sha256, path.stat().st_size, domain) for path, sha256 in hashes.items())
+        self.recorder.record_inputs(files)
+        return hashes
+
     def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
         """Resolve a reference, and record what it meant. A damaged version is refused unless `intact` is off."""
         return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact)
@@ -53,3 +71,8 @@ class Run:
 
 def summarize(version: Version) -> dict[str, Any]:
     return {"ref": version.ref, "digest": version.digest, "path": str(version.path)}
+
+
+def used_tokenizer(version: Version) -> dict[str, Any]:
+    """Return the part of a command's JSON for a tokenizer that it did not make."""
+    return {"tokenizer": {**summarize(version), "vocab_size": version.details["vocab_size"], "reused": True}}

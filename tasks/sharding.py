@@ -16,11 +16,11 @@ from tokenmill.dataset.repeats import ShardSet
 from tokenmill.dataset.shard import read_shard, write_shard
 from tokenmill.dataset.writer import write_splits
 from tokenmill.documents import Documents
-from tokenmill.errors import CheckError, InputError
+from tokenmill.errors import CheckError, InputError, list_counts
 from tokenmill.options import Options
 from tokenmill.ragged import Array
 from tokenmill.splits import SplitOptions
-from tokenmill.storage.records import Artifact, Step, StoredFile
+from tokenmill.storage.records import PART, Artifact, Step, StoredFile
 from tokenmill.storage.store import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.datasets import StoredShard, assemble_dataset, describe_dataset, put_shards, shards_of
@@ -93,14 +93,14 @@ def shard_units(
         Job(f"shard {unit.name}", [unit.identity(), shared], (unit, tokenizer, encoding, settings), unit.size)
         for unit in units
     ]
-    parts = run_jobs(run, encode_range, jobs, kind="part", label="Encoding", packages=TOKENIZER_PACKAGES)
+    parts = run_jobs(run, encode_range, jobs, kind=PART, label="Encoding", packages=TOKENIZER_PACKAGES)
     placed = [(unit, shard) for unit, part in zip(units, parts, strict=True) for shard in shards_of(part)]
     placed.sort(key=lambda pair: splits.split_names.index(pair[1].sidecar.split))
     losses = _plan_losses(run, placed, dropping, dedup=dedup, grouped=grouped)
     shards, rewrites = _drop_losses(run, [shard for _, shard in placed], losses, encoding)
     tally = _balance(run, parts, rewrites)
     if not shards:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items()) or "none was found"
+        reasons = list_counts(tally.dropped) or "none was found"
         raise InputError(f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them.")
     step = assemble_dataset(
         run, encoding, splits.split_names, shards, tokenizers=[tokenizer], parents=[tokenizer.digest], dropped=rewrites
@@ -137,7 +137,7 @@ def _drop_losses(
         for number, (shard, losses) in enumerate(zip(shards, planned, strict=True))
         if losses
     }
-    steps = run_jobs(run, drop_documents, list(jobs.values()), kind="part", label="Cleaning")
+    steps = run_jobs(run, drop_documents, list(jobs.values()), kind=PART, label="Cleaning")
     rewritten = {number: shards_of(step) for number, step in zip(jobs, steps, strict=True)}
     return [kept for number, shard in enumerate(shards) for kept in rewritten.get(number, [shard])], steps
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.futures import PrefectFuture
+from prefect.utilities.annotations import opaque
 
 from tokenmill import __version__, progress
 from tokenmill.hashing import fingerprint
@@ -47,6 +48,7 @@ class Job:
 
 
 StepTask = Task[..., Output]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _worth_retrying(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
@@ -63,6 +65,12 @@ def step_task(function: Callable[..., Output]) -> StepTask:
         retry_delay_seconds=list(RETRY_SECONDS),
         retry_condition_fn=_worth_retrying,
     )(function)
+
+
+def local_task(function: F) -> F:
+    """Make a Prefect task that runs where it is called. Opaque arguments spare Prefect a search for futures."""
+    wrapped = task(cache_policy=NO_CACHE, persist_result=False)(function)
+    return cast(F, lambda *arguments: wrapped(*map(opaque, arguments)))
 
 
 @cache

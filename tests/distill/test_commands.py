@@ -177,3 +177,4 @@ def test_an_imported_dataset_keeps_its_fingerprint(cli, tmp_path):
     assert cli("verify", "d2")["passed"] and cli("audit")["passed"]
     assert cli("reproduce", "d2")["passed"]
     assert "D2Blocks" in cli.run("export", "d2", "--format", "npy").stderr
+    assert "distillation data" in cli.run("dropped", "d2").stderr

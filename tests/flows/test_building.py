@@ -206,3 +206,10 @@ def test_a_terminal_that_lacks_a_character_gets_its_escape(built, command):
     words = [sys.executable, "-m", "tokenmill.cli", command, "dataset/web", "--home", built.home]
     done = subprocess.run(words, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_another_tokenizers_files_in_the_output_folder_are_named(built_cli, corpus, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/ancestors.json").write_text("{}")
+    result = built_cli("train", corpus, "--name", "web", *BUILD_FLAGS, "--output-dir", tmp_path / "out")
+    assert any("ancestors.json belongs to another" in warning for warning in result["warnings"])

@@ -82,7 +82,7 @@ def test_a_grown_tokenizer_reads_its_parents_shards_in_a_mix(built_cli, tmp_path
     mixed = built_cli("mix", "web=0.9", "greek=0.1", "--tokens", "5k", "--name", "m")["dataset"]
     assert mixed["tokenizer"] == grown["digest"]
     assert built_cli("verify", mixed["path"], "--deep")["passed"]
-    assert len(TokenDataset(mixed["path"], seq_len=100)) == mixed["splits"]["train"]["tokens"] // 100
+    assert TokenDataset(mixed["path"], seq_len=100).stats.tokens == mixed["splits"]["train"]["tokens"]
     built_cli("export", "dataset/m", "--format", "nanogpt", "--out", tmp_path / "out")
     assert (tmp_path / "out/train.bin").stat().st_size == 2 * mixed["splits"]["train"]["tokens"]
 
