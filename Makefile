@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check
 # A strict editable install is a tree of links, which mypy can follow. It must be made again when a file is added.
 EDITABLE := --config-settings editable_mode=strict
 # The trainers' own readers, for the export tests. Their pins would downgrade our dependencies.
@@ -34,9 +34,11 @@ $(LINKED): pyproject.toml | $(BIN)/pip
 	@rm -f $(VENV)/linked-*
 	@touch $@
 
-# torch comes first, in a version that has a CPU build: others bring gigabytes of CUDA.
+# torch comes first, in a version that has a CPU build: others bring gigabytes of CUDA. boto3 is held to the
+# botocore that s3fs needs, which pip would search for over many minutes.
 $(VENV)/test-tools: pyproject.toml | $(BIN)/pip
-	$(PIP) torch==2.13.0
+	$(PIP) torch==2.13.0 s3fs
+	$(PIP) boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
 	$(PIP) -e '.[test]' $(EDITABLE)
 	$(PIP) --no-deps $(READERS)
 	@rm -f $(VENV)/linked-*
