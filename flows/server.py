@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
@@ -172,7 +173,7 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
     os.environ.update(values)
     context = sys.modules.get("prefect.context")
     settings_before = context.GLOBAL_SETTINGS_CONTEXT if context else None
-    if context:
+    if context and (before != values or not _is_current(settings_before)):  # reading them again takes a while
         context.refresh_global_settings_context()
     try:
         yield
@@ -182,6 +183,12 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
         os.environ.update({name: value for name, value in before.items() if value is not None})
         if context:  # put back, not read again: reading would create ~/.prefect
             vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
+
+
+def _is_current(settings_context: Any) -> bool:
+    api = settings_context.settings.api
+    password = api.auth_string and api.auth_string.get_secret_value()
+    return (api.url, password) == (os.environ.get("PREFECT_API_URL"), os.environ.get("PREFECT_API_AUTH_STRING"))
 
 
 @contextmanager

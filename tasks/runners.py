@@ -8,16 +8,19 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from prefect import Task
+from prefect.context import SettingsContext, get_settings_context
 from prefect.events.worker import EventsWorker
 from prefect.futures import PrefectFuture
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
+from pydantic import PrivateAttr
 
 from tokenmill.errors import InputError
 from tokenmill.imports import load, require
@@ -52,9 +55,23 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
                 )
             ) from error
         _check_workers(client, warn)
-        yield dask_runner
+        client.submit = partial(client.submit, pure=False)  # or Dask hashes each call, to find none alike
+        current = get_settings_context()
+        with _SettingsSerializedOnce(profile=current.profile, settings=current.settings):
+            yield dask_runner
         with suppress(OSError):
             client.run(_send_workers_events, on_error="ignore")
+
+
+class _SettingsSerializedOnce(SettingsContext):
+    """Prefect serializes all its settings anew for each remote task, which is most of the cost of submitting one."""
+
+    _serialized: dict[bool, dict[str, Any]] = PrivateAttr(default_factory=dict)
+
+    def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
+        if include_secrets not in self._serialized:
+            self._serialized[include_secrets] = super().serialize(include_secrets)
+        return self._serialized[include_secrets]
 
 
 def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]) -> PrefectFuture[T]:
