@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from tokenmill.corpus.inputs import Corpus
 from tokenmill.files import atomic_file
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.growing import grow_on_rerun
@@ -10,7 +11,7 @@ from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, Sha
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
 from tokenmill.tasks.gate import promote
-from tokenmill.tasks.reading import Corpus, scan_corpus
+from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run, used_tokenizer
 from tokenmill.tasks.sampling import sample_corpus
 from tokenmill.tasks.sharding import shard_units
