@@ -52,4 +52,4 @@ class SplitOptions(Options):
         # The last bytes, since the first ones order and partition documents elsewhere. 53 bits are exact in a float.
         positions = (hashes[:, 24:].copy().view("<u8")[:, 0] >> np.uint64(11)) / 2.0**53
         edges = np.cumsum([self.splits[name] for name in self.split_names])
-        return np.searchsorted(edges[:-1], positions, "right")
+        return np.asarray(np.searchsorted(edges[:-1], positions, "right"))

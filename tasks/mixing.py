@@ -73,7 +73,7 @@ def _jobs(draw: Draw, dataset: Artifact, encoding: Encoding, shard_tokens: int) 
     for picks in draw.passes:
         for tokenizer, batch in _batches(draw.source.folder, picks, shard_tokens):
             made_by = encoding.model_copy(update={"tokenizer": tokenizer})
-            rows = [[pick.entry.sha256, hashlib.sha256(pick.rows).hexdigest()] for pick in batch]
+            rows = [[pick.entry.sha256, hashlib.sha256(pick.rows.data).hexdigest()] for pick in batch]
             yield Job(
                 f"draw {draw.source.label} {draw.split}",
                 [rows, draw.split, made_by.model_dump(), shard_tokens],

@@ -130,7 +130,7 @@ def _drop_losses(
     jobs = {
         number: Job(
             f"rewrite {shard.entry.file.removesuffix('.safetensors')}",
-            [shard.entry.sidecar_sha256, hashlib.sha256(losses.codes).hexdigest(), sorted(losses.matches.items())],
+            [shard.entry.sidecar_sha256, hashlib.sha256(losses.codes.data).hexdigest(), sorted(losses.matches.items())],
             (shard.file, shard.sidecar.split, encoding, losses),
             shard.file.size,
         )

@@ -90,8 +90,9 @@ class Verification:
         failed = {failure["check"]: failure["message"] for failure in reversed(self.failures)}
         # After a failure some checks were skipped, so none is claimed to have passed.
         checks = [{"name": name, "passed": not failed} for name in failed or self.checks]
-        for check in checks if digest else ():
-            run.recorder.record_check(digest, check["name"], not failed, failed.get(check["name"], ""))
+        if digest:
+            for name in failed or self.checks:
+                run.recorder.record_check(digest, name, not failed, failed.get(name, ""))
         outcome = {"passed": not failed, "checks": checks, "failures": self.failures}
         if failed:
             remedy = "Restore the damaged files from a copy, or build the dataset again."

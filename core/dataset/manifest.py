@@ -67,7 +67,7 @@ class Encoding(_Stored):
 
 
 class Manifest(Encoding):
-    format: Literal["tokenmill.dataset.v1"] = Field(alias="schema")
+    format: Literal["tokenmill.dataset.v1"] = Field(validation_alias="schema", serialization_alias="schema")
     splits: dict[str, Split]
     dropped: list[DroppedEntry] = []
 
@@ -105,7 +105,7 @@ class Amount(_Stored):
 class Sidecar(_Stored):
     """A shard's summary. `lengths[i]` counts the documents of at least 2**i and under 2**(i + 1) tokens."""
 
-    format: Literal["tokenmill.sidecar.v1"] = Field(alias="schema")
+    format: Literal["tokenmill.sidecar.v1"] = Field(validation_alias="schema", serialization_alias="schema")
     sha256: Sha256
     split: str
     tokenizer: Digest

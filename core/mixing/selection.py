@@ -36,7 +36,8 @@ def priorities(content_hashes: Array, seed: int) -> Array:
     value: Array = content_hashes[:, 8:16].copy().view("<u8")[:, 0] ^ salt
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         value = (value ^ (value >> np.uint64(shift))) * np.uint64(factor)
-    return value ^ (value >> np.uint64(31))
+    value ^= value >> np.uint64(31)
+    return value
 
 
 def tokens_by_bucket(scan: Scan) -> Array:
