@@ -22,7 +22,7 @@ from tokenmill.errors import InputError
 from tokenmill.hashing import fingerprint
 from tokenmill.options import Options
 from tokenmill.ragged import Array
-from tokenmill.storage.records import StoredFile
+from tokenmill.storage.records import PART, StoredFile
 from tokenmill.storage.store import Store
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
@@ -99,11 +99,11 @@ def _find_matches(run: Run, corpus: Corpus, settings: Options) -> dict[str, Stor
         Job(f"screen {unit.name}", [unit.identity(), shared], (unit, benchmark, reading, chat), unit.size)
         for unit in corpus.units
     ]
-    steps = run_jobs(run, screen_range, jobs, kind="part", label="Screening", packages=["safetensors"])
+    steps = run_jobs(run, screen_range, jobs, kind=PART, label="Screening", packages=["safetensors"])
     found = [(unit, step.artifact.files[0]) for unit, step in zip(corpus.units, steps, strict=True) if step.artifact]
     if files := [file for _, file in found]:
         job = Job("list the matches", [file.sha256 for file in files], (files,))
-        listing = artifact_of(run_job(run, list_matches, job, kind="part", label="Listing the matches"))
+        listing = artifact_of(run_job(run, list_matches, job, kind=PART, label="Listing the matches"))
         run.warn(
             f"Documents left out for holding benchmark text: {sum(step.details['documents'] for step in steps):,}. "
             f"Each is listed with its match in {run.store.publish(listing)}/{listing.files[0].name}"
@@ -116,5 +116,5 @@ def _index(run: Run, options: CleanOptions) -> StoredFile:
     matching = options.model_dump(exclude={"dedup", "exclude", "decontaminate"})
     identity = [[unit.identity() for unit in units], matching, unicodedata.unidata_version]
     job = Job("index the benchmarks", identity, (units, options))
-    step = run_job(run, index_benchmarks, job, kind="part", label="Reading benchmarks", packages=["safetensors"])
+    step = run_job(run, index_benchmarks, job, kind=PART, label="Reading benchmarks", packages=["safetensors"])
     return artifact_of(step).files[0]

@@ -9,6 +9,7 @@ from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFi
 from tokenmill.corpus.scan import scan_files
 from tokenmill.hashing import fingerprint
 from tokenmill.locations import is_url, redact
+from tokenmill.storage.records import PART
 from tokenmill.tasks.run import Run
 
 
@@ -52,7 +53,7 @@ def _remember(run: Run, tagged: Sequence[tuple[InputFile, str]]) -> None:
     for file, _ in tagged:
         if file.size > BLOCK_BYTES:
             layout = {"checksums": file.checksums.hex(), "ranges": file.ranges}
-            run.recorder.record_step(_layout_name(file), _layout_key(file), "part", None, details=layout)
+            run.recorder.record_step(_layout_name(file), _layout_key(file), PART, None, details=layout)
     run.recorder.remember_hashes({file.location: (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
 
 

@@ -23,7 +23,7 @@ from tokenmill.sampling.index import Recipe, read_chosen, read_index, write_chos
 from tokenmill.sampling.options import SampleOptions
 from tokenmill.sampling.quotas import Quotas, plan_quotas, settle, weighted_domains
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.storage.records import Step, StoredFile
+from tokenmill.storage.records import PART, Step, StoredFile
 from tokenmill.storage.store import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
@@ -80,7 +80,7 @@ def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Droppin
     quotas = None if recipe.reading.domain_field else plan_quotas(options, by_folder)  # refuses before any work
     shared = recipe.identity()
     jobs = [Job(f"index {unit.name}", [unit.identity(), shared], (unit, recipe), unit.size) for unit in corpus.units]
-    indexes = run_jobs(run, index_range, jobs, kind="part", label="Indexing", packages=_PACKAGES)
+    indexes = run_jobs(run, index_range, jobs, kind=PART, label="Indexing", packages=_PACKAGES)
     tally = _read_counts(run, corpus, indexes)
     quotas = quotas or plan_quotas(options, {name for step in indexes for name in step.details["domains"]} or by_folder)
 
@@ -181,7 +181,7 @@ def _fetch(run: Run, corpus: Corpus, recipe: Recipe, indexes: Sequence[Step], po
         marks = np.packbits(chosen).tobytes()
         identity = [index.key, hashlib.sha256(marks).hexdigest()]
         jobs.append(Job(f"sample {unit.name}", identity, (unit, recipe, _files_of([index]), marks), unit.size))
-    return _files_of(run_jobs(run, fetch_passages, jobs, kind="part", label="Sampling", packages=_PACKAGES))
+    return _files_of(run_jobs(run, fetch_passages, jobs, kind=PART, label="Sampling", packages=_PACKAGES))
 
 
 def _manifest(options: SampleOptions, quotas: Quotas, counts: dict[str, int]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
 from tokenmill.corpus.inputs import InputFile, shown
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.errors import InputError, suggest
+from tokenmill.files import expand_home
 from tokenmill.locations import is_passing, is_url, open_filesystem, redact, retrying
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
@@ -120,14 +121,14 @@ def _fixed_part(pattern: str) -> str:
 
 def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:
     """Yield each file's real path and description. Folders count from the given one, or a lone file's own, down."""
-    path = Path(os.path.abspath(Path(target).expanduser()))  # noqa: PTH100 - a link keeps its own name
+    path = Path(os.path.abspath(expand_home(target)))  # noqa: PTH100 - a link keeps its own name
     try:
         if not target:
             raise InputError("A corpus path is empty. Give a folder, a file, a pattern or a URL.")
         if path.exists():
             matches, top = [path], path if path.is_dir() else path.parent
         elif _MAGIC.search(target):
-            pattern = str(Path(target).expanduser())
+            pattern = str(expand_home(target))
             top = Path(os.path.abspath(_fixed_part(pattern)))  # noqa: PTH100
             matches = sorted(Path(os.path.abspath(match)) for match in glob.iglob(pattern, recursive=True))  # noqa: PTH100, PTH207
             below = skipped.difference(_real_lineage(top))
