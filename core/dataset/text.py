@@ -117,6 +117,9 @@ class TextChecker:
         text = self._engine.decode(ids)
         for row in np.flatnonzero((text.sha256() != recorded).any(axis=1)).tolist():
             yield Problem("content", row, "it does not decode to the text whose hash is recorded")
+        sizes = documents.columns.get("text_bytes")
+        if self._engine.lossless and not (isinstance(sizes, np.ndarray) and np.array_equal(sizes, text.lengths)):
+            yield Problem("content", None, "text_bytes does not give the lengths of the decoded texts")
         sample = text.take(reference_rows)
         # A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids.
         ours = ids.take(reference_rows) if self._engine.lossless else self._engine.encode(sample)

@@ -150,10 +150,12 @@ def spelled_as_bytes(rows):
     def change(documents):
         tokens = list(documents.ragged("tokens"))
         hashes = np.array(documents.array("content_hash"))
+        sizes = np.array(documents.array("text_bytes"))
         for row in rows(documents):
             text = Ragged.of_strings([f"the function number {row}"])
             tokens[row], hashes[row] = [*(text.data.astype(int) + FIRST_BYTE), EOS], text.sha256()[0]
-        return documents.adding(tokens=Ragged.of_rows(tokens, np.uint16), content_hash=hashes)
+            sizes[row] = len(text.data)
+        return documents.adding(tokens=Ragged.of_rows(tokens, np.uint16), content_hash=hashes, text_bytes=sizes)
 
     return change
 
@@ -166,6 +168,11 @@ def test_the_reference_sample_finds_a_wrong_encoder(copy, failures):
 def test_deep_finds_a_single_wrong_document(copy, failures):
     shard = replace_shard(copy, "train", spelled_as_bytes(lambda _: [41]))
     assert failures("--deep") == [("reference", shard, 41)]
+
+
+def test_wrong_text_lengths(copy, failures):
+    shard = replace_shard(copy, "train", lambda documents: documents.adding(text_bytes=documents.array("record")))
+    assert failures() == [("content", shard, None)]
 
 
 def test_a_document_in_two_splits(copy, failures):
