@@ -11,6 +11,9 @@ READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
+# Modules are compiled when first imported, which is quicker than compiling all of every library.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install test lint
 
 demo: install
