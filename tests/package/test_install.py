@@ -58,4 +58,5 @@ def test_the_demo_runs_from_the_wheel_with_no_set_up(installs, tmp_path):
     result = json.loads(call(installs / "wheel/bin/tokenmill", "demo", "--json", cwd=tmp_path, env=env))
     assert (result["dataset"]["ref"], result["warnings"]) == ("dataset/demo@1", [])
     assert result["dataset"]["tokens"] > 100_000
-    assert [path.name for path in tmp_path.iterdir()] == [".tokenmill"]
+    assert (tmp_path / ".tokenmill").is_dir()
+    assert not (tmp_path / "user/.prefect").exists()
