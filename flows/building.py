@@ -6,7 +6,6 @@ from pathlib import Path
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.files import atomic_file
 from tokenmill.flows.base import Result, recorded_flow
-from tokenmill.flows.growing import grow_on_rerun
 from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, ShardSettings, TrainSettings
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
@@ -45,8 +44,11 @@ def build(run: Run, settings: BuildSettings) -> Result:
     previous = None if settings.on_rerun == "retrain" else run.use_latest("tokenizer", settings.name)
     if previous is None:
         trained, tokenizer = _train(run, corpus, settings, dropping)
-    elif settings.on_rerun == "grow" and (grown := grow_on_rerun(run, previous, corpus, settings, dropping)):
-        trained, tokenizer = grown
+    elif settings.on_rerun == "grow":
+        from tokenmill.flows.growing import grow_on_rerun  # only here, since every other run would pay for the import
+
+        grown = grow_on_rerun(run, previous, corpus, settings, dropping)
+        trained, tokenizer = grown or (_describe(previous), previous.artifact)
     else:
         trained, tokenizer = used_tokenizer(previous), previous.artifact
     if previous and settings.output_dir:
