@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,21 +52,24 @@ class Measured:
         return json.loads(self.stdout)
 
 
+# A child's peak memory starts at its parent's, so a small process stands between the benchmark and the command.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}", file=sys.stderr)
+sys.exit(status != 0)
+"""
+
+
 def measure(command: Sequence[object], env: Mapping[str, str] | None = None) -> Measured:
     """Run a command to its end, with `env` added to the environment."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=out, stderr=errors, env={**os.environ, **(env or {})}
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise SystemExit(f"{command} failed:\n{errors.read()[-4000:]}")
-        return Measured(seconds, usage.ru_maxrss / 1024, out.read())
+    words = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(words, capture_output=True, text=True, env={**os.environ, **(env or {})}, check=False)
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stderr[-4000:]}")
+    seconds, peak_mb = map(float, done.stderr.split()[-2:])
+    return Measured(seconds, peak_mb, done.stdout)
 
 
 def tokenmill(*arguments: object, home: Path, env: Mapping[str, str] | None = None) -> Measured:
