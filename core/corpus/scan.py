@@ -1,8 +1,11 @@
 """Hashing: the one pass over a file that gives its identity and all that is needed to read it by ranges."""
 
 import hashlib
+import os
+import resource
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from tokenmill import progress
 from tokenmill.corpus.blocks import ChangedError, checksum, fetch
@@ -22,14 +25,34 @@ def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
     others = [found for found in files if found.size >= TINY_FILE_BYTES or not found.address.startswith("/")]
     threads = workers if all(found.address.startswith("/") for found in others) else max(workers, _REMOTE_THREADS)
     scanned: list[InputFile] = []
+    cold = False
     with progress.stage("Hashing", sum(found.size for found in files)) as advance:
         for start in range(0, len(tiny), _TINY_FILES_PER_REPORT):
             batch = tiny[start : start + _TINY_FILES_PER_REPORT]
+            if cold:
+                _read_ahead(batch)
+            blocks = _disk_reads()
             scanned += map(scan_file, batch)
+            cold = cold or _disk_reads() - blocks > len(batch)
             advance(sum(found.size for found in batch))
         with ThreadPoolExecutor(threads) as pool:
             scanned += pool.map(lambda found: scan_file(found, advance), others)
     return scanned
+
+
+def _disk_reads() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
+def _read_ahead(files: Sequence[Found]) -> None:
+    """Ask the disk for many files at once. One at a time, each costs a wait several times as long as its hashing."""
+    for found in files if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError):  # the read that follows reports it
+            descriptor = os.open(found.address, os.O_RDONLY)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> InputFile:
