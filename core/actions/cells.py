@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenmill.errors import InputError
+from tokenmill.kernels import bare_kernel
 from tokenmill.ragged import Array, Ragged, offsets_of
-from tokenmill.tokenizer.memory import bare_kernel
 from tokenmill.training.options import MAX_VOCAB_SIZE
 
 INACTIVE = -1

@@ -9,18 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
+from tokenmill.intrinsics import load_eight, prefetch, store_eight
+from tokenmill.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import (
-    Workspace,
-    bare_kernel,
-    helper,
-    load_eight,
-    prefetch,
-    read_only,
-    signed,
-    store_eight,
-    unsigned,
-)
+from tokenmill.tokenizer.memory import Workspace
 
 MAX_WORDS = 1 << 20
 """A cache that holds this many words starts afresh. It then takes about 80 MB."""

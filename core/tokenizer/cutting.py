@@ -7,17 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from tokenmill.intrinsics import sixteen_within, trailing_zeros
+from tokenmill.kernels import bare_kernel, read_only, signed, unsigned
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import (
-    BLOCK_WORDS,
-    Workspace,
-    bare_kernel,
-    read_only,
-    signed,
-    sixteen_within,
-    trailing_zeros,
-    unsigned,
-)
+from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, build_trie, child
 
 

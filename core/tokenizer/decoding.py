@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenmill.intrinsics import load_eight, store_eight
+from tokenmill.kernels import bare_kernel, read_only, unsigned
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, load_eight, read_only, store_eight, unsigned
 
 _SLACK = 16  # tokens are copied sixteen bytes at a time, whatever their length
 

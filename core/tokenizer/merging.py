@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.intrinsics import least_of_sixteen
+from tokenmill.kernels import bare_kernel, helper, signed, unsigned
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel, helper, least_of_sixteen, signed, unsigned
 from tokenmill.tokenizer.pairs import NO_RANK, find_pair
 from tokenmill.tokenizer.trie import NO_TOKEN, find
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tokenmill.kernels import bare_kernel, helper, read_only
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, read_only
 from tokenmill.tokenizer.model import Normalization
 
 _BLANK = 0x20

@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 
+from tokenmill.intrinsics import select
+from tokenmill.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, read_only, select, signed, unsigned
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child, find
 
 MAX_IDS = 1 << 21

@@ -9,20 +9,12 @@ from functools import cache
 
 import numpy as np
 
+from tokenmill.intrinsics import load_eight, store_eight
+from tokenmill.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.automaton import RULES, START, Character, State
 from tokenmill.tokenizer.characters import CLASSES, SYMBOL, character_classes
-from tokenmill.tokenizer.memory import (
-    BLOCK_WORDS,
-    Workspace,
-    bare_kernel,
-    helper,
-    load_eight,
-    read_only,
-    signed,
-    store_eight,
-    unsigned,
-)
+from tokenmill.tokenizer.memory import BLOCK_WORDS, Workspace
 
 # A table has a row of 256 columns for each state: the ASCII characters, then 128 + the bits of any other.
 _END, _LONG_S = 128, 255

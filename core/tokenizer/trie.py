@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tokenmill.kernels import bare_kernel, helper, signed, unsigned
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper, signed, unsigned
 
 ROOT = 0
 NO_TOKEN = 0xFFFFFF

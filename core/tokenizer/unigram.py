@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.intrinsics import select
+from tokenmill.kernels import bare_kernel, signed, unsigned
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel, select, signed, unsigned
 from tokenmill.tokenizer.trie import NO_TOKEN, ROOT, child
 
 _UNREACHED = -(1 << 62)

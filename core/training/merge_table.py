@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.kernels import bare_kernel, helper
 from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer.memory import bare_kernel, helper
 
 _GONE = -1
 

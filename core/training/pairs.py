@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.intrinsics import prefetch
+from tokenmill.kernels import bare_kernel, helper
 from tokenmill.ragged import Array
-from tokenmill.tokenizer.memory import bare_kernel, helper, prefetch
 
 END = 0
 """The right half of the pair that ends a sequence. Here, real symbols are numbered from 1."""
