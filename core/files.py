@@ -11,6 +11,8 @@ from typing import Any
 
 from tokenmill.errors import InputError
 
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
     """Expand "~" and "~user". Any other name that starts with "~" stays, where `Path.expanduser` would raise."""
@@ -54,6 +56,11 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: no such file. Check the path.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error}). Correct the file, or restore it from a copy.") from error
+
+
+def may_hold_long_integer(data: bytes) -> bool:
+    """Tell, quickly, whether orjson might round an integer in this JSON: it does so past 64 bits."""
+    return b"0" * 19 in data.translate(_DIGITS_AS_ZERO)
 
 
 def read_small_text(path: Path, what: str, max_bytes: int) -> str:

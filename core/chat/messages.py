@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from tokenmill.errors import InputError, suggest
+from tokenmill.files import may_hold_long_integer
 
 Message = dict[str, Any]
 
@@ -17,7 +18,6 @@ _PLAIN_ROLES = ("user", "assistant", "system", "tool")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("reasoning", "thinking")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_DIGITS_AS_ZERO, _LONG_INTEGER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
 
 class BadConversation(InputError):
@@ -71,7 +71,7 @@ def parse_json(text: str, what: str) -> Any:
     try:
         # orjson is quicker and refuses lone surrogates, but would round a very long integer.
         value = orjson.loads(text)
-        return json.loads(text) if _LONG_INTEGER in text.encode().translate(_DIGITS_AS_ZERO) else value
+        return json.loads(text) if may_hold_long_integer(text.encode()) else value
     except (ValueError, RecursionError) as error:
         raise BadConversation(f"{what} is not valid JSON ({error}); correct it") from error
 

@@ -11,6 +11,7 @@ import orjson
 
 from tokenmill.corpus import items
 from tokenmill.corpus.items import Bad, Lines, Row
+from tokenmill.files import may_hold_long_integer
 
 DECODER = json.JSONDecoder()
 
@@ -35,8 +36,7 @@ def parse_line(number: int, line: bytes) -> Row | Bad | None:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
         return _parse_leniently(number, line)
-    # orjson rounds an integer past 64 bits, which would make two long ids equal.
-    if isinstance(value, dict) and any(type(field) is float and abs(field) >= 2**63 for field in value.values()):
+    if may_hold_long_integer(line):  # rounded, two long ids would be equal
         return _parse_leniently(number, line)
     return to_row(number, value, may_need_repair=False)
 
