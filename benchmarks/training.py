@@ -10,7 +10,6 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -129,11 +128,6 @@ def report(model_type: str, sample: Path, results: list[Result], held_out: list[
     print(flush=True)
 
 
-def prepare(corpus: Path, folder: Path, sizes_mb: set[float]) -> dict[str, Any]:
-    write_samples(corpus, folder, sizes_mb)
-    return {model_type: peer_settings(model_type) for model_type in JOBS}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
@@ -145,15 +139,13 @@ def main() -> None:
     larger = 10 * JOBS["unigram"][0] * arguments.scale
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        # A child's peak memory starts at its parent's, so this process stays small until every child has run.
-        with ProcessPoolExecutor(1) as pool:
-            settings = pool.submit(prepare, arguments.corpus, folder, {*sizes.values(), larger}).result()
+        write_samples(arguments.corpus, folder, {*sizes.values(), larger})
         samples, large_sample = {name: folder / f"{size:g}" for name, size in sizes.items()}, folder / f"{larger:g}"
         results, first_runs, at_scale = {}, [], []
         for name, sample in samples.items():
             cache = {"NUMBA_CACHE_DIR": str(folder / f"cache-{name}")}
             cold, warm = (train("tokenmill", name, sample, env=cache) for _ in range(2))
-            results[name] = [warm, *(train(peer, name, sample, settings[name]) for peer in JOBS[name][2])]
+            results[name] = [warm, *(train(peer, name, sample, peer_settings(name)) for peer in JOBS[name][2])]
             first_runs.append((name, cold.seconds - warm.seconds))
             large = train("tokenmill", name, large_sample, env=cache)
             at_scale.append((name, round(size_mb(large_sample)), large.seconds, round(large.peak_mb)))
