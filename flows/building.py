@@ -48,7 +48,7 @@ def build(run: Run, settings: BuildSettings) -> Result:
         from tokenmill.flows.growing import grow_on_rerun  # only here, since every other run would pay for the import
 
         grown = grow_on_rerun(run, previous, corpus, settings, dropping)
-        trained, tokenizer = grown or (_describe(previous), previous.artifact)
+        trained, tokenizer = grown or (used_tokenizer(previous), previous.artifact)
     else:
         trained, tokenizer = used_tokenizer(previous), previous.artifact
     if previous and settings.output_dir:
