@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -19,7 +19,7 @@ class Options(BaseModel):
     def of(cls, settings: "Options") -> Self:
         """Return just this class's fields of a larger settings object, as a step key needs them."""
         values = {name: getattr(settings, name) for name in cls.model_fields}
-        return cast(Self, cls.model_construct(**values))
+        return cls.model_construct(**values)
 
     def resolved(self) -> Self:
         """Return settings that mean the same in any working folder and environment. A run records these.
