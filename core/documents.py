@@ -10,6 +10,11 @@ from tokenmill.ragged import Array, Ragged
 Column = Array | Ragged
 
 
+def as_keys(hashes: Array) -> Array:
+    """View uint8 [n, 32] as n values that can be sorted and searched."""
+    return np.ascontiguousarray(hashes).view("S32")[:, 0]
+
+
 @dataclass(frozen=True)
 class Documents:
     """A table with one row per document. Every table has the columns that say what a document is and whence it came:

@@ -15,7 +15,7 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from tokenmill import progress
-from tokenmill.dataset.losses import as_keys
+from tokenmill.documents import as_keys
 from tokenmill.errors import CheckError
 from tokenmill.ragged import Array
 from tokenmill.sampling.choose import is_among

@@ -14,7 +14,7 @@ from tokenmill.corpus.inputs import Corpus, InputFile, Unit
 from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.losses import as_keys
+from tokenmill.documents import as_keys
 from tokenmill.errors import InputError, list_counts
 from tokenmill.files import atomic_file
 from tokenmill.growth.contribution import MAX_FILE_BYTES, Contribution

@@ -12,8 +12,7 @@ from tokenmill.corpus.domains import OTHER, domain_order
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.losses import as_keys
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.errors import InputError
 from tokenmill.options import Options
 from tokenmill.ragged import Array, offsets_of

@@ -9,13 +9,13 @@ import numpy as np
 
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.kinds import open_encoder
-from tokenmill.dataset.losses import Losses, apply_losses, as_keys, find_repeats, plan_losses, write_dropped
+from tokenmill.dataset.losses import Losses, apply_losses, find_repeats, plan_losses, write_dropped
 from tokenmill.dataset.manifest import Encoding
 from tokenmill.dataset.options import ShardSizeOptions
 from tokenmill.dataset.repeats import ShardSet
 from tokenmill.dataset.shard import read_shard, write_shard
 from tokenmill.dataset.writer import write_splits
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.errors import CheckError, InputError, list_counts
 from tokenmill.options import Options
 from tokenmill.ragged import Array

@@ -14,7 +14,7 @@ import numpy as np
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard, read_table, write_table
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.hashing import sha256_file
 from tokenmill.ragged import Array, Ragged
 
@@ -46,11 +46,6 @@ def find_repeats(shards: ShardSet, scratch: Path, *, dedup: bool) -> Iterator[Ar
         codes[later] = np.where(crosses, _SPLIT_CONFLICT, _DUPLICATE if dedup else 0)
     for start, stop in zip(shards.starts, shards.starts[1:], strict=False):
         yield np.array(codes[start:stop])
-
-
-def as_keys(hashes: Array) -> Array:
-    """View uint8 [n, 32] as n values that can be sorted and searched."""
-    return np.ascontiguousarray(hashes).view("S32")[:, 0]
 
 
 def plan_losses(path: Path, codes: Array, excluded: Array, contaminated: Documents | None) -> Losses | None:

@@ -16,9 +16,8 @@ from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.losses import as_keys
 from tokenmill.dataset.shard import read_table, write_table
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.growth.words import ParentWords
 from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling import sample

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.dataset.losses import as_keys
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.files import write_json
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.sampling.choose import is_among

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.documents import Documents
+from tokenmill.documents import Documents, as_keys
 from tokenmill.files import read_json
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tensors import map_tensors
@@ -45,8 +45,8 @@ class Sample:
 
     def trains_on(self, content_hashes: Array) -> Array:
         """Tell for each row of uint8 [n, 32] whether a passage of that document is trained on."""
-        trained = map_tensors(self.folder / DOCUMENTS_FILE, schema=SCHEMA)["trained"].view("S32")[:, 0]
-        wanted = np.ascontiguousarray(content_hashes).view("S32")[:, 0]
+        trained = as_keys(map_tensors(self.folder / DOCUMENTS_FILE, schema=SCHEMA)["trained"])
+        wanted = as_keys(content_hashes)
         return np.asarray(trained.searchsorted(wanted, "right") > trained.searchsorted(wanted))
 
 
