@@ -99,7 +99,7 @@ def _find_matches(run: Run, corpus: Corpus, settings: Options) -> dict[str, Stor
         Job(f"screen {unit.name}", [unit.identity(), shared], (unit, benchmark, reading, chat), unit.size)
         for unit in corpus.units
     ]
-    steps = run_jobs(run, screen_range, jobs, kind=PART, label="Screening", packages=["safetensors"])
+    steps = run_jobs(run, screen_range, jobs, kind=PART, label="Screening")
     found = [(unit, step.artifact.files[0]) for unit, step in zip(corpus.units, steps, strict=True) if step.artifact]
     if files := [file for _, file in found]:
         job = Job("list the matches", [file.sha256 for file in files], (files,))
@@ -116,5 +116,5 @@ def _index(run: Run, options: CleanOptions) -> StoredFile:
     matching = options.model_dump(exclude={"dedup", "exclude", "decontaminate"})
     identity = [[unit.identity() for unit in units], matching, unicodedata.unidata_version]
     job = Job("index the benchmarks", identity, (units, options))
-    step = run_job(run, index_benchmarks, job, kind=PART, label="Reading benchmarks", packages=["safetensors"])
+    step = run_job(run, index_benchmarks, job, kind=PART, label="Reading benchmarks")
     return artifact_of(step).files[0]
