@@ -24,15 +24,15 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from benchmarks.harness import CORES, print_table, timed, tokenmill, verdict
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.encoder import ChatEncoder
 from tokenmill.chat.records import read_conversation
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.flows.settings.building import ShardSettings
-from tokenmill.ragged import Array, Ragged
 
 BATCH = 256
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import Measured, print_table, tokenmill, verdict
 from tokenmill.dataset.losses import read_dropped
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 GSM8K = Path(__file__).resolve().parents[2] / "shared/data/text/gsm8k_test.jsonl"
 

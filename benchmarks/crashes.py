@@ -19,10 +19,10 @@ from uuid import UUID
 
 from benchmarks.harness import CORES, corpus_texts, print_table, timed
 from tokenmill.cli.app import run
-from tokenmill.flows.server import prefect_server
-from tokenmill.storage.audit import audit
+from tokenmill.flows.server.connection import prefect_server
 from tokenmill.storage.records import Run
 from tokenmill.storage.registry import Registry
+from tokenmill.storage.upkeep.audit import audit
 
 PRELOADED = [
     "benchmarks.crashes",

@@ -10,7 +10,7 @@ from pathlib import Path
 from distributed import LocalCluster
 
 from benchmarks.harness import Measured, multiply_corpus, print_table, tokenmill, verdict
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 LOOPBACK = "127.0.0.1"
 

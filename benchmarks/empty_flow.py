@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 
 def main(home: Path, tasks: int) -> None:

@@ -21,10 +21,10 @@ import numpy as np
 import sentencepiece
 
 from benchmarks.harness import CORES, corpus_texts, print_table, timed, verdict
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
+from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_model, save_tokenizer
 from tokenmill.tokenizer.model import SPACE_MARK
-from tokenmill.tokenizer.save import HF_FILE, SPM_FILE, read_model, save_tokenizer
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import WordRules

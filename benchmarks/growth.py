@@ -15,7 +15,7 @@ from pathlib import Path
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from benchmarks.harness import print_table, tokenmill, verdict
-from tokenmill.tokenizer.patterns import PATTERNS
+from tokenmill.tokenizer.text.patterns import PATTERNS
 
 PARENT = "openai-community/gpt2"
 HINDI_FILES = "web/libreoffice-help-hi-*.jsonl"

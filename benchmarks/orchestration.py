@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import CORES, TOKENMILL, measure, print_table, timed, tokenmill, verdict
-from tokenmill.flows.server import prefect_server
-from tokenmill.hashing import sha256_file
+from tokenmill.flows.server.connection import prefect_server
+from tokenmill.io.hashing import sha256_file
 from tokenmill.storage.registry import Registry
 
 

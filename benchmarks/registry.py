@@ -22,10 +22,11 @@ from sqlalchemy import Table
 from benchmarks.harness import print_table, timed, tokenmill, verdict
 from tests.fixtures.postgres import find_binaries, running_cluster
 from tokenmill.cli.app import run
-from tokenmill.storage import Registry, schema
-from tokenmill.storage.database import insert
+from tokenmill.storage import Registry
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import insert
+from tokenmill.storage.db.values import as_time
 from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.values import as_time
 
 FILES = 10
 PER_NAME = 50

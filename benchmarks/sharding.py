@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import CORES, Measured, measure, multiply_corpus, print_table, tokenmill, verdict
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 
 def shard(corpus: Path, trained: Path) -> Measured:

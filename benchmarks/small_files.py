@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import corpus_texts, print_table, tokenmill, verdict
 from benchmarks.sharding import shard
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 FEW_FILE_BYTES = 32_000_000
 

@@ -13,7 +13,7 @@ from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, run_jobs, step_task
 
@@ -28,7 +28,7 @@ def nothing(store: Store) -> Output:
 
 
 def server_seconds() -> float:
-    (server,) = [child for child in psutil.Process().children() if "tokenmill.flows.server_main" in child.cmdline()]
+    (server,) = [child for child in psutil.Process().children() if "tokenmill.flows.server.main" in child.cmdline()]
     return sum(server.cpu_times()[:2])
 
 

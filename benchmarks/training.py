@@ -76,7 +76,7 @@ def train(
 
 
 def peer_settings(model_type: str) -> dict[str, Any]:
-    from tokenmill.tokenizer.patterns import PATTERNS
+    from tokenmill.tokenizer.text.patterns import PATTERNS
     from tokenmill.training.library import library_settings
     from tokenmill.training.options import TrainOptions
 
@@ -86,7 +86,7 @@ def peer_settings(model_type: str) -> dict[str, Any]:
 
 
 def bytes_per_token(result: Result, model_type: str, texts: list[str]) -> float:
-    from tokenmill.tokenizer.patterns import PATTERNS
+    from tokenmill.tokenizer.text.patterns import PATTERNS
 
     if model_type == "byte-bpe":
         import tiktoken

@@ -23,7 +23,7 @@ def passages(parts: list[Path]) -> Iterator[str]:
 def tokenmill(model_type: str, size: int, parts: list[Path], settings: dict[str, Any]) -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
-    from tokenmill.ragged import Ragged
+    from tokenmill.arrays.ragged import Ragged
     from tokenmill.tokenizer.model import Kind, PieceModel
     from tokenmill.training.counts import WordCounts, add_counts
     from tokenmill.training.native import train_native

@@ -16,7 +16,7 @@ from tokenmill import __version__
 from tokenmill.cli.output import complain, print_json, say
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.locations import redact
+from tokenmill.io.locations import redact
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {

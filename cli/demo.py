@@ -8,9 +8,9 @@ from pydoc_data.topics import topics
 
 from tokenmill.cli.making import run_flow
 from tokenmill.cli.output import Home, Json
-from tokenmill.files import atomic_file
 from tokenmill.flows.recipes import check_settings
 from tokenmill.flows.settings.building import BuildSettings
+from tokenmill.io.files import atomic_file
 from tokenmill.storage.home import resolve_home
 
 _NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "pydoc_data", "encodings"}

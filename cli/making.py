@@ -15,7 +15,7 @@ from tokenmill.cli.summary import print_summary
 from tokenmill.errors import CheckError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
 from tokenmill.storage.home import resolve_home
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tokenmill.locations import redact
+from tokenmill.io.locations import redact
 
 Home = Annotated[
     str | None, Parameter(help="The folder for the registry and the store. By default TOKENMILL_HOME, or ./.tokenmill.")

@@ -13,10 +13,10 @@ from tokenmill.cli.output import Home, Json, console, print_json, printable, say
 from tokenmill.dataset.browse import Browser
 from tokenmill.dataset.manifest import MANIFEST_FILE, TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
-from tokenmill.locations import is_url
+from tokenmill.io.locations import is_url
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 
 _BOUNDARY, _OPEN, _CLOSE = "│", "⟦", "⟧"
 _ESCAPES = {ord(mark): mark.encode("unicode_escape").decode() for mark in (_BOUNDARY, _OPEN, _CLOSE)}

@@ -10,7 +10,7 @@ from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
 from tokenmill.storage.registry import Registry
-from tokenmill.tokenizer.save import read_folder
+from tokenmill.tokenizer.formats.save import read_folder
 
 
 def resize_embeddings(

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
-from tokenmill.flows import serving
-from tokenmill.flows.server import DEFAULT_PORT, LOOPBACK
+from tokenmill.flows.server import serving
+from tokenmill.flows.server.connection import DEFAULT_PORT, LOOPBACK
 from tokenmill.storage.home import resolve_home
 
 

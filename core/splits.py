@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import Field, field_validator
 
-from tokenmill.documents import Documents
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
 from tokenmill.options import Options, Weights
-from tokenmill.ragged import Array
 
 TRAIN = "train"
 

@@ -2,7 +2,7 @@
 
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.auditing import AuditSettings
-from tokenmill.storage import audit as registry_audit
+from tokenmill.storage.upkeep import audit as registry_audit
 from tokenmill.tasks.run import Run
 
 

@@ -12,11 +12,11 @@ from prefect.runtime import flow_run
 
 from tokenmill import progress
 from tokenmill.errors import CheckError
-from tokenmill.flows import report
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.report import publishing as report
+from tokenmill.flows.server.connection import prefect_server
+from tokenmill.flows.server.watch import interrupts_as_cancellations, watched
 from tokenmill.flows.settings.base import FlowSettings
-from tokenmill.flows.watch import interrupts_as_cancellations, watched
-from tokenmill.locations import redact
+from tokenmill.io.locations import redact
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from tokenmill.corpus.inputs import Corpus
-from tokenmill.files import atomic_file
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.building import BuildSettings, EncodeSettings, ShardSettings, TrainSettings
+from tokenmill.io.files import atomic_file
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
 from tokenmill.tasks.gate import promote

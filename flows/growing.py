@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.options import ReadOptions
@@ -11,9 +12,8 @@ from tokenmill.flows.settings.building import BuildSettings
 from tokenmill.flows.settings.growing import ContributeSettings, GrowSettings
 from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.sources import check_weights
-from tokenmill.hashing import fingerprint
-from tokenmill.locations import is_url
-from tokenmill.ragged import Ragged
+from tokenmill.io.hashing import fingerprint
+from tokenmill.io.locations import is_url
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage.records import Artifact, Step, Version
 from tokenmill.tasks.cleaning import Dropping, screen_corpus

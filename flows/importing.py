@@ -9,7 +9,7 @@ from tokenmill.tasks.d2 import import_d2
 from tokenmill.tasks.importing import import_files
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import artifact_of
-from tokenmill.tokenizer.hub import download
+from tokenmill.tokenizer.formats.hub import download
 from tokenmill.tokenizer.options import ImportOptions
 
 

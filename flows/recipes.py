@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from tokenmill.errors import InputError, suggest
-from tokenmill.files import read_small_text
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.settings.base import FlowSettings, anchor_paths, flag_of, key_of
+from tokenmill.io.files import read_small_text
 
 S = TypeVar("S", bound=FlowSettings)
 

@@ -17,12 +17,13 @@ from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings
 from tokenmill.flows.settings.base import FlowSettings, flag_of
 from tokenmill.flows.settings.reproducing import ReproduceSettings
-from tokenmill.locations import is_url
-from tokenmill.storage import records, schema
-from tokenmill.storage.aliases import REPRODUCE
+from tokenmill.io.locations import is_url
+from tokenmill.storage import records
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.versions import UnknownRefError, ref_of
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.transfer import pack, receive
-from tokenmill.storage.versions import UnknownRefError, ref_of
+from tokenmill.storage.upkeep.aliases import REPRODUCE
+from tokenmill.storage.upkeep.transfer import pack, receive
 from tokenmill.tasks.replay import RemadeError, ReplayRecorder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import package_version

@@ -10,8 +10,8 @@ from tokenmill.distill.checks import is_d2
 from tokenmill.errors import InputError
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.verifying import VerifySettings
-from tokenmill.hashing import sha256_file
-from tokenmill.locations import download_folder, is_url
+from tokenmill.io.hashing import sha256_file
+from tokenmill.io.locations import download_folder, is_url
 from tokenmill.storage.records import Version
 from tokenmill.tasks.d2 import verify_d2
 from tokenmill.tasks.run import Run, summarize

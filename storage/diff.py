@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.compare.vocabularies import compare_vocabularies
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest, ShardEntry
 from tokenmill.pairing import pair_off
-from tokenmill.ragged import Array
 from tokenmill.storage.records import Input, StoredFile, Version
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store import Store
-from tokenmill.storage.stored_tables import open_table
+from tokenmill.storage.store.base import Store
+from tokenmill.storage.store.tables import open_table
 
 DOCUMENTS_PER_PASS = 20_000_000  # about 1 GB while they are sorted
 

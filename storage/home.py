@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from tokenmill.errors import InputError
-from tokenmill.files import expand_home
-from tokenmill.locations import is_url
+from tokenmill.io.files import expand_home
+from tokenmill.io.locations import is_url
 
 
 def resolve_home(home: str | os.PathLike[str] | None = None) -> Path:

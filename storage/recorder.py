@@ -12,17 +12,17 @@ from typing import Any, Literal, Protocol, Self
 from sqlalchemy import Connection, Row, select, update
 
 from tokenmill.errors import CheckError
-from tokenmill.storage import integrity, schema
-from tokenmill.storage.artifacts import load_artifacts, save_artifact, stored_among
-from tokenmill.storage.database import clock, insert, select_in
-from tokenmill.storage.heartbeat import beating
-from tokenmill.storage.leases import lease, sweep
+from tokenmill.storage.db import integrity, schema
+from tokenmill.storage.db.artifacts import load_artifacts, save_artifact, stored_among
+from tokenmill.storage.db.database import clock, insert, select_in
+from tokenmill.storage.db.heartbeat import beating
+from tokenmill.storage.db.runs import flatten, mark_crashed
+from tokenmill.storage.db.values import as_json, current_user, now, without_passwords
+from tokenmill.storage.db.versions import add_version, as_versions, latest_row, next_number, ref_of, resolve
 from tokenmill.storage.records import Artifact, Step, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.runs import flatten, mark_crashed
-from tokenmill.storage.values import as_json, current_user, now, without_passwords
-from tokenmill.storage.versions import add_version, as_versions, latest_row, next_number, ref_of, resolve
+from tokenmill.storage.store.leases import lease, sweep
 
 
 class ReadFile(Protocol):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from tokenmill.hashing import artifact_digest
+from tokenmill.io.hashing import artifact_digest
 
 Status = Literal["running", "succeeded", "failed", "cancelled", "crashed"]
 State = Literal["stored", "removed", "purged"]

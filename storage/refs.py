@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from tokenmill.errors import InputError
-from tokenmill.locations import redact
+from tokenmill.io.locations import redact
 
 MAX_NAME_LENGTH = 100
 MAX_NUMBER = 2**31 - 1

@@ -9,15 +9,17 @@ from typing import Any, Self
 
 from sqlalchemy import URL, ColumnElement, Connection, Select, select
 
-from tokenmill.hashing import sha256_file
-from tokenmill.locations import is_url
-from tokenmill.storage import schema
-from tokenmill.storage.database import Database, RegistryError, parse_url
-from tokenmill.storage.events import as_event
+from tokenmill.io.hashing import sha256_file
+from tokenmill.io.locations import is_url
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import Database, RegistryError, parse_url
+from tokenmill.storage.db.events import as_event
+from tokenmill.storage.db.lineage import trace
+from tokenmill.storage.db.query import run_query
+from tokenmill.storage.db.runs import as_check, as_run, find_run, has_settings, load_inputs, load_steps, mark_crashed
+from tokenmill.storage.db.values import as_time
+from tokenmill.storage.db.versions import as_versions, holders, ref_of, resolve
 from tokenmill.storage.home import make_home, resolve_home
-from tokenmill.storage.lineage import trace
-from tokenmill.storage.local_store import LocalStore
-from tokenmill.storage.query import run_query
 from tokenmill.storage.records import (
     Alias,
     Check,
@@ -32,11 +34,9 @@ from tokenmill.storage.records import (
     Status,
     Version,
 )
-from tokenmill.storage.remote_store import RemoteStore
-from tokenmill.storage.runs import as_check, as_run, find_run, has_settings, load_inputs, load_steps, mark_crashed
-from tokenmill.storage.store import Store
-from tokenmill.storage.values import as_time
-from tokenmill.storage.versions import as_versions, holders, ref_of, resolve
+from tokenmill.storage.store.base import Store
+from tokenmill.storage.store.local import LocalStore
+from tokenmill.storage.store.remote import RemoteStore
 
 SQLITE_FILE = "registry.sqlite"
 

@@ -11,7 +11,7 @@ from tokenmill.corpus.inputs import Corpus, InputFile
 from tokenmill.corpus.tally import Tally
 from tokenmill.options import Options
 from tokenmill.storage.records import Step
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task

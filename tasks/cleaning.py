@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.exclusions import read_exclusions
 from tokenmill.cleaning.matching import Benchmark
 from tokenmill.cleaning.options import CleanOptions
@@ -17,13 +19,11 @@ from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.shard import read_table, write_table
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
-from tokenmill.hashing import fingerprint
+from tokenmill.io.hashing import fingerprint
 from tokenmill.options import Options
-from tokenmill.ragged import Array
 from tokenmill.storage.records import PART, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import progress
+from tokenmill.arrays.documents import Documents
 from tokenmill.compare.heldout import choose, mark_seen, seen_domains
 from tokenmill.compare.measure import measure
 from tokenmill.compare.options import HeldOutOptions
@@ -20,13 +21,12 @@ from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
-from tokenmill.files import atomic_file
-from tokenmill.hashing import fingerprint
+from tokenmill.io.files import atomic_file
+from tokenmill.io.hashing import fingerprint
 from tokenmill.options import Options
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.artifacts import load_artifacts
+from tokenmill.storage.db.artifacts import load_artifacts
 from tokenmill.storage.records import Version
 from tokenmill.tasks.run import Run, summarize
 from tokenmill.tasks.steps import local_task

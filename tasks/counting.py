@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import as_keys
+from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.blocks import ChangedError, fetch
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import Corpus, InputFile, Unit
 from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import as_keys
 from tokenmill.errors import InputError, list_counts
-from tokenmill.files import atomic_file
 from tokenmill.growth.contribution import MAX_FILE_BYTES, Contribution
 from tokenmill.growth.counted import COUNTS_FILE, Counting, join_parts, write_part
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.words import ParentWords
-from tokenmill.hashing import fingerprint, sha256_file
+from tokenmill.io.files import atomic_file
+from tokenmill.io.hashing import fingerprint, sha256_file
 from tokenmill.options import Options
-from tokenmill.ragged import Array
 from tokenmill.sampling.sample import HELD_OUT_FILE
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.storage.records import PART, Artifact, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task

@@ -9,7 +9,7 @@ from tokenmill.distill.checks import Inspection, inspect_d2
 from tokenmill.distill.format import MANIFEST
 from tokenmill.errors import InputError
 from tokenmill.storage.records import Step
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 from tokenmill.tasks.verifying import Verification

@@ -18,7 +18,7 @@ from tokenmill.dataset.manifest import (
     Sidecar,
 )
 from tokenmill.storage.records import Artifact, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.exports.options import RECORD_FILE
-from tokenmill.files import fsync
-from tokenmill.hashing import sha256_file
-from tokenmill.storage.leases import leased_folder, sweep
+from tokenmill.io.files import fsync
+from tokenmill.io.hashing import sha256_file
 from tokenmill.storage.records import Artifact, StoredFile
-from tokenmill.storage.store import Store, damaged
+from tokenmill.storage.store.base import Store, damaged
+from tokenmill.storage.store.leases import leased_folder, sweep
 
 _STAGING = ".tokenmill-staging"
 

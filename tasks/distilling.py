@@ -11,6 +11,8 @@ from prefect import get_run_logger
 from rich.filesize import decimal
 
 from tokenmill import progress
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged, offsets_of
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import read_shard
 from tokenmill.distill.format import FITTING_SPLITS, HELD_OUT_FAMILIES, D2Config
@@ -18,12 +20,10 @@ from tokenmill.distill.options import DistillOptions
 from tokenmill.distill.sequences import select_sequences
 from tokenmill.distill.teacher import Teacher, TeacherFiles, configure
 from tokenmill.distill.writer import write_manifest, write_shard
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError, list_counts
-from tokenmill.hashing import artifact_digest, fingerprint
-from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.io.hashing import artifact_digest, fingerprint
 from tokenmill.storage.records import PART, Step, StoredFile, Version
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import subfolder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task

@@ -5,11 +5,11 @@ from tokenmill.exports.export import export_dataset
 from tokenmill.exports.options import DATASET_FORMATS, TOKENIZER_FORMATS, ExportOptions
 from tokenmill.storage.records import Artifact, Step, Version
 from tokenmill.storage.refs import parse_ref
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, run_job, step_task
 from tokenmill.tasks.verifying import TOKENIZER_PACKAGES
-from tokenmill.tokenizer.export import export_tokenizer
+from tokenmill.tokenizer.formats.export import export_tokenizer
 
 _FORMATS = {"dataset": tuple(DATASET_FORMATS), "tokenizer": TOKENIZER_FORMATS}
 

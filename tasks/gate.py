@@ -8,9 +8,9 @@ from tokenmill.compare.options import GateOptions, HeldOutOptions
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.errors import CheckError
 from tokenmill.options import Options
-from tokenmill.storage.aliases import GATE, move_alias
 from tokenmill.storage.records import Version
 from tokenmill.storage.refs import format_ref
+from tokenmill.storage.upkeep.aliases import GATE, move_alias
 from tokenmill.tasks.comparing import choose_text, samples_behind, warn_if_seen
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import local_task

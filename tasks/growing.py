@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.errors import CheckError, InputError
 from tokenmill.growth.counted import COUNTS_FILE, HELD_OUT_BYTES
@@ -11,10 +12,9 @@ from tokenmill.growth.grow import Parent, grow_child
 from tokenmill.growth.history import growth_details
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import checked_texts, measure_change
-from tokenmill.ragged import Ragged
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage.records import Artifact, Step, Version
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.comparing import choose_text, samples_behind
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
@@ -22,8 +22,8 @@ from tokenmill.tasks.steps import Job, Output, artifact_of, local_task, run_job,
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.engine import open_engine
-from tokenmill.tokenizer.neuro import blank_model
-from tokenmill.tokenizer.save import save_tokenizer
+from tokenmill.tokenizer.formats.neuro import blank_model
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.training.counts import WordCounts
 
 _PACKAGES = ("sentencepiece", "tokenizers")

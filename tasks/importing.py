@@ -4,13 +4,13 @@ from pathlib import Path
 
 from tokenmill.growth.history import growth_details
 from tokenmill.storage.records import Step
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 from tokenmill.tokenizer.engine import open_engine
-from tokenmill.tokenizer.importing import import_tokenizer
+from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.sources import source_files
 from tokenmill.tokenizer.options import ImportOptions
-from tokenmill.tokenizer.sources import source_files
 
 
 @step_task

@@ -12,7 +12,7 @@ from tokenmill.dataset.writer import ShardWriter
 from tokenmill.errors import InputError
 from tokenmill.mixing.plan import Draw, Pick, Source, split_names
 from tokenmill.storage.records import PART, Artifact, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import assemble_dataset, describe_dataset, put_shards, shards_of, subfolder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.sharding import publish_dataset

@@ -7,8 +7,8 @@ from pathlib import Path
 from tokenmill.corpus.discover import Found, discover
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
 from tokenmill.corpus.scan import scan_files
-from tokenmill.hashing import fingerprint
-from tokenmill.locations import is_url, redact
+from tokenmill.io.hashing import fingerprint
+from tokenmill.io.locations import is_url, redact
 from tokenmill.storage.records import PART
 from tokenmill.tasks.run import Run
 

@@ -9,9 +9,9 @@ from tokenmill import progress
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
 from tokenmill.pairing import pair_off
+from tokenmill.storage.db.runs import is_corpus
 from tokenmill.storage.recorder import ReadFile, Recorder
 from tokenmill.storage.records import Artifact, Input, Step, Version
-from tokenmill.storage.runs import is_corpus
 
 F = TypeVar("F", bound=ReadFile)
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from prefect.task_runners import TaskRunner
 
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.hashing import sha256_file
+from tokenmill.io.hashing import sha256_file
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 
 
 class _LocalFile(NamedTuple):

@@ -24,7 +24,7 @@ from pydantic import PrivateAttr
 
 from tokenmill.errors import InputError
 from tokenmill.imports import load, require
-from tokenmill.locations import redact
+from tokenmill.io.locations import redact
 
 T = TypeVar("T")
 

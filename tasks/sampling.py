@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array, offsets_of
 from tokenmill.corpus.domains import OTHER, domain_order
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import ReadOptions, chat_fields_of
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents, as_keys
 from tokenmill.errors import InputError
 from tokenmill.options import Options
-from tokenmill.ragged import Array, offsets_of
 from tokenmill.sampling.assemble import write_sample
 from tokenmill.sampling.choose import Chooser, is_among
 from tokenmill.sampling.index import Recipe, read_chosen, read_index, write_chosen, write_index
@@ -23,7 +23,7 @@ from tokenmill.sampling.options import SampleOptions
 from tokenmill.sampling.quotas import Quotas, plan_quotas, settle, weighted_domains
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.storage.records import PART, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, reuse_step, run_job, run_jobs, step_task

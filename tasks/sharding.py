@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.kinds import open_encoder
 from tokenmill.dataset.losses import Losses, apply_losses, find_repeats, plan_losses, write_dropped
@@ -15,13 +17,11 @@ from tokenmill.dataset.options import ShardSizeOptions
 from tokenmill.dataset.repeats import ShardSet
 from tokenmill.dataset.shard import read_shard, write_shard
 from tokenmill.dataset.writer import write_splits
-from tokenmill.documents import Documents, as_keys
 from tokenmill.errors import CheckError, InputError, list_counts
 from tokenmill.options import Options
-from tokenmill.ragged import Array
 from tokenmill.splits import SplitOptions
 from tokenmill.storage.records import PART, Artifact, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.datasets import StoredShard, assemble_dataset, describe_dataset, put_shards, shards_of
 from tokenmill.tasks.run import Run

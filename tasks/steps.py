@@ -18,8 +18,8 @@ from prefect.futures import PrefectFuture
 from prefect.utilities.annotations import opaque
 
 from tokenmill import __version__, progress
-from tokenmill.hashing import fingerprint
-from tokenmill.locations import RETRY_SECONDS, is_passing
+from tokenmill.io.hashing import fingerprint
+from tokenmill.io.locations import RETRY_SECONDS, is_passing
 from tokenmill.storage.records import Artifact, Step
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.runners import submit

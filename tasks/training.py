@@ -6,7 +6,7 @@ from dataclasses import asdict
 from tokenmill.options import Options
 from tokenmill.sampling.sample import PASSAGES_PREFIX, Sample, read_passages
 from tokenmill.storage.records import PART, Artifact, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task
 from tokenmill.training.counts import WordCounts, add_counts

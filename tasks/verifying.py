@@ -19,7 +19,7 @@ from tokenmill.dataset.verify import (
     tokenizer_folders,
 )
 from tokenmill.storage.records import Artifact, Step, StoredFile
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import subfolder
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, run_job, run_jobs, step_task

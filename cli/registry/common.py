@@ -14,10 +14,10 @@ from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import say
 from tokenmill.errors import InputError
+from tokenmill.storage.db.values import as_time
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.records import Version
 from tokenmill.storage.registry import SQLITE_FILE, Registry
-from tokenmill.storage.values import as_time
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Yes = Annotated[Switch, Parameter(help="Do it. Without this, only say what would be done.")]

@@ -12,14 +12,14 @@ from cyclopts import Parameter
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, size
 from tokenmill.errors import InputError
-from tokenmill.files import atomic_file, expand_home
-from tokenmill.hashing import sha256_file
-from tokenmill.locations import is_url, open_filesystem, redact
+from tokenmill.io.files import atomic_file, expand_home
+from tokenmill.io.hashing import sha256_file
+from tokenmill.io.locations import is_url, open_filesystem, redact
+from tokenmill.storage.db.versions import holders
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.versions import holders
 
 if TYPE_CHECKING:
-    from tokenmill.storage.takedown import Findings
+    from tokenmill.storage.upkeep.takedown import Findings
 
 _Text = Annotated[
     str | None, Parameter(allow_leading_hyphen=True, help='One document\'s exact text, or "-" to read it from stdin.')
@@ -76,7 +76,7 @@ def purge(
     json: Json = False,
 ) -> int:
     """Delete every stored file that holds these documents. The versions that had them become tombstones."""
-    from tokenmill.storage import takedown
+    from tokenmill.storage.upkeep import takedown
 
     _require_one({"HASHES": hashes, "--source": source, "--text": text})
     with open_registry(home) as registry:
@@ -139,7 +139,7 @@ def _search(
     import numpy as np
 
     from tokenmill.cli.bars import progress_bars
-    from tokenmill.storage.takedown import search
+    from tokenmill.storage.upkeep.takedown import search
 
     hashes = None
     if text is not None:

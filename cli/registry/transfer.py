@@ -13,14 +13,14 @@ from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import Switch, open_registry, plain, size
 from tokenmill.errors import InputError
-from tokenmill.files import expand_home
-from tokenmill.locations import is_url, open_filesystem, redact, retrying
-from tokenmill.storage import schema
-from tokenmill.storage.bundle import Parcel, is_bundle, read_bundle, write_bundle
+from tokenmill.io.files import expand_home
+from tokenmill.io.locations import is_url, open_filesystem, redact, retrying
+from tokenmill.storage.db import schema
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import SQLITE_FILE, Registry
-from tokenmill.storage.transfer import Arrival, pack, receive
+from tokenmill.storage.upkeep.bundle import Parcel, is_bundle, read_bundle, write_bundle
+from tokenmill.storage.upkeep.transfer import Arrival, pack, receive
 
 _Everything = Annotated[Switch, Parameter(name="--all", help="Every version, alias and finished run.")]
 _Store = Annotated[

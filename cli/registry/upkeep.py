@@ -6,11 +6,11 @@ from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
 from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, plain, size, when
 from tokenmill.errors import InputError
-from tokenmill.storage import audit as auditing
-from tokenmill.storage.aliases import delete_alias, move_alias
 from tokenmill.storage.refs import format_ref, parse_ref
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.removal import collect_garbage, remove_versions
+from tokenmill.storage.upkeep import audit as auditing
+from tokenmill.storage.upkeep.aliases import delete_alias, move_alias
+from tokenmill.storage.upkeep.removal import collect_garbage, remove_versions
 
 _PROBLEMS_SHOWN = 100
 

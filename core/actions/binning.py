@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.errors import InputError
-from tokenmill.files import read_json, write_json
-from tokenmill.ragged import Array
+from tokenmill.io.files import read_json, write_json
 
 SCHEMA = "tokenmill.action-bins.v1"
 BINNING_FILE = "binning.json"

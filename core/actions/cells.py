@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tokenmill.arrays.kernels import bare_kernel
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.errors import InputError
-from tokenmill.kernels import bare_kernel
-from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.training.options import MAX_VOCAB_SIZE
 
 INACTIVE = -1

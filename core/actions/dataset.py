@@ -12,13 +12,13 @@ from tokenmill.actions.cells import to_atoms
 from tokenmill.actions.episodes import Episode, read_episodes
 from tokenmill.actions.options import EpisodeOptions
 from tokenmill.actions.tokenizer import ActionTokenizer
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.kinds import Problem
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
 from tokenmill.options import Options
-from tokenmill.ragged import Array, Ragged, offsets_of
 
 CLIPPED = "clipped_to_bins"
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from tokenmill.actions.cells import as_steps, ragged_row
 from tokenmill.actions.options import EpisodeOptions
+from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.streams import IS_LFS_POINTER, LFS_POINTER
 from tokenmill.errors import InputError
-from tokenmill.locations import is_passing
-from tokenmill.ragged import Array
+from tokenmill.io.locations import is_passing
 
 MAX_VALUES = 500_000_000
 MAX_EPISODES = 1_000_000

@@ -12,9 +12,9 @@ from tokenmill.actions.episodes import Episode
 from tokenmill.actions.options import DEFAULT_MERGES, ActionTrainOptions
 from tokenmill.actions.tokenizer import ActionTokenizer
 from tokenmill.actions.training import train_bpe
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.errors import CheckError, InputError
-from tokenmill.files import write_json
-from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.io.files import write_json
 
 SCHEMA = "tokenmill.action-report.v1"
 REPORT_FILE = "report.json"

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from tokenmill.actions.binning import BINNING_FILE, Binning, as_floats
 from tokenmill.actions.cells import as_cells, as_steps, ragged_row
 from tokenmill.actions.vocabulary import BPE_FILE, ActionVocabulary
+from tokenmill.arrays.ragged import Array
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array
 
 
 class ActionTokenizer:

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from tokenmill.actions import reference
 from tokenmill.actions.cells import cell_chunks, check_bins, to_atoms, whole_number
 from tokenmill.actions.vocabulary import ActionVocabulary
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.progress import stage
-from tokenmill.ragged import Ragged
 from tokenmill.training.bpe import learn_merges
 
 _CHUNK_ROWS = 1 << 13  # small enough that checking a chunk stays in the processor's cache

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenmill.actions.cells import as_cells, check_bins, from_atoms, to_atoms
+from tokenmill.arrays.ragged import Array, offsets_of
 from tokenmill.errors import InputError
-from tokenmill.files import atomic_file, read_json
-from tokenmill.hashing import canonical_json
-from tokenmill.ragged import Array, offsets_of
+from tokenmill.io.files import atomic_file, read_json
+from tokenmill.io.hashing import canonical_json
 from tokenmill.training.bpe import MAX_SYMBOLS
 from tokenmill.training.merge_table import MergeTable
 

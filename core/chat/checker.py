@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.chat.marks import END, START
 from tokenmill.chat.tokenizing import ChatTokenizer, Encoded
 from tokenmill.dataset.kinds import Problem
-from tokenmill.documents import Documents
 from tokenmill.errors import CheckError
-from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.engine import open_engine
 
 

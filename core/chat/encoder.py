@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.formatter import Prepared, open_formatter
 from tokenmill.chat.messages import BadConversation, shown
 from tokenmill.chat.options import ChatOptions
@@ -17,10 +19,8 @@ from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import Record, describe, read_records, reject
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
 from tokenmill.options import Options
-from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import open_engine
 
 _BATCH_CHARACTERS = 1_000_000

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tokenmill.arrays.kernels import inlined, kernel
+from tokenmill.arrays.ragged import Array
 from tokenmill.chat.marks import END_BYTE, ESCAPE_BYTE, START_BYTE
-from tokenmill.kernels import inlined, kernel
-from tokenmill.ragged import Array
 
 NO_TOKEN = -1
 

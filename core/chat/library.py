@@ -12,13 +12,13 @@ from collections.abc import Sequence
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, ESCAPE, START
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
+from tokenmill.tokenizer.formats.save import describe
 from tokenmill.tokenizer.model import ForeignModel
-from tokenmill.tokenizer.save import describe
 
 
 def strips_whitespace(engine: Engine) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from tokenmill.errors import InputError, suggest
-from tokenmill.files import may_hold_long_integer
+from tokenmill.io.files import may_hold_long_integer
 
 Message = dict[str, Any]
 

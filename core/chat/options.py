@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tokenmill.errors import InputError
-from tokenmill.files import read_small_text
+from tokenmill.io.files import read_small_text
 from tokenmill.options import Count, Flag, Options
 
 MAX_TEMPLATE_BYTES = 200_000

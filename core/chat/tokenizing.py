@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat import kernels
 from tokenmill.chat.library import LibraryTokenizer, strips_whitespace
-from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
 
 

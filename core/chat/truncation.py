@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.formatter import Formatter, Prepared
 from tokenmill.chat.tokenizing import Encoded
-from tokenmill.ragged import Array, Ragged
 
 
 def truncate(

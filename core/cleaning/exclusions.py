@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import DamageError
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.streams import open_text
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array
 
 MAX_FILE_BYTES = 1 << 30
 

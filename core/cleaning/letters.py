@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.kernels import kernel
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.kernels import kernel
+from tokenmill.arrays.ragged import Array, Ragged
 
 # What a character is. Scripts without spaces have no words to find, so a match may start at any of their characters.
 SPACE, PUNCTUATION, IGNORED, LETTER, MARK, IDEOGRAPH, UNSPACED_LETTER = range(7)

@@ -11,10 +11,10 @@ from typing import Self
 
 import numpy as np
 
+from tokenmill.arrays.kernels import inlined, kernel
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensors import map_tensors, write_tensors
 from tokenmill.cleaning.letters import CODE_MASK, EDGE, WEIGHT_SHIFT, WORD_WEIGHT, Alphabet, alphabet, fold
-from tokenmill.kernels import inlined, kernel
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tensors import map_tensors, write_tensors
 
 SCHEMA = "tokenmill.benchmark.v1"
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import orjson
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.cleaning.matching import Benchmark
 from tokenmill.corpus.fields import MISSING, find
 from tokenmill.corpus.inputs import Unit
@@ -13,9 +15,7 @@ from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import Record, read_records
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
 
 MATCHES_SCHEMA = "tokenmill.contaminated.v1"
 MAX_BENCHMARK_BYTES = 512 << 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.arrays.ragged import Array
 
 RESAMPLES = 1000
 _MAX_BLOCKS = 2000

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.probe import by_domain
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array
 from tokenmill.tokenizer.engine import Engine
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tokenmill.documents import Documents
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling.sample import Sample
 
 MAX_DOMAINS = 1000

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.probe import Grouped, Probe
 from tokenmill.compare.scripts import NO_LETTERS
-from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
 
 Figures = dict[str, Any]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.compare.probe import Grouped, Probe
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine
 
 _CHARACTERS = 320

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.compare.scripts import split_by_script
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array, Ragged
 
 
 @dataclass(frozen=True)

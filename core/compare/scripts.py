@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 import regex
 
-from tokenmill.ragged import Array
+from tokenmill.arrays.ragged import Array
 
 _UNICODE_SCRIPTS = (
     "Latin", "Han", "Cyrillic", "Greek", "Arabic", "Hebrew", "Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan",

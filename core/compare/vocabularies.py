@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from tokenmill.actions.tokenizer import ActionTokenizer
 from tokenmill.actions.vocabulary import BPE_FILE, ActionVocabulary
 from tokenmill.pairing import pair_off
+from tokenmill.tokenizer.formats.save import read_folder
 from tokenmill.tokenizer.model import PieceModel
-from tokenmill.tokenizer.save import read_folder
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
-from tokenmill.locations import is_passing, open_filesystem, redact, retrying
+from tokenmill.io.locations import is_passing, open_filesystem, redact, retrying
 
 
 class ChangedError(InputError):

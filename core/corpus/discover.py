@@ -13,8 +13,8 @@ from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
 from tokenmill.corpus.inputs import InputFile, shown
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.errors import InputError, suggest
-from tokenmill.files import expand_home
-from tokenmill.locations import is_passing, is_url, open_filesystem, redact, retrying
+from tokenmill.io.files import expand_home
+from tokenmill.io.locations import is_passing, is_url, open_filesystem, redact, retrying
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
 _MAGIC = re.compile(r"[*?\[]")

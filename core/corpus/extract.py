@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.kernels import inlined, kernel
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.kernels import inlined, kernel
+from tokenmill.arrays.ragged import Array, Ragged
 
 ABSENT, STRING, INTEGER, OTHER = range(4)
 

@@ -12,8 +12,8 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from tokenmill.hashing import fingerprint
-from tokenmill.locations import redact
+from tokenmill.io.hashing import fingerprint
+from tokenmill.io.locations import redact
 
 BLOCK_BYTES = 4 << 20
 RANGE_BYTES = 8 * BLOCK_BYTES

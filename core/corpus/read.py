@@ -6,6 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
 from tokenmill.corpus.fields import parse_fields
 from tokenmill.corpus.inputs import TINY_FILE_BYTES, InputFile, Unit
@@ -15,8 +17,6 @@ from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
 from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array, Ragged, offsets_of
 
 __all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.records import conversation_text
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.corpus.fields import MISSING, Fields, as_label, find, parse_filter
@@ -15,9 +17,7 @@ from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.readers.json_records import kind_of
 from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged
 
 
 class Record(NamedTuple):

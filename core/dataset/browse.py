@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.dataset.shard import read_shard
-from tokenmill.documents import Documents
 from tokenmill.errors import CheckError, InputError, suggest
-from tokenmill.files import is_inside
-from tokenmill.ragged import Array, Ragged
+from tokenmill.io.files import is_inside
 from tokenmill.splits import TRAIN
 from tokenmill.tokenizer.engine import open_engine
 

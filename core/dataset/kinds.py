@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tokenmill.documents import Documents
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
 from tokenmill.imports import load
 from tokenmill.options import Options
-from tokenmill.ragged import Array
 
 if TYPE_CHECKING:
     from tokenmill.corpus.tally import Tally

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard, read_table, write_table
-from tokenmill.documents import Documents, as_keys
-from tokenmill.hashing import sha256_file
-from tokenmill.ragged import Array, Ragged
+from tokenmill.io.hashing import sha256_file
 
 DROPPED_SCHEMA = "tokenmill.dropped.v1"
 

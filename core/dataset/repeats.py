@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, offsets_of
 from tokenmill.dataset.shard import read_shard
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array, offsets_of
 
 PARTITION_ENTRIES = 1_000_000
 

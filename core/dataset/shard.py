@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import Column, Documents
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensors import map_tensors, write_tensors
 from tokenmill.dataset.manifest import Amount, Encoding, ShardEntry, Sidecar
-from tokenmill.documents import Column, Documents
 from tokenmill.errors import CheckError
-from tokenmill.hashing import sha256_file
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tensors import map_tensors, write_tensors
+from tokenmill.io.hashing import sha256_file
 
 SHARD_SCHEMA = "tokenmill.shard.v1"
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.kinds import Problem
 from tokenmill.dataset.options import FramingOptions
-from tokenmill.documents import Documents
 from tokenmill.errors import InputError
 from tokenmill.options import Options
-from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.engine import open_engine
 
 

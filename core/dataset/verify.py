@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tensors import map_tensors
 from tokenmill.dataset.kinds import Checker, Problem
 from tokenmill.dataset.manifest import (
     ANCESTORS_FOLDER,
@@ -21,12 +24,9 @@ from tokenmill.dataset.manifest import (
 )
 from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
 from tokenmill.dataset.shard import SHARD_SCHEMA, as_table, describe_shard, layout_problems, token_dtype
-from tokenmill.documents import Documents
 from tokenmill.errors import CheckError
-from tokenmill.files import is_inside
-from tokenmill.hashing import artifact_digest, hash_folder, sha256_file
-from tokenmill.ragged import Array
-from tokenmill.tensors import map_tensors
+from tokenmill.io.files import is_inside
+from tokenmill.io.hashing import artifact_digest, hash_folder, sha256_file
 from tokenmill.tokenizer.ancestry import read_ancestors
 
 FOLDER_CHECKS = ("manifest", "paths", "tokenizer")

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.documents import Documents
 from tokenmill.dataset.manifest import Encoding, ShardEntry, Sidecar
 from tokenmill.dataset.shard import narrow_tokens, write_shard
-from tokenmill.documents import Documents
 from tokenmill.splits import SplitOptions
 
 MAX_SHARD_DOCUMENTS = 1_000_000  # bounds memory when documents are tiny, and their hashes outweigh their tokens

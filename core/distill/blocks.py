@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array, offsets_of
+from tokenmill.arrays.tensor_layout import map_file
 from tokenmill.distill.checks import inspect_d2
 from tokenmill.distill.families import source_families
 from tokenmill.distill.format import HELD_OUT_FAMILIES, D2Config, sequence_index
 from tokenmill.errors import CheckError, InputError, suggest
-from tokenmill.hashing import fingerprint
 from tokenmill.imports import require
-from tokenmill.ragged import Array, offsets_of
-from tokenmill.tensor_layout import map_file
+from tokenmill.io.hashing import fingerprint
 
 if TYPE_CHECKING:
     import torch

@@ -23,8 +23,8 @@ from tokenmill.distill.format import (
 )
 from tokenmill.distill.shard_checks import shard_problems
 from tokenmill.errors import CheckError, InputError
-from tokenmill.files import is_inside, read_json
-from tokenmill.hashing import sha256_file
+from tokenmill.io.files import is_inside, read_json
+from tokenmill.io.hashing import sha256_file
 from tokenmill.progress import stage
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tokenmill.distill.format import Request
-from tokenmill.hashing import fingerprint
+from tokenmill.io.hashing import fingerprint
 
 Unit = tuple[str, str | int]
 

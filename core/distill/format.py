@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
-from tokenmill.ragged import Array, offsets_of
+from tokenmill.arrays.ragged import Array, offsets_of
 
 MANIFEST = "manifest.json"
 MANIFEST_SCHEMA = "d2.manifest.v1"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.distill.format import D2Config, sequence_index
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array, Ragged
 
 _SIDECAR_BYTES = 400  # for each sequence, about
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, map_file
 from tokenmill.distill.format import SHARD_SCHEMA, D2Config, Request, sequence_index, tensor_shapes, tokens_sha256
-from tokenmill.ragged import Array
-from tokenmill.tensor_layout import NUMPY_TYPES, map_file
 
 _INDEX_COLUMNS = ("tok_off", "L", "gen", "r0", "row_off", "nr", "span_off", "ns")
 _INTEGERS = {name for name in NUMPY_TYPES if name[0] in "IU"}

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors import SafetensorError
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.distill.format import D2Config
 from tokenmill.distill.options import DistillOptions
 from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.ragged import Array
 
 _FILES = ("config.json", "*.safetensors", "*.safetensors.index.json")
 _TOKENIZER_FILES = ("token*.json", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt", "*.model")

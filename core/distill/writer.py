@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, plan_layout
 from tokenmill.distill.format import (
     MANIFEST,
     MANIFEST_SCHEMA,
@@ -19,11 +22,8 @@ from tokenmill.distill.format import (
 )
 from tokenmill.distill.sequences import Selection
 from tokenmill.distill.teacher import Teacher
-from tokenmill.documents import Documents
-from tokenmill.files import write_json
-from tokenmill.hashing import sha256_file
-from tokenmill.ragged import Array
-from tokenmill.tensor_layout import NUMPY_TYPES, plan_layout
+from tokenmill.io.files import write_json
+from tokenmill.io.hashing import sha256_file
 
 
 def _write_tensors(

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.exports.options import DATASET_FORMATS, RECORD_FILE, ExportOptions
 from tokenmill.exports.stream import Reframing, batches
 from tokenmill.exports.target import Batch, Stream, Target, expect
-from tokenmill.files import write_json
-from tokenmill.hashing import hash_folder
 from tokenmill.imports import load
+from tokenmill.io.files import write_json
+from tokenmill.io.hashing import hash_folder
 from tokenmill.loader.folders import LocalFolder
 from tokenmill.loader.shards import Shards
-from tokenmill.ragged import Array
 from tokenmill.tokenizer.engine import open_engine
 
 RECORD_SCHEMA = "tokenmill.export.v1"

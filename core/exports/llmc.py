@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
-from tokenmill.ragged import Array
 
 FILE_TOKENS = 100_000_000
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
-from tokenmill.ragged import Array
 
 
 class Npy(Target):

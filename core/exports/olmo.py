@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.exports.target import Contents, Stream, Target, expect, read_chunks
-from tokenmill.ragged import Array
 
 _TOKENS, _BOUNDS, _MASK = "token_ids_part_0000.npy", "token_ids_part_0000.csv.gz", "labels_mask_part_0000.npy"
 

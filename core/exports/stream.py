@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.arrays.permutation import permute
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.exports.target import Batch
 from tokenmill.loader.shards import Shards
-from tokenmill.permutation import permute
-from tokenmill.ragged import Array, Ragged, offsets_of
 
 BATCH_TOKENS = 1 << 23
 

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import token_dtype
 from tokenmill.errors import CheckError, InputError
 from tokenmill.exports.options import ExportOptions
-from tokenmill.ragged import Array
 
 CHUNK = 1 << 22
 

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 import safetensors
 
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES
 from tokenmill.errors import InputError, suggest
-from tokenmill.files import atomic_file
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tensor_layout import NUMPY_TYPES
+from tokenmill.io.files import atomic_file
 
 MAX_PADDING_ROWS = 2048
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensor_layout import read_layout
+from tokenmill.arrays.tensors import write_tensors
 from tokenmill.errors import CheckError, InputError
 from tokenmill.growth.options import check_source
 from tokenmill.growth.words import ParentWords
-from tokenmill.hashing import canonical_json, fingerprint
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tensor_layout import read_layout
-from tokenmill.tensors import write_tensors
+from tokenmill.io.hashing import canonical_json, fingerprint
 from tokenmill.training.counts import MAX_TABLE_BYTES, MAX_WORDS, WordCounts
 
 SCHEMA = "tokenmill.contribution.v1"

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensors import map_tensors, write_tensors
 from tokenmill.compare.heldout import choose
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.shard import read_table, write_table
-from tokenmill.documents import Documents, as_keys
 from tokenmill.growth.words import ParentWords
-from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling import sample
 from tokenmill.sampling.choose import is_among
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.tensors import map_tensors, write_tensors
 from tokenmill.training.counts import WordCounts, add_counts
 
 COUNTS_FILE = f"{sample.PASSAGES_PREFIX}_counted.safetensors"

@@ -10,10 +10,10 @@ from typing import Any
 
 import orjson
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError, InputError
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.hf_merges import added_token, bytes_of_name, description, name_of_bytes
-from tokenmill.tokenizer.libraries import hf_tokenizer
+from tokenmill.tokenizer.encode.libraries import hf_tokenizer
+from tokenmill.tokenizer.formats.hf_merges import added_token, bytes_of_name, description, name_of_bytes
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
-from tokenmill.files import read_json, write_json
 from tokenmill.growth.foreign import extended, inner_model
 from tokenmill.growth.history import History
 from tokenmill.growth.marks import settle_marks
@@ -15,11 +15,11 @@ from tokenmill.growth.segment import segment
 from tokenmill.growth.sources import credit, weigh
 from tokenmill.growth.unigram import grow_unigram
 from tokenmill.growth.words import ParentWords
-from tokenmill.ragged import Ragged
+from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.ancestry import read_ancestors, write_ancestors
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.layout import Extras
 from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model
-from tokenmill.tokenizer.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.finish import MANIFEST_FILE

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from tokenmill.tokenizer.model import MergeModel, Model
-from tokenmill.tokenizer.patterns import WITH_MARKS
-from tokenmill.tokenizer.split import split_words
+from tokenmill.tokenizer.text.patterns import WITH_MARKS
+from tokenmill.tokenizer.text.split import split_words
 from tokenmill.training.counts import WordCounts
 
 _NOTABLE_SHARE = 0.05

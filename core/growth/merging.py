@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.growth.segment import segment
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.bpe import Merges, learn_merges

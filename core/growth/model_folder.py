@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES
 from tokenmill.errors import InputError
-from tokenmill.files import fsync, read_json
 from tokenmill.growth.checkpoint import Checkpoint, Tensor, resized_shape, vocabulary_axes, write_resized
-from tokenmill.ragged import Ragged
-from tokenmill.tensor_layout import NUMPY_TYPES
+from tokenmill.io.files import fsync, read_json
 
 _CONFIG_FILE = "config.json"
 _GENERATION_FILE = "generation_config.json"

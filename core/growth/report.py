@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.training.counts import WordCounts, gather
 

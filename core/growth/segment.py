@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
+from tokenmill.tokenizer.encode.fast import FastEncoder
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.fast import FastEncoder
 from tokenmill.tokenizer.model import MergeModel, Model, Normalization
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError, suggest
-from tokenmill.ragged import Ragged
 from tokenmill.training.counts import WordCounts
 from tokenmill.training.lattice import Trie
 

@@ -10,9 +10,9 @@ from statistics import median_low
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.growth.merging import Request, propose_pieces
 from tokenmill.growth.segment import segment
-from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, PieceModel
 from tokenmill.training.counts import WordCounts
 from tokenmill.training.lattice import Trie, best_cuts

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Ragged, offsets_of
 from tokenmill.growth.foreign import library_words, pipeline_of
-from tokenmill.hashing import fingerprint
-from tokenmill.ragged import Ragged, offsets_of
-from tokenmill.tokenizer import split
+from tokenmill.io.hashing import fingerprint
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, Normalization, PieceModel
-from tokenmill.tokenizer.normalize import normalize_texts
-from tokenmill.tokenizer.patterns import WITH_MARKS
+from tokenmill.tokenizer.text import split
+from tokenmill.tokenizer.text.normalize import normalize_texts
+from tokenmill.tokenizer.text.patterns import WITH_MARKS
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.words import split_words, without_symbols
 

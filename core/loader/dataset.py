@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.errors import InputError
-from tokenmill.hashing import fingerprint
 from tokenmill.imports import require
+from tokenmill.io.hashing import fingerprint
 from tokenmill.loader.arguments import whole_number
 from tokenmill.loader.cache import ShardCache, default_cache_folder
 from tokenmill.loader.folders import open_folder, read_manifest
 from tokenmill.loader.packing import PackingStats, count_concat_cuts, plan_items
 from tokenmill.loader.shards import Shards
 from tokenmill.loader.vocabulary import check_tokenizer, read_pad_id
-from tokenmill.ragged import Array
 
 if TYPE_CHECKING:
     import torch

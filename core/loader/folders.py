@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest
 from tokenmill.errors import CheckError, InputError
-from tokenmill.hashing import sha256_file
+from tokenmill.io.hashing import sha256_file
+from tokenmill.io.locations import is_url, open_filesystem, redact, retrying
 from tokenmill.loader.cache import ShardCache
 from tokenmill.loader.mapping import map_path
-from tokenmill.locations import is_url, open_filesystem, redact, retrying
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.ragged import Array, offsets_of
+from tokenmill.arrays.ragged import Array, offsets_of
 
 
 @dataclass(frozen=True)

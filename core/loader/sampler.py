@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tokenmill.arrays.permutation import permute
+from tokenmill.arrays.ragged import Array, offsets_of
 from tokenmill.errors import CheckError, InputError
 from tokenmill.imports import require
 from tokenmill.loader.arguments import whole_number
 from tokenmill.loader.dataset import TokenDataset
-from tokenmill.permutation import permute
-from tokenmill.ragged import Array, offsets_of
 
 if TYPE_CHECKING:
     import torch

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Layout, read_layout
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.loader.folders import Folder, RemoteFolder
-from tokenmill.ragged import Array
-from tokenmill.tensor_layout import NUMPY_TYPES, Layout, read_layout
 
 R = TypeVar("R")
 

@@ -9,7 +9,7 @@ import orjson
 
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import CheckError, InputError
-from tokenmill.hashing import artifact_digest, hash_folder
+from tokenmill.io.hashing import artifact_digest, hash_folder
 from tokenmill.loader.folders import Folder
 from tokenmill.tokenizer.ancestry import read_ancestors
 

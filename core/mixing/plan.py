@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
 from tokenmill.dataset.shard import read_shard
 from tokenmill.errors import InputError
 from tokenmill.mixing.selection import Candidates, Scan, priorities, select, tokens_by_bucket
-from tokenmill.ragged import Array
 from tokenmill.splits import TRAIN, in_precedence
 
 

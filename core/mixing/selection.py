@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.arrays.ragged import Array
 
 _BUCKET_BITS = 16
 _SHIFT = np.uint64(64 - _BUCKET_BITS)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.documents import Documents, as_keys
-from tokenmill.files import write_json
-from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.tensors import write_tensors
+from tokenmill.io.files import write_json
 from tokenmill.sampling.choose import is_among
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE, MANIFEST_FILE, PASSAGES_PREFIX, SCHEMA
-from tokenmill.tensors import write_tensors
 
 PART_BYTES = 16 << 20
 

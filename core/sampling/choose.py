@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from tokenmill.ragged import Array
+from tokenmill.arrays.ragged import Array
 
 _LEAST_WAITING = 1 << 16
 

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensors import map_tensors
 from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.shard import as_table, write_table
-from tokenmill.documents import Documents
-from tokenmill.ragged import Array, Ragged
 from tokenmill.sampling.passages import cut_passages, passage_keys
 from tokenmill.splits import SplitOptions
-from tokenmill.tensors import map_tensors
 
 INDEX_SCHEMA = "tokenmill.sample-index.v1"
 CHOSEN_SCHEMA = "tokenmill.sample-chosen.v1"

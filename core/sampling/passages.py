@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.kernels import kernel
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.kernels import kernel
+from tokenmill.arrays.ragged import Array, Ragged
 
 
 def cut_passages(texts: Ragged, limit: int) -> Ragged:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.errors import InputError, suggest
-from tokenmill.files import read_json
+from tokenmill.io.files import read_json
 from tokenmill.options import Count, Counts, Options, Weights
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.documents import Documents, as_keys
-from tokenmill.files import read_json
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tensors import map_tensors
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tensors import map_tensors
+from tokenmill.io.files import read_json
 
 SCHEMA = "tokenmill.sample.v1"
 MANIFEST_FILE = "sample.json"

@@ -8,13 +8,13 @@ from typing import Any
 
 import tokenizers
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import nfkc
 from tokenmill.tokenizer.engine import Engine, open_engine
+from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE
+from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, PieceModel
-from tokenmill.tokenizer.save import HF_FILE, SPM_FILE
-from tokenmill.tokenizer.sources import Encode, sentencepiece_ids
+from tokenmill.tokenizer.text import nfkc
 
 AWKWARD = (
     "", " ", "a", "hi  there", " leading and trailing  ", "tab\tCR LF\r\nblank\n\n\nline\n", " " * 60, "\n" * 7,

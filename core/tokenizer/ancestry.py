@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.errors import CheckError
-from tokenmill.files import read_json, write_json
+from tokenmill.io.files import read_json, write_json
 
 ANCESTORS_FILE = "ancestors.json"
 

@@ -8,9 +8,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.imports import load
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine, open_engine
 
 

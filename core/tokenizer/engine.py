@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.decoding import Decoder
-from tokenmill.tokenizer.fast import FastEncoder, obstacle
-from tokenmill.tokenizer.libraries import SentencePieceLibrary, TokenizersLibrary
+from tokenmill.tokenizer.encode.decoding import Decoder
+from tokenmill.tokenizer.encode.fast import FastEncoder, obstacle
+from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
+from tokenmill.tokenizer.formats.save import INFO_FILE, describe, read_folder
+from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
-from tokenmill.tokenizer.save import INFO_FILE, describe, read_folder
-from tokenmill.tokenizer.sources import read_source
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 _LIBRARY_BYTES = 1 << 20  # per call of a library, which makes Python objects for every token

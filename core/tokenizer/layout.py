@@ -6,8 +6,8 @@ from importlib import resources
 from typing import Literal
 
 from tokenmill.errors import InputError
-from tokenmill.tokenizer import nfkc
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Normalization, PieceModel, Settings
+from tokenmill.tokenizer.text import nfkc
 
 TURN_TOKENS = ("<|im_start|>", "<|im_end|>")
 THINK_TOKENS = ("<think>", "</think>")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 
 _SPACE = ord(" ")
 _NEVER = [0, ord("▁")]  # sentencepiece cannot hold NUL in a piece, and writes U+2581 for a space

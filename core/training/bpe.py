@@ -10,8 +10,8 @@ from typing import AnyStr
 
 import numpy as np
 
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.errors import InputError
-from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.training.pairs import CELL, END, PAIR, STATE, SYMBOL, list_pairs, merge_pairs, tally_pairs
 
 MAX_SYMBOLS = 700_000_000

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.intrinsics import prefetch
-from tokenmill.kernels import bare_kernel, helper, read_only
-from tokenmill.ragged import Array, Ragged, offsets_of
-from tokenmill.tensors import map_tensors, write_tensors
+from tokenmill.arrays.intrinsics import prefetch
+from tokenmill.arrays.kernels import bare_kernel, helper, read_only
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.tensors import map_tensors, write_tensors
 
 SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000

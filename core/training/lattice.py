@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.kernels import bare_kernel, helper
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.ragged import Array, Ragged
 
 MAX_WORD_SYMBOLS = 64
 """With `_BOOST` and `_LEAST` this keeps a word's probability inside float64, with no logarithms and no rescaling."""

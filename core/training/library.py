@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.model import SPACE_MARK, Model
 from tokenmill.training.alphabet import Alphabet
 from tokenmill.training.native import ranked_unigram

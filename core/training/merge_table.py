@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.kernels import bare_kernel, helper
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.ragged import Array, Ragged
 
 _GONE = -1
 

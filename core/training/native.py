@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokenmill import progress
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, new_merge_model
 from tokenmill.tokenizer.model import MergeModel, Model, PieceModel
 from tokenmill.training.alphabet import Alphabet, covering_characters

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.intrinsics import prefetch
-from tokenmill.kernels import bare_kernel, helper
-from tokenmill.ragged import Array
+from tokenmill.arrays.intrinsics import prefetch
+from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.ragged import Array
 
 END = 0
 """The right half of the pair that ends a sequence. Here, real symbols are numbered from 1."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import split
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.layout import new_piece_model
 from tokenmill.tokenizer.model import Normalization, PieceModel
-from tokenmill.tokenizer.nfkc import lossy_normalization
-from tokenmill.tokenizer.normalize import normalize_texts
-from tokenmill.tokenizer.patterns import training_split
+from tokenmill.tokenizer.text import split
+from tokenmill.tokenizer.text.nfkc import lossy_normalization
+from tokenmill.tokenizer.text.normalize import normalize_texts
+from tokenmill.tokenizer.text.patterns import training_split
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.words import split_words, without_symbols

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.ragged import Array, Ragged
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.model import SCORE_STEP
 from tokenmill.training.counts import gather
 from tokenmill.training.lattice import MAX_WORD_SYMBOLS, Trie, best_cuts, expected_counts, probability_table

@@ -11,9 +11,9 @@ from functools import cache
 
 import numpy as np
 
-from tokenmill.kernels import bare_kernel, helper
-from tokenmill.ragged import Array, Ragged
-from tokenmill.tokenizer import characters
+from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.tokenizer.text import characters
 
 _OTHER, _SPACE, _MARK, _DIGIT, _LETTER, _LATIN, _HAN = range(7)
 _JOINERS = [0x200C, 0x200D]

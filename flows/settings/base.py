@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from tokenmill.files import expand_home
-from tokenmill.locations import redact
+from tokenmill.io.files import expand_home
+from tokenmill.io.locations import redact
 from tokenmill.options import Flag, Options
 from tokenmill.storage.refs import check_name
 

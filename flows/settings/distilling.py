@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from tokenmill.distill.options import DistillOptions
-from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings, Name
+from tokenmill.io.files import expand_home
 from tokenmill.options import Flag
 
 

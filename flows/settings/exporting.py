@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from tokenmill.exports.options import ExportOptions
 from tokenmill.flows.settings.base import FlowSettings
-from tokenmill.locations import is_url
+from tokenmill.io.locations import is_url
 from tokenmill.options import Flag
 
 

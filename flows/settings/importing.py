@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from tokenmill.errors import InputError
-from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings, Name
-from tokenmill.locations import is_url
+from tokenmill.io.files import expand_home
+from tokenmill.io.locations import is_url
 from tokenmill.options import Flag
-from tokenmill.tokenizer.hub import download, is_hub_id
+from tokenmill.tokenizer.formats.hub import download, is_hub_id
 from tokenmill.tokenizer.options import ImportOptions
 
 

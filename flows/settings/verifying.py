@@ -2,8 +2,8 @@
 
 from typing import Annotated, Self
 
-from tokenmill.files import expand_home
 from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.io.files import expand_home
 from tokenmill.options import Flag
 
 

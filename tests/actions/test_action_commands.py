@@ -7,10 +7,10 @@ import pytest
 
 from tokenmill.actions import ActionTokenizer, ActionVocabulary
 from tokenmill.actions.dataset import ActionChecker, episode_hash
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import read_shard
-from tokenmill.documents import Documents
-from tokenmill.ragged import Ragged
 
 
 def stored_episodes(result):

@@ -16,7 +16,7 @@ from tokenmill.actions.fitting import fit_tokenizer
 from tokenmill.actions.options import ActionTrainOptions, EpisodeOptions
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.scan import scan_files
-from tokenmill.hashing import hash_folder
+from tokenmill.io.hashing import hash_folder
 
 EPISODES = np.arange(24.0).reshape(2, 4, 3)
 ROWS, INDEXES = EPISODES.reshape(8, 3), [5] * 4 + [7] * 4

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
-from tokenmill.tokenizer.save import save_tokenizer
 
 PIECES = ["\n", "\n\n", "\n ", "t\n", "t\nY", "assistan", "user", "Yes", " the", "Hi", "  ", " ", *"abeinstY<|>"]
 MERGES = ["\n\n", "\n ", "  ", "Ye", "Hi", "as", "er", " t"]

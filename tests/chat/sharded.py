@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.fixtures.corpora import write_jsonl
+from tokenmill.arrays.documents import Documents
 from tokenmill.chat.checker import ChatChecker
 from tokenmill.chat.encoder import ChatEncoder
 from tokenmill.chat.tokenizing import ChatTokenizer
@@ -10,7 +11,6 @@ from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.documents import Documents
 from tokenmill.flows.settings.building import ShardSettings
 from tokenmill.tokenizer.engine import open_engine
 

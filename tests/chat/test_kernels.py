@@ -3,10 +3,10 @@
 import random
 import re
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, ESCAPE, START
 from tokenmill.chat.tokenizing import ChatTokenizer
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import open_engine
 
 

@@ -13,9 +13,9 @@ from tests.chat.sharded import Sharded
 from tests.fixtures.datasets import edit_json
 from tokenmill import InputError, load_tokenizer
 from tokenmill.chat.chatml import CHATML
-from tokenmill.tokenizer.hub import download
-from tokenmill.tokenizer.save import INFO_FILE, save_tokenizer
-from tokenmill.tokenizer.sources import read_source
+from tokenmill.tokenizer.formats.hub import download
+from tokenmill.tokenizer.formats.save import INFO_FILE, save_tokenizer
+from tokenmill.tokenizer.formats.sources import read_source
 
 START_ID, END_ID = 4, 5
 

@@ -6,10 +6,10 @@ import pytest
 from tests.chat.dialogues import dialogue, encode, random_records, trained_text
 from tests.chat.sharded import Sharded
 from tests.chat.templates import FAMILIES
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import open_engine
 
 

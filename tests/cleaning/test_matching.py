@@ -7,9 +7,9 @@ import re
 import pytest
 
 from tests.fixtures.corpora import prose
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.cleaning import letters
 from tokenmill.cleaning.matching import MIN_WHOLE_LETTERS, Benchmark
-from tokenmill.ragged import Ragged
 
 QUESTION = "Zoë's well-known café sells 1,200 buns each week, and half of those are sold before noon. How many remain?"
 WORDS = QUESTION.split()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokenmill.documents import Documents
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.layout import Extras, new_piece_model
 from tokenmill.tokenizer.model import Normalization

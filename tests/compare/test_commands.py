@@ -11,7 +11,7 @@ from tokenmill import load_tokenizer
 from tokenmill.compare.gate import judge
 from tokenmill.dataset.kinds import Problem
 from tokenmill.storage import Registry
-from tokenmill.storage.aliases import move_alias
+from tokenmill.storage.upkeep.aliases import move_alias
 
 SPLITS = BUILD_FLAGS[2:]
 

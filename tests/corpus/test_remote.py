@@ -9,10 +9,10 @@ import s3fs
 
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.reading import inline_run, read_units, scan
-from tokenmill import locations
 from tokenmill.corpus import blocks
 from tokenmill.corpus.discover import discover
 from tokenmill.errors import InputError
+from tokenmill.io import locations
 from tokenmill.tasks.reading import scan_corpus
 
 

@@ -3,13 +3,13 @@ import pytest
 from safetensors.numpy import load_file
 
 from tokenmill import CheckError
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset import repeats
 from tokenmill.dataset.losses import REASONS, find_repeats
 from tokenmill.dataset.manifest import Encoding
 from tokenmill.dataset.shard import write_shard
 from tokenmill.dataset.writer import ShardWriter
-from tokenmill.documents import Documents
-from tokenmill.ragged import Ragged
 from tokenmill.splits import SplitOptions
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from tests.fixtures.datasets import edit_json, edit_shard, read_manifest
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import read_shard, write_shard
-from tokenmill.documents import Documents
-from tokenmill.ragged import Ragged
 
 EOS, FIRST_BYTE = 3, 8
 

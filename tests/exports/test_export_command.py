@@ -7,9 +7,9 @@ import pytest
 import sentencepiece
 
 from tokenmill import InputError, load_tokenizer
-from tokenmill.hashing import hash_folder
+from tokenmill.io.hashing import hash_folder
 from tokenmill.loader import TokenDataset
-from tokenmill.storage.local_store import LocalStore
+from tokenmill.storage.store.local import LocalStore
 from tokenmill.tasks import delivering
 from tokenmill.tasks.delivering import deliver
 

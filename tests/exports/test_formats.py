@@ -18,11 +18,11 @@ from tokenmill.exports import llmc, stream
 from tokenmill.exports.export import export_dataset
 from tokenmill.exports.options import DATASET_FORMATS, ExportOptions
 from tokenmill.exports.target import Batch, Stream
-from tokenmill.hashing import hash_folder
 from tokenmill.imports import load
+from tokenmill.io.hashing import hash_folder
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.layout import Extras, new_piece_model
 from tokenmill.tokenizer.model import Normalization
-from tokenmill.tokenizer.save import save_tokenizer
 
 BOS = 2
 SHARDS = numbered_shards([9, 1, 14], longest=12)

@@ -6,16 +6,16 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from tests.fixtures.corpora import prose
 from tests.growth.texts import GREEK, grown, language, saved
 from tests.tokenizer.models import piece_model, random_texts
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.history import growth_details
 from tokenmill.growth.segment import old_pieces
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.agreement import check_agreement
-from tokenmill.tokenizer.importing import import_tokenizer
+from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.save import describe
 from tokenmill.tokenizer.model import ForeignModel
 from tokenmill.tokenizer.options import ImportOptions
-from tokenmill.tokenizer.save import describe
 
 QUIET = {"vocab_size": 500, "show_progress": False}
 

@@ -10,20 +10,20 @@ import tokenizers
 
 from tests.growth.texts import GREEK, grown, language, saved
 from tests.tokenizer.models import MODELS, merge_model, piece_model, random_texts
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent, grow_child
 from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.report import measure_change
 from tokenmill.growth.sources import credit
 from tokenmill.growth.words import ParentWords
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.agreement import check_agreement, sentencepiece_ids
 from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.hf_merges import BYTE_NAMES, bytes_of_name
+from tokenmill.tokenizer.formats.hf_merges import BYTE_NAMES, bytes_of_name
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Kind, Normalization
-from tokenmill.tokenizer.patterns import PATTERNS, WITH_MARKS
+from tokenmill.tokenizer.text.patterns import PATTERNS, WITH_MARKS
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.counts import WordCounts
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file, save_file
 
 from tests.growth.texts import grown, language, saved
 from tests.tokenizer.models import MODELS
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth import checkpoint
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
-from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine
 
 OLD = 100

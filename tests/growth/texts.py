@@ -2,10 +2,10 @@
 
 import random
 
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.growth.grow import Parent, grow_child
 from tokenmill.growth.options import GrowthOptions
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.save import save_tokenizer
+from tokenmill.tokenizer.formats.save import save_tokenizer
 
 DEVANAGARI = [consonant + vowel for consonant in "कगचतदनपमरलसह" for vowel in ("", "ा", "ि", "े")]
 GREEK = [consonant + vowel for consonant in "βγδκλμνπρστφ" for vowel in "αεηιο"]

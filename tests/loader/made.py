@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset.manifest import Encoding, Manifest
 from tokenmill.dataset.shard import write_shard
-from tokenmill.documents import Documents
-from tokenmill.hashing import artifact_digest, hash_folder
-from tokenmill.ragged import Ragged
+from tokenmill.io.hashing import artifact_digest, hash_folder
 
 EOS = 3
 

@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader
 
 from tests.loader.made import EOS, make_dataset, numbered_shards, shard_paths
 from tokenmill import CheckError, InputError, load_tokenizer
+from tokenmill.arrays.tensor_layout import map_file, plan_layout
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.loader import PackingStats, TokenDataset
 from tokenmill.loader.packing import best_fit
 from tokenmill.loader.shards import MAX_MAPPED
-from tokenmill.tensor_layout import map_file, plan_layout
 from tokenmill.tokenizer.ancestry import write_ancestors
 
 X = -100

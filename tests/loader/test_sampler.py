@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader
 
 from tests.loader.made import EOS, make_dataset
 from tokenmill import CheckError, InputError
+from tokenmill.arrays.permutation import permute
 from tokenmill.loader import TokenDataset, TokenSampler
-from tokenmill.permutation import permute
 
 SHARD_ITEMS = [9, 1, 14, 6, 11, 7, 5]
 SHARD_OF = np.repeat(np.arange(7), SHARD_ITEMS)

@@ -20,12 +20,12 @@ from tests.fixtures.corpora import prose, write_jsonl
 from tokenmill.flows import base
 from tokenmill.flows.building import build
 from tokenmill.flows.settings.building import BuildSettings
-from tokenmill.storage import runs
-from tokenmill.storage.audit import audit
-from tokenmill.storage.database import Database
+from tokenmill.storage.db import runs
+from tokenmill.storage.db.database import Database
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store import Store
+from tokenmill.storage.store.base import Store
+from tokenmill.storage.upkeep.audit import audit
 from tokenmill.tasks import steps
 
 # Files are written into scratch folders, get their names by a rename or a link, and are then named by a commit.

@@ -13,8 +13,8 @@ import yaml
 
 from tests.ops.served import DEPLOYMENTS
 from tokenmill.cli.app import make_app
-from tokenmill.flows.serving import PASSWORD_VARIABLE
-from tokenmill.storage.database import parse_url
+from tokenmill.flows.server.serving import PASSWORD_VARIABLE
+from tokenmill.storage.db.database import parse_url
 
 PROJECT = tomllib.loads((DEPLOYMENTS.parent / "pyproject.toml").read_text())
 DOCKERFILE = (DEPLOYMENTS / "Dockerfile").read_text()

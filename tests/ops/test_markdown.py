@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tokenmill.flows import markdown
+from tokenmill.flows.report import markdown
 
 AWKWARD = [
     "<img src=x onerror=alert(1)>",

@@ -8,7 +8,7 @@ from prefect.flows import load_flow_from_entrypoint
 from tests.fixtures.commands import Cli
 from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.deployments import read_offers, to_deployment
+from tokenmill.flows.server.deployments import read_offers, to_deployment
 
 BASE = 'name = "web"\ncorpus = "corpus"\n'
 

@@ -1,6 +1,6 @@
 """The report of results other than a build's, which test_serve.py reads in a browser."""
 
-from tokenmill.flows import pages
+from tokenmill.flows.report import pages
 
 NO_LINEAGE = ({}, [])
 

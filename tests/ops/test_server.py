@@ -10,12 +10,12 @@ import pytest
 
 from tests.ops.processes import eventually, family, is_alive, listening_hosts, own_environment, prefect_rows
 from tokenmill.errors import InputError
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 COMMAND = """
 import sys
 from pathlib import Path
-from tokenmill.flows.server import prefect_server
+from tokenmill.flows.server.connection import prefect_server
 
 with prefect_server(Path(sys.argv[1])):
     assert "prefect" not in sys.modules

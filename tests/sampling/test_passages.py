@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.sampling import choose
 from tokenmill.sampling.passages import cut_passages
 

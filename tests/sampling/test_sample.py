@@ -9,15 +9,15 @@ import pytest
 
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.reading import scan
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.arrays.tensors import map_tensors
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
-from tokenmill.ragged import Ragged
 from tokenmill.sampling import assemble, index
 from tokenmill.sampling.sample import DOCUMENTS_FILE, SCHEMA
 from tokenmill.splits import SplitOptions
-from tokenmill.tensors import map_tensors
 
 WEB = [f"web page {n}\nwith a second line\n" for n in range(400)]
 CODE = [f"def f{n}():\n    return {n}\n" for n in range(300)]

@@ -5,9 +5,9 @@ import pytest
 
 from tests.storage.workshop import build, execute, flip_byte, object_path, publish, put, recording
 from tokenmill.errors import CheckError
-from tokenmill.storage.aliases import GATE, move_alias
-from tokenmill.storage.audit import audit
-from tokenmill.storage.removal import remove_versions
+from tokenmill.storage.upkeep.aliases import GATE, move_alias
+from tokenmill.storage.upkeep.audit import audit
+from tokenmill.storage.upkeep.removal import remove_versions
 
 
 @pytest.fixture

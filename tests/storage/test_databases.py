@@ -14,15 +14,16 @@ from sqlalchemy.exc import OperationalError
 from tests.fixtures.commands import Cli
 from tests.ports import free_port
 from tests.storage.workshop import build, execute, recording, step
-from tokenmill.storage import Registry, schema
-from tokenmill.storage.audit import audit
-from tokenmill.storage.database import Database
-from tokenmill.storage.migrations import alembic_config
+from tokenmill.storage import Registry
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import Database
+from tokenmill.storage.db.migrations import alembic_config
+from tokenmill.storage.upkeep.audit import audit
 
 # Forks, so that sixteen processes do not each spend a second on imports.
 PUBLISHERS = """
 import multiprocessing, sys
-import tokenmill.storage.migrations
+import tokenmill.storage.db.migrations
 from tests.storage.workshop import publish
 from tokenmill.storage import Registry
 

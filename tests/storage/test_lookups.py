@@ -14,9 +14,9 @@ from tests.fixtures.commands import Cli
 from tests.storage.workshop import File, build, publish
 from tokenmill.errors import InputError
 from tokenmill.storage import Registry
-from tokenmill.storage.aliases import move_alias
-from tokenmill.storage.query import VIEWS
+from tokenmill.storage.db.query import VIEWS
 from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.upkeep.aliases import move_alias
 
 DOCS = Path(__file__).parents[2] / "docs/registry.md"
 

@@ -6,10 +6,11 @@ import pytest
 
 from tests.storage.workshop import File, build, execute, flip_byte, object_path, publish, put, recording, step
 from tokenmill.errors import CheckError, InputError
-from tokenmill.storage import Registry, runs
-from tokenmill.storage.aliases import move_alias
-from tokenmill.storage.audit import audit
+from tokenmill.storage import Registry
+from tokenmill.storage.db import runs
 from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.upkeep.aliases import move_alias
+from tokenmill.storage.upkeep.audit import audit
 
 
 def test_a_run_is_recorded_in_full(registry):

@@ -14,9 +14,10 @@ from tests.fixtures.commands import Cli
 from tests.storage.released.make import TEXTS
 from tests.storage.workshop import publish
 from tokenmill import load_tokenizer
-from tokenmill.storage import Registry, schema
-from tokenmill.storage.database import parse_url
-from tokenmill.storage.migrations import alembic_config
+from tokenmill.storage import Registry
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import parse_url
+from tokenmill.storage.db.migrations import alembic_config
 
 STORED = {path.name.partition(".")[0]: path for path in Path(__file__).with_name("released").glob("*.tar.xz")}
 

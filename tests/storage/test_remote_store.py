@@ -11,13 +11,13 @@ import s3fs
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import BUILD_FLAGS, prose
 from tests.storage.workshop import build, publish, put, recording
-from tokenmill import locations
 from tokenmill.errors import CheckError, InputError
+from tokenmill.io import locations
 from tokenmill.storage import Registry
-from tokenmill.storage.audit import audit
-from tokenmill.storage.local_store import LocalStore
-from tokenmill.storage.remote_store import RemoteStore, trim_cache
-from tokenmill.storage.store import object_key
+from tokenmill.storage.store.base import object_key
+from tokenmill.storage.store.local import LocalStore
+from tokenmill.storage.store.remote import RemoteStore, trim_cache
+from tokenmill.storage.upkeep.audit import audit
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from tests.storage.workshop import build, publish, put, recording, step, stored_bytes
 from tokenmill.storage import Registry
-from tokenmill.storage.audit import audit
-from tokenmill.storage.removal import collect_garbage
+from tokenmill.storage.upkeep.audit import audit
+from tokenmill.storage.upkeep.removal import collect_garbage
 
 
 def test_rm_and_gc_are_dry_runs_until_told(registry, mill):

@@ -9,9 +9,9 @@ import pytest
 
 from tests.storage.workshop import flip_byte, put
 from tokenmill.errors import CheckError
-from tokenmill.hashing import artifact_digest, hash_folder
-from tokenmill.storage.local_store import LocalStore
+from tokenmill.io.hashing import artifact_digest, hash_folder
 from tokenmill.storage.records import StoredFile
+from tokenmill.storage.store.local import LocalStore
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_a_missing_file_is_named_and_leaves_no_folder(store):
 
 def test_a_sweep_takes_the_scratch_of_the_dead_only(store):
     script = (
-        "import sys, pathlib; from tokenmill.storage.local_store import LocalStore\n"
+        "import sys, pathlib; from tokenmill.storage.store.local import LocalStore\n"
         "with LocalStore(pathlib.Path(sys.argv[1])).scratch() as folder:\n"
         "    print(folder, 'sqlalchemy' in sys.modules, flush=True); sys.stdin.read()"
     )

@@ -9,12 +9,12 @@ import pytest
 from tests.fixtures.commands import Cli
 from tests.fixtures.postgres import PASSWORD
 from tests.storage.workshop import build, flip_byte, object_path, publish
-from tokenmill.hashing import artifact_digest
+from tokenmill.io.hashing import artifact_digest
 from tokenmill.storage import Registry
-from tokenmill.storage.audit import audit
-from tokenmill.storage.bundle import write_bundle
-from tokenmill.storage.removal import count_runs, erase
-from tokenmill.storage.transfer import pack
+from tokenmill.storage.upkeep.audit import audit
+from tokenmill.storage.upkeep.bundle import write_bundle
+from tokenmill.storage.upkeep.removal import count_runs, erase
+from tokenmill.storage.upkeep.transfer import pack
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.store import object_key
+from tokenmill.storage.store.base import object_key
 
 
 @dataclass

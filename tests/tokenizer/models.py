@@ -4,7 +4,7 @@ import random
 
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, FIRST_MERGE_ID, Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
-from tokenmill.tokenizer.nfkc import lossy_normalization
+from tokenmill.tokenizer.text.nfkc import lossy_normalization
 
 KNOWN = [*"aabbc  \n.1é中"]
 PARTS = [

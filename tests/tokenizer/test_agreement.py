@@ -6,12 +6,12 @@ import sentencepiece
 
 from tests.tokenizer.models import MODELS, merge_model, piece_model, random_texts
 from tokenmill.errors import CheckError, InputError
-from tokenmill.hashing import hash_folder
+from tokenmill.io.hashing import hash_folder
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokenizer.agreement import AWKWARD, check_agreement
 from tokenmill.tokenizer.engine import open_engine
+from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
 from tokenmill.tokenizer.layout import Extras
-from tokenmill.tokenizer.save import read_model, save_tokenizer
 
 KINDS = ["unigram", "bpe", "byte-bpe"]
 

@@ -13,7 +13,7 @@ from tests.fixtures.commands import Cli
 from tests.tokenizer.models import MODELS
 from tokenmill import InputError, load_tokenizer
 from tokenmill.tokenizer.agreement import AWKWARD
-from tokenmill.tokenizer.save import save_tokenizer
+from tokenmill.tokenizer.formats.save import save_tokenizer
 
 
 @pytest.fixture(scope="module", params=["unigram", "bpe", "byte-bpe"])

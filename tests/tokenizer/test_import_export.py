@@ -12,14 +12,14 @@ import tokenizers
 
 from tests.tokenizer.models import MODELS, merge_model, random_texts
 from tokenmill import InputError, load_tokenizer
-from tokenmill.hashing import hash_folder, sha256_file
+from tokenmill.io.hashing import hash_folder, sha256_file
 from tokenmill.tokenizer.agreement import AWKWARD
-from tokenmill.tokenizer.export import export_tokenizer
-from tokenmill.tokenizer.hub import download, is_hub_id
-from tokenmill.tokenizer.importing import import_tokenizer
+from tokenmill.tokenizer.formats.export import export_tokenizer
+from tokenmill.tokenizer.formats.hub import download, is_hub_id
+from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
 from tokenmill.tokenizer.options import ImportOptions
-from tokenmill.tokenizer.patterns import PATTERNS
-from tokenmill.tokenizer.save import read_model, save_tokenizer
+from tokenmill.tokenizer.text.patterns import PATTERNS
 
 TEXTS = [text for text in (*AWKWARD, *random_texts(5, 100)) if "▁" not in text]
 PLAIN = [text for text in TEXTS if "<" not in text]

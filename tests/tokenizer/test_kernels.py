@@ -10,17 +10,18 @@ import pytest
 import sentencepiece
 
 from tests.tokenizer.models import KNOWN, MODELS, merge_model, piece_model, random_texts
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import cache, cutting, split
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.agreement import encode_texts
+from tokenmill.tokenizer.encode import cache, cutting
+from tokenmill.tokenizer.encode.libraries import hf_tokenizer
+from tokenmill.tokenizer.encode.plain import merge_symbols, plain_encoder
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.hf_pieces import describe_pieces
+from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
+from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.layout import Extras, new_merge_model
-from tokenmill.tokenizer.libraries import hf_tokenizer
 from tokenmill.tokenizer.model import Kind, Normalization
-from tokenmill.tokenizer.normalize import normalize_texts
-from tokenmill.tokenizer.plain import merge_symbols, plain_encoder
-from tokenmill.tokenizer.spm_file import spm_bytes
+from tokenmill.tokenizer.text import split
+from tokenmill.tokenizer.text.normalize import normalize_texts
 
 KINDS = ["unigram", "bpe", "byte-bpe", "byte-bpe-unsplit"]
 

@@ -4,11 +4,11 @@ import pytest
 
 from tests.tokenizer.models import merge_model
 from tokenmill import InputError, load_tokenizer
-from tokenmill.tokenizer.export import export_tokenizer
-from tokenmill.tokenizer.importing import import_tokenizer
-from tokenmill.tokenizer.neuro import blank_model
+from tokenmill.tokenizer.formats.export import export_tokenizer
+from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.neuro import blank_model
+from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
 from tokenmill.tokenizer.options import ImportOptions
-from tokenmill.tokenizer.save import read_model, save_tokenizer
 
 A, B, C, BLANK = (10 + byte for byte in b"abc ")
 

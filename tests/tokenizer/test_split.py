@@ -6,10 +6,10 @@ import pytest
 import tiktoken
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import characters, split
-from tokenmill.tokenizer.patterns import PATTERNS
-from tokenmill.tokenizer.split import split_words
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.tokenizer.text import characters, split
+from tokenmill.tokenizer.text.patterns import PATTERNS
+from tokenmill.tokenizer.text.split import split_words
 
 BYTES = {bytes([byte]): byte for byte in range(256)}
 PARTS = [

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.training.bpe import learn_merges
 from tokenmill.training.merge_table import MergeTable
 

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.training import counts as counting
 from tokenmill.training.counts import WordCounts, add_counts
 

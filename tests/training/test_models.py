@@ -13,11 +13,11 @@ from pydantic import ValidationError
 
 from tests.fixtures.corpora import code, prose
 from tokenmill import InputError, load_tokenizer, progress
-from tokenmill.hashing import fingerprint
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.io.hashing import fingerprint
 from tokenmill.tokenizer.agreement import check_agreement
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.model import Kind
-from tokenmill.tokenizer.save import save_tokenizer
 from tokenmill.training.library import train_with_library
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.training import unigram
 from tokenmill.training.lattice import Trie, best_cuts, expected_counts, probability_table
 from tokenmill.training.unigram import exact_log, fit_unigram, reachable_scores

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tokenmill.ragged import Ragged
+from tokenmill.arrays.ragged import Ragged
 from tokenmill.training.alphabet import Alphabet, covering_characters
 from tokenmill.training.words import code_points, split_words, without_symbols
 

@@ -11,7 +11,7 @@ import orjson
 
 from tokenmill.corpus import items
 from tokenmill.corpus.items import Bad, Lines, Row
-from tokenmill.files import may_hold_long_integer
+from tokenmill.io.files import may_hold_long_integer
 
 DECODER = json.JSONDecoder()
 

@@ -9,7 +9,7 @@ from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
 from tokenmill.corpus.items import Bad, Item, Request, Row
 from tokenmill.corpus.streams import IS_LFS_POINTER, LFS_POINTER
-from tokenmill.locations import is_passing
+from tokenmill.io.locations import is_passing
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 256  # a value stored once may fill every row, so a batch's size on disk says little

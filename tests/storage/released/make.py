@@ -11,8 +11,9 @@ from unittest import mock
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import write_jsonl
-from tokenmill.flows.server import prefect_server
-from tokenmill.storage import Registry, schema
+from tokenmill.flows.server.connection import prefect_server
+from tokenmill.storage import Registry
+from tokenmill.storage.db import schema
 
 TEXTS = [f"Document {n}: the mill turns {n * n} sacks of words into tokens." for n in range(40)]
 

@@ -1,0 +1,108 @@
+"""Where each tensor lies in a safetensors file.
+
+The library needs a whole local file, has no bfloat16 for NumPy, and writes only from memory. Knowing the layout lets
+us check a remote shard from its first bytes, and fill a large file piece by piece.
+"""
+
+import json
+import math
+import mmap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenmill.arrays.ragged import Array
+from tokenmill.errors import CheckError
+
+MAX_HEADER_BYTES = 1 << 20
+
+# NumPy has no bfloat16, so its bits travel as uint16.
+NUMPY_TYPES = {
+    name: np.dtype(code)
+    for name, code in {
+        "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
+        "U64": "<u8", "I64": "<i8", "F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8",
+    }.items()
+}  # fmt: skip
+
+_FIRST_READ_BYTES = 4096  # holds any header of ours, so that a remote file costs one request
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """One tensor: its safetensors type, its shape, and its first byte in the file."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * NUMPY_TYPES[self.dtype].itemsize
+
+    def view(self, memory: mmap.mmap | bytes) -> Array:
+        """Return the tensor, given the whole file's bytes."""
+        return np.frombuffer(memory, NUMPY_TYPES[self.dtype], math.prod(self.shape), self.start).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Layout:
+    metadata: Mapping[str, str]
+    tensors: Mapping[str, Placement]
+
+
+def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Layout:
+    """Parse a header and check it against the file's size. `read(start, count)` returns bytes of the file."""
+    try:
+        head = read(0, min(size, _FIRST_READ_BYTES))
+        body = 8 + int.from_bytes(head[:8], "little")
+        if body > min(size, MAX_HEADER_BYTES):
+            raise ValueError("it has no whole header")
+        header = json.loads(head[8:body] if body <= len(head) else read(8, body - 8))
+        metadata = dict(header.pop("__metadata__", None) or {})
+        tensors = {name: _placement(name, entry, body) for name, entry in header.items()}
+        end = body
+        for start, length in sorted((tensor.start, tensor.size) for tensor in tensors.values()):
+            if start != end:
+                raise ValueError("its tensors overlap or leave a gap")
+            end += length
+        if end != size:
+            raise ValueError(f"it has {size:,} bytes where its header needs {end:,}")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        problem = error if type(error) is ValueError else "its header is damaged"
+        raise CheckError(f"{label}: not a whole safetensors file ({problem}). Restore it, or make it again.") from error
+    return Layout(metadata, tensors)
+
+
+def _placement(name: str, entry: Any, body: int) -> Placement:
+    start, end = entry["data_offsets"]
+    placement = Placement(entry["dtype"], tuple(entry["shape"]), body + start)
+    if not all(type(number) is int and number >= 0 for number in (start, end, *placement.shape)):
+        raise ValueError(f"tensor {name!r} has an impossible shape")
+    if placement.size != end - start:
+        raise ValueError(f"the shape of tensor {name!r} does not match its bytes")
+    return placement
+
+
+def map_file(path: Path) -> tuple[mmap.mmap | bytes, Layout]:
+    """Map a local file, which stays open until the map and its last view are dropped."""
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+    return memory, read_layout(lambda start, count: memory[start : start + count], len(memory), str(path))
+
+
+def plan_layout(metadata: Mapping[str, str], shapes: Mapping[str, tuple[str, tuple[int, ...]]]) -> tuple[bytes, Layout]:
+    """Return the first bytes of a file with these (type, shape) tensors, and where their data must go."""
+    header: dict[str, object] = {"__metadata__": dict(metadata)}
+    starts, end = {}, 0
+    for name in sorted(shapes, key=lambda name: (-NUMPY_TYPES[shapes[name][0]].itemsize, name)):  # keeps all aligned
+        dtype, shape = shapes[name]
+        starts[name], end = end, end + Placement(dtype, shape, 0).size
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [starts[name], end]}
+    text = json.dumps(header, sort_keys=True, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    tensors = {name: Placement(*shapes[name], 8 + len(text) + start) for name, start in starts.items()}
+    return len(text).to_bytes(8, "little") + text, Layout(metadata, tensors)

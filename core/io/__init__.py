@@ -1,0 +1,1 @@
+"""Files, local or remote: reading, writing and hashing them."""

@@ -1,0 +1,1 @@
+"""Text before it is encoded: character classes, normalisation, and splitting into words."""

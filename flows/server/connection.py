@@ -1,0 +1,225 @@
+"""Which Prefect server a command talks to, and how a private one is started and stopped.
+
+Prefect's own temporary server is slow to start, loses most task runs and outlives a killed parent. Ours is a child
+process that is handed an open socket, so requests simply queue while it boots and the command imports meanwhile. It
+ends when its parent does, however that happens. This module imports Prefect only if the caller already has.
+"""
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tokenmill.errors import InputError
+from tokenmill.io.files import atomic_file
+from tokenmill.io.locations import redact
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 4200
+UI_PATH = "/v2"  # the older UI, at the root, cannot draw the lineage graph
+STOP_SECONDS = 60
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+
+
+@contextmanager
+def prefect_server(home: Path) -> Iterator[str]:
+    """Point Prefect, here and in child processes, at a server for the block's duration, and yield its API URL.
+
+    That is PREFECT_API_URL if set, else a running `tokenmill serve` of this home, else a private loopback server
+    whose history stays in the home. Enter the block before importing Prefect, so that the two overlap.
+    """
+    if api_url := os.environ.get("PREFECT_API_URL"):
+        with prefect_environment(NO_TELEMETRY), _explained(api_url):
+            yield api_url
+        return
+    folder = prefect_folder(home)
+    ui_url = _last_ui_url(folder)
+    if _is_served(folder):
+        served = json.loads((folder / "served.json").read_bytes())
+        with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
+            yield served["api_url"]
+        return
+    password = _new_password()
+    listener = socket.create_server((LOOPBACK, 0))
+    api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
+    with server_process(folder, listener, password, ui=False), connected(folder, api_url, password, ui_url):
+        yield api_url
+
+
+@contextmanager
+def _explained(api_url: str) -> Iterator[None]:
+    """Turn a failure to reach somebody else's server into a message."""
+    try:
+        yield
+    except Exception as error:
+        import httpx
+
+        cause = error.__cause__ if isinstance(error, RuntimeError) else error
+        if not isinstance(cause, httpx.HTTPError) or not str(cause.request.url).startswith(api_url.rstrip("/")):
+            raise
+        if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code in (401, 403):
+            problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
+        else:
+            problem = f"cannot be used ({str(cause).partition(chr(10))[0]}). Start it and run the command again"
+        raise InputError(
+            redact(f"The Prefect server at {api_url} {problem}, or unset PREFECT_API_URL to use a private one.")
+        ) from error
+
+
+def prefect_folder(home: Path) -> Path:
+    """Return the folder of Prefect's own files. It holds a password, so only its owner may look in."""
+    folder = home.expanduser().absolute() / "prefect"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{home}: cannot be the home ({error.strerror}). Pass a writable folder as --home.") from error
+    return folder
+
+
+def kept_password(folder: Path) -> str:
+    """Return the home's own random password. It is kept, so that a browser stays logged in over a restart."""
+    path = folder / "password"
+    if not (path.exists() and path.read_text().strip()):
+        with atomic_file(path) as file:
+            file.touch(mode=0o600)
+            file.write_text(_new_password() + "\n")
+    return path.read_text().strip()
+
+
+def _new_password() -> str:
+    return f"tokenmill:{secrets.token_urlsafe(18)}"
+
+
+@contextmanager
+def server_process(
+    folder: Path, listener: socket.socket, password: str, *, ui: bool
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a server on `listener`, which it takes over. It may still be booting when the block starts."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment |= {**NO_TELEMETRY, "PREFECT_HOME": str(folder), "PREFECT_SERVER_API_AUTH_STRING": password}
+    mode = "ui" if ui else "lean"
+    with listener, (folder / "server.log").open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tokenmill.flows.server.main", str(listener.fileno()), mode],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,  # the server stops when this pipe closes, which a kill -9 does too
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # Ctrl-C must leave it up until the run's last state is recorded
+        )
+    try:
+        yield process
+    except Exception as error:
+        if process.poll():
+            raise server_failure(folder) from error
+        raise
+    finally:
+        try:
+            process.communicate(b"stop", timeout=STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def server_failure(folder: Path) -> InputError:
+    return InputError(
+        f"The Prefect server stopped; {folder / 'server.log'} says why. Check the free space on that disk. "
+        f"If its database is damaged, delete {folder}: it holds only the history shown in the UI."
+    )
+
+
+@contextmanager
+def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterator[None]:
+    """Make Prefect's client use one of our servers, and keep its files out of the user's own Prefect home."""
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    no_proxy = bypassed if bypassed == "*" else ",".join(filter(None, [bypassed, urlsplit(api_url).hostname]))
+    values = {
+        **NO_TELEMETRY,
+        "no_proxy": no_proxy,  # a proxy could not reach the server, and would see its password
+        "PREFECT_HOME": str(folder),
+        "PREFECT_API_URL": api_url,
+        "PREFECT_UI_URL": ui_url,
+        "PREFECT_API_AUTH_STRING": password,
+        "PREFECT_API_REQUEST_TIMEOUT": "300",  # the first request waits for the boot, and perhaps for a migration
+        "PREFECT_CLIENT_MAX_RETRIES": "3",
+        "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+        "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
+        "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    }
+    with prefect_environment(values):
+        try:
+            yield
+        finally:
+            if "prefect.events.worker" in sys.modules:
+                from tokenmill.tasks.runners import send_events
+
+                send_events()
+
+
+@contextmanager
+def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the block, so that an already imported Prefect sees them too."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    context = sys.modules.get("prefect.context")
+    settings_before = context.GLOBAL_SETTINGS_CONTEXT if context else None
+    if context and (before != values or not _is_current(settings_before)):  # reading them again takes a while
+        context.refresh_global_settings_context()
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update({name: value for name, value in before.items() if value is not None})
+        if context:  # put back, not read again: reading would create ~/.prefect
+            vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
+
+
+def _is_current(settings_context: Any) -> bool:
+    api = settings_context.settings.api
+    password = api.auth_string and api.auth_string.get_secret_value()
+    return (api.url, password) == (os.environ.get("PREFECT_API_URL"), os.environ.get("PREFECT_API_AUTH_STRING"))
+
+
+@contextmanager
+def announced(folder: Path, api_url: str, password: str, ui_url: str) -> Iterator[None]:
+    """Tell this home's other commands to use this server. The lock, unlike the file, ends with the process."""
+    with (folder / "served.lock").open("a") as lock:
+        refuse_if_served(folder)
+        with atomic_file(folder / "served.json") as file:
+            file.touch(mode=0o600)
+            file.write_text(json.dumps({"api_url": api_url, "ui_url": ui_url, "password": password}))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def refuse_if_served(folder: Path) -> None:
+    if _is_served(folder):
+        raise InputError(f"This home is already served at {_last_ui_url(folder)}. Stop that `tokenmill serve` first.")
+
+
+def _is_served(folder: Path) -> bool:
+    with (folder / "served.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        return False
+
+
+def _last_ui_url(folder: Path) -> str:
+    """Return where this home's UI is, or most likely will be: links to runs are made before anything serves them."""
+    try:
+        return str(json.loads((folder / "served.json").read_bytes())["ui_url"])
+    except (FileNotFoundError, ValueError):
+        return f"http://{LOOPBACK}:{DEFAULT_PORT}{UI_PATH}"

@@ -1,0 +1,156 @@
+"""The process of our Prefect server. `connection.server_process` starts it, in the folder that holds its database."""
+
+import asyncio
+import fcntl
+import gc
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import sys
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from tokenmill.flows.server.connection import LOOPBACK
+from tokenmill.flows.server.retry import with_retries
+from tokenmill.io.files import atomic_file
+
+if TYPE_CHECKING:
+    import uvicorn
+
+DATABASE = Path("prefect.db")
+FLUSH_SECONDS = 1
+
+SETTINGS = {
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",  # relative: a path needs no quoting
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+    "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000",  # the default is a transaction per event
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": str(FLUSH_SECONDS),
+}
+LEAN_SETTINGS = {
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "false",
+    "PREFECT_SERVER_EVENTS_STREAM_OUT_ENABLED": "false",
+}
+UI_SETTINGS = {
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_UI_STATIC_DIRECTORY": "ui",  # by default Prefect writes into its own installation
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}
+
+
+class _Supervisor:
+    """Stops the server when its parent asks or dies, and in the second case closes the runs it left open."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._port = listener.getsockname()[1]
+        self._flow_runs: set[UUID] = set()
+        self.server: uvicorn.Server | None = None
+
+    def noting_runs(self, app: Any) -> Any:
+        """Wrap the app to learn which runs are the parent's: other commands may share the database."""
+
+        async def noting(scope: dict[str, Any], receive: Any, send: Any) -> None:
+            if match := re.match(r"/api/flow_runs/([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})", scope.get("path", "")):
+                self._flow_runs.add(UUID(match[1]))
+            await app(scope, receive, send)
+
+        return noting
+
+    def watch_parent(self) -> None:
+        asked = os.read(sys.stdin.fileno(), 1)  # a dead parent's pipe closes without a word
+        if self.server is None:
+            os._exit(0)  # still booting, so there is nothing to save
+        try:
+            if not asked and self._flow_runs:
+                self._close_runs()
+        finally:
+            self.server.should_exit = True
+
+    def _close_runs(self) -> None:
+        from prefect.client.orchestration import SyncPrefectClient
+
+        from tokenmill.flows.server.crashes import mark_crashed, unfinished_runs
+
+        time.sleep(FLUSH_SECONDS + 0.2)  # until the last task events are in the database
+        with SyncPrefectClient(
+            f"http://{LOOPBACK}:{self._port}/api",
+            auth_string=os.environ["PREFECT_SERVER_API_AUTH_STRING"],
+            httpx_settings={"trust_env": False},
+        ) as client:
+            mark_crashed(client, unfinished_runs(client, self._flow_runs.copy()))
+
+
+def main(listener: socket.socket, *, ui: bool) -> None:
+    os.environ.update(SETTINGS | (UI_SETTINGS if ui else LEAN_SETTINGS))
+    supervisor = _Supervisor(listener)
+    threading.Thread(target=supervisor.watch_parent, daemon=True).start()
+
+    gc.disable()  # the imports make many objects and no garbage
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    _prepare_database()
+    app = create_app() if ui else supervisor.noting_runs(create_app(ephemeral=True))
+    config = uvicorn.Config(with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
+    gc.freeze()
+    gc.enable()
+    supervisor.server = server = uvicorn.Server(config)
+    server.run(sockets=[listener])
+    os._exit(0 if server.started else 1)  # all is committed, and unloading the modules would take a second
+
+
+def _prepare_database() -> None:
+    """Migrate once per Prefect version, one process at a time. A new home copies an empty, migrated database."""
+    from prefect import __version__
+
+    template = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / f"tokenmill/prefect-{__version__}.db"
+    with Path("migrated").open("a+") as marker:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        marker.seek(0)
+        migrated_by = marker.read()
+        if migrated_by and DATABASE.exists():
+            if migrated_by != __version__:
+                asyncio.run(_migrate())
+        else:
+            _create_database(template)
+        if migrated_by != __version__:
+            marker.truncate(0)
+            marker.write(__version__)
+
+
+def _create_database(template: Path) -> None:
+    for leftover in Path().glob(f"{DATABASE}*"):  # of a first migration that was interrupted
+        leftover.unlink()
+    if template.is_file():
+        with atomic_file(DATABASE) as copy:
+            shutil.copyfile(template, copy)
+        return
+    asyncio.run(_migrate())
+    with (
+        suppress(OSError, sqlite3.OperationalError),  # the cache is only a shortcut
+        atomic_file(template) as copy,
+        closing(sqlite3.connect(DATABASE)) as source,
+        closing(sqlite3.connect(copy)) as target,
+    ):
+        source.backup(target)
+
+
+async def _migrate() -> None:
+    from prefect.server.database import provide_database_interface
+
+    await provide_database_interface().create_db()
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), ui=sys.argv[2] == "ui")

@@ -1,0 +1,165 @@
+"""`tokenmill serve`: the Prefect server with its UI, and a runner that starts each run in a process of its own."""
+
+import asyncio
+import ipaddress
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from tokenmill.errors import InputError
+from tokenmill.flows.server import connection as server
+from tokenmill.flows.server.deployments import Offer, read_offers, to_deployment
+from tokenmill.io.locations import redact
+from tokenmill.storage.registry import Registry
+
+if TYPE_CHECKING:
+    from prefect.runner import Runner
+
+PASSWORD_VARIABLE = "PREFECT_SERVER_API_AUTH_STRING"
+POLL_SECONDS = 2
+CRASH_CHECK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Server:
+    """`process` is None for a team's own server. `password_file` is None unless we chose the password."""
+
+    api_url: str
+    process: subprocess.Popen[bytes] | None = None
+    password_file: Path | None = None
+
+
+def serve(
+    recipes: Sequence[Path], home: Path, *, host: str, port: int, on_ready: Callable[[dict[str, Any]], None]
+) -> None:
+    """Serve until a signal says to stop. `on_ready` is told the addresses and the deployments."""
+    offers = read_offers(recipes)
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+    with _open_server(home, host, port) as opened:
+        asyncio.run(_serve(opened, offers, Registry.open(home), on_ready))
+        if opened.process and opened.process.poll() is not None:
+            raise server.server_failure(server.prefect_folder(home))
+
+
+@contextmanager
+def _open_server(home: Path, host: str, port: int) -> Iterator[_Server]:
+    if os.environ.get("PREFECT_API_URL"):
+        with server.prefect_server(home) as api_url:
+            yield _Server(api_url)
+        return
+    given = os.environ.get(PASSWORD_VARIABLE, "").strip()
+    folder = server.prefect_folder(home)
+    server.refuse_if_served(folder)
+    with _listen(host, port, has_password=bool(given)) as listener:
+        address = ipaddress.ip_address(listener.getsockname()[0])
+        reachable = ("::1" if address.version == 6 else server.LOOPBACK) if address.is_unspecified else str(address)
+        origin = f"http://{f'[{reachable}]' if address.version == 6 else reachable}:{listener.getsockname()[1]}"
+        api_url, ui_url = f"{origin}/api", origin + server.UI_PATH
+        password = given or server.kept_password(folder)
+        with (
+            server.server_process(folder, listener, password, ui=True) as process,
+            server.announced(folder, api_url, password, ui_url),
+            server.connected(folder, api_url, password, ui_url),
+        ):
+            yield _Server(api_url, process, None if given else folder / "password")
+
+
+def _listen(host: str, port: int, *, has_password: bool) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not has_password and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"--host {host} lets other machines start runs that read this one's files, so it needs a password. "
+                f"Set {PASSWORD_VARIABLE} to USER:PASSWORD."
+            )
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port} ({error}). Choose another --host or --port.") from error
+
+
+async def _serve(
+    opened: _Server, offers: Sequence[Offer], registry: Registry, on_ready: Callable[[dict[str, Any]], None]
+) -> None:
+    from prefect.context import AsyncClientContext
+    from prefect.runner import Runner
+    from prefect.settings import get_current_settings
+
+    from tokenmill.flows.server.watch import SERVED_BY
+
+    deployments = [to_deployment(offer) for offer in offers]
+    runner = Runner(name="tokenmill", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS)
+    async with AsyncClientContext.get_or_create():  # one client for all: each new one loads the certificates
+        ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
+    if opened.process:
+        await asyncio.to_thread(_clear_up_after_last_time, ids)
+    os.environ.update(
+        {
+            SERVED_BY: str(os.getpid()),
+            "TOKENMILL_HOME": str(registry.home),
+            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",  # a run prints its outcome; its log is in the UI
+            "PYTHONSAFEPATH": "1",  # no file in the working folder is imported
+        }
+    )
+    running = asyncio.create_task(runner.start())
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.05)
+    stop = asyncio.Event()
+    running.add_done_callback(lambda _: stop.set())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_ready(
+        {
+            "url": redact(get_current_settings().ui_url or opened.api_url),
+            "api_url": redact(opened.api_url),
+            "password_file": opened.password_file and str(opened.password_file),
+            "deployments": [_describe(offer, id_) for offer, id_ in zip(offers, ids, strict=True)],
+        }
+    )
+    await _supervise(opened, registry, stop)
+    await _stop(runner, running, opened)
+
+
+def _describe(offer: Offer, deployment_id: UUID) -> dict[str, Any]:
+    schedule = offer.cron and {"cron": offer.cron, "timezone": offer.timezone}
+    return {"id": str(deployment_id), "name": offer.name, "flow": offer.flow, "schedule": schedule}
+
+
+def _clear_up_after_last_time(served: Sequence[UUID]) -> None:
+    """Close the runs, and pause the deployments, that a killed `serve` left behind. Nobody else starts them."""
+    from prefect import get_client
+
+    from tokenmill.flows.server.crashes import mark_crashed, unfinished_runs
+
+    with get_client(sync_client=True) as client:
+        mark_crashed(client, [run for run in unfinished_runs(client) if run.deployment_id and not run.work_pool_name])
+        for deployment in client.read_deployments():
+            if deployment.id not in served and not (deployment.paused or deployment.work_pool_name):
+                client.pause_deployment(deployment.id)
+
+
+async def _supervise(opened: _Server, registry: Registry, stop: asyncio.Event) -> None:
+    from tokenmill.flows.server.crashes import report_crashes
+
+    while not stop.is_set() and (opened.process is None or opened.process.poll() is None):
+        await asyncio.to_thread(report_crashes, registry)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), CRASH_CHECK_SECONDS)
+
+
+async def _stop(runner: "Runner", running: asyncio.Task[None], opened: _Server) -> None:
+    """Cancel the runs under way and pause the schedules, as far as there is still a server to tell."""
+    if opened.process and opened.process.poll() is not None:
+        runner.pause_on_shutdown = False
+        running.cancel()
+    elif runner.started:
+        await runner.astop()
+    with suppress(asyncio.CancelledError):
+        await running

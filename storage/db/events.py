@@ -1,0 +1,66 @@
+"""The hash chain of changes. Each event's hash covers the one before, so none can be edited or dropped unnoticed."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from tokenmill.errors import InputError
+from tokenmill.io.hashing import fingerprint
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import insert
+from tokenmill.storage.db.values import as_json, as_text, current_user, now
+from tokenmill.storage.records import Event
+from tokenmill.storage.refs import format_ref
+
+GENESIS = "0" * 64
+MAX_NOTE_LENGTH = 10_000
+
+
+def event_hash(previous: str, fields: Sequence[Any]) -> str:
+    """`fields` are the event's columns, in order, without its own hash."""
+    return fingerprint([previous, *fields])
+
+
+def append_event(connection: Connection, action: str, version: Row[Any], why: str, **detail: Any) -> None:
+    """Call this in the transaction that makes the change."""
+    _append(connection, action, (version.kind, version.name, version.number, version.digest), why, detail)
+
+
+def append_erasure(connection: Connection, artifact: Row[Any], why: str) -> None:
+    """Record the purge of an intermediate, which has no name."""
+    _append(connection, "erase", (artifact.kind, "", 0, artifact.digest), why, {})
+
+
+def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: dict[str, Any]) -> None:
+    if len(why) > MAX_NOTE_LENGTH:
+        raise InputError(f"The note has {len(why):,} characters. Shorten it to {MAX_NOTE_LENGTH:,}.")
+    table = schema.events
+    last = connection.execute(select(table.c.number, table.c.hash).order_by(table.c.number.desc()).limit(1)).first()
+    number, previous = last or (0, GENESIS)
+    fields = (number + 1, action, *subject, current_user(), now(), as_text(why), as_json(detail))
+    insert(connection, table, [(*fields, event_hash(previous, fields))])
+
+
+def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -> dict[str, Any]:
+    """Hash what the registry says of a version's origin: its own row, its run's settings, and that run's inputs.
+
+    A run may read more files after it has published, so the seal says how many it covers.
+    """
+    runs, read = schema.runs.c, schema.inputs.c
+    columns = (runs.flow, runs.settings, runs.packages, runs.user_name, runs.started_at)
+    run = connection.execute(select(*columns).where(runs.id == version.run)).first()
+    own = [version.details, version.verified, version.run, version.created_at, version.created_by]
+    query = select(read.sha256 + read.domain + "\n" + read.location).where(read.run == version.run)
+    rows = connection.execute(query.order_by(read.position).limit(inputs)).scalars().all()
+    listed = hashlib.sha256("\0".join(rows).encode()).hexdigest()
+    return {"inputs": len(rows), "seal": fingerprint([own, list(run or ()), listed])}
+
+
+def as_event(row: Row[Any]) -> Event:
+    ref = format_ref(row.kind, row.name, row.version) if row.name else row.kind
+    moment = datetime.fromisoformat(row.happened_at)
+    return Event(row.number, row.action, ref, row.digest, row.who, moment, row.why, json.loads(row.detail), row.hash)

@@ -1,0 +1,95 @@
+"""Lineage: what a version was made from, down to input files, and what was made from it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.artifacts import walk
+from tokenmill.storage.db.database import select_in
+from tokenmill.storage.db.events import as_event
+from tokenmill.storage.db.runs import is_corpus, load_inputs
+from tokenmill.storage.db.versions import ref_of
+from tokenmill.storage.records import Input, Lineage, Node
+
+
+def trace(connection: Connection, version: Row[Any]) -> Lineage:
+    above = walk(connection, [version.digest], upward=True, parts=False)
+    below = walk(connection, [version.digest], upward=False, parts=False)
+    parents = defaultdict(list, above)
+    for parent, children in below.items():
+        for child in children:
+            if child not in above:
+                parents[child].append(parent)
+    nodes = _load_nodes(connection, parents, version)
+    _credit_intermediates(connection, nodes, above)
+    read = {run: load_inputs(connection, run) for run in {nodes[digest].run for digest in above}}
+    for digest in above:
+        nodes[digest] = replace(nodes[digest], inputs=tuple(_own_inputs(nodes[digest], nodes, read)))
+    return Lineage(
+        ref=ref_of(version),
+        node=nodes[version.digest],
+        ancestors=tuple(nodes[digest] for digest in above if digest != version.digest),
+        descendants=tuple(nodes[digest] for digest in below if digest not in above),
+    )
+
+
+def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: Row[Any]) -> dict[str, Node]:
+    """An artifact is credited to the run that first made it, and the subject to the run that gave it its version."""
+    artifacts, versions, events = schema.artifacts, schema.versions, schema.events
+    rows = select_in(connection, select(artifacts), artifacts.c.digest, parents)
+    runs = {row.digest: row.run for row in rows} | {subject.digest: subject.run}
+    query = select(schema.runs.c.id, schema.runs.c.flow)
+    flows = {row.id: row.flow for row in select_in(connection, query, schema.runs.c.id, set(runs.values()))}
+    named = defaultdict(list)
+    for version in select_in(connection, select(versions).order_by(versions.c.created_at), versions.c.digest, parents):
+        named[version.digest].append(version)
+    states = {row.digest: _state(row, named[row.digest]) for row in rows}
+    gone = [digest for digest, state in states.items() if state != "stored"]
+    endings = select(events).where(events.c.action.in_(["remove", "purge", "erase"])).order_by(events.c.number)
+    tombstones = {row.digest: as_event(row) for row in select_in(connection, endings, events.c.digest, gone)}
+    return {
+        row.digest: Node(
+            digest=row.digest,
+            kind=row.kind,
+            refs=_refs(named[row.digest]),
+            state=states[row.digest],
+            tombstone=tombstones.get(row.digest),
+            run=runs[row.digest],
+            flow=flows.get(runs[row.digest]),
+            parents=tuple(parents[row.digest]),
+        )
+        for row in rows
+    }
+
+
+def _credit_intermediates(connection: Connection, nodes: dict[str, Node], ancestry: Iterable[str]) -> None:
+    """Equal samples can come from different files. Show those that the tokenizer's own run read."""
+    steps = schema.steps.c
+    for child in ancestry:
+        run, flow = nodes[child].run, nodes[child].flow
+        if unnamed := [parent for parent in nodes[child].parents if not nodes[parent].refs]:
+            for step in select_in(connection, select(steps.digest).where(steps.run == run), steps.digest, unnamed):
+                nodes[step.digest] = replace(nodes[step.digest], run=run, flow=flow)
+
+
+def _refs(versions: Sequence[Row[Any]]) -> tuple[str, ...]:
+    return tuple(map(ref_of, [version for version in versions if version.state == "stored"] or versions))
+
+
+def _state(artifact: Row[Any], versions: Sequence[Row[Any]]) -> Any:
+    """An artifact whose versions are all gone counts as gone, even before `gc` takes its files."""
+    states = [version.state for version in versions]
+    return states[-1] if artifact.state == "stored" and states and "stored" not in states else artifact.state
+
+
+def _own_inputs(node: Node, nodes: dict[str, Node], read: dict[str, list[Input]]) -> Iterable[Input]:
+    """A sample lists its corpus. A version lists what its run read besides, and other intermediates nothing."""
+    if not node.refs:
+        return (file for file in read[node.run] if node.kind == "sample" and is_corpus(file))
+    samples = [nodes[parent] for parent in node.parents if nodes[parent].kind == "sample"]
+    sampled = {file.sha256 for sample in samples for file in read[sample.run] if is_corpus(file)}
+    return (file for file in read[node.run] if file.sha256 not in sampled)

@@ -1,0 +1,1 @@
+"""The content-addressed files, in a folder or on object storage."""

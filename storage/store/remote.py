@@ -1,0 +1,213 @@
+"""A store at an fsspec URL, read through a local cache.
+
+An object store has no rename, but one object appears whole or not at all. So a version's folder is made of
+server-side copies with the manifest last, and a reader that finds the manifest finds everything it names.
+"""
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar, cast
+
+from tokenmill.errors import InputError
+from tokenmill.io.hashing import sha256_file
+from tokenmill.io.locations import is_passing, open_filesystem, redact, retrying
+from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
+from tokenmill.storage.store.local import LocalStore
+
+T = TypeVar("T")
+
+CACHE_BYTES = 20 * 10**9
+IN_USE_SECONDS = 3600
+"""A cached file that was asked for this recently may be about to be opened, so it stays even above the bound."""
+
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class RemoteStore(Store):
+    url: str = field(repr=False)
+    cache_folder: Path
+
+    def file(self, file: StoredFile) -> Path:
+        cache, key = self._cache(), object_key(file.sha256)
+        if cache.hash(key) != file.sha256:
+            with cache.scratch() as scratch:
+                download = scratch / "download"
+                try:
+                    self._call(lambda fs, root: fs.get_file(f"{root}/{key}", str(download)))
+                except FileNotFoundError:
+                    raise damaged(file, f"missing from {self.location('')}") from None
+                if sha256_file(download) != file.sha256:
+                    raise damaged(file, "damaged")
+                self._keep(download, file.sha256)
+        # Seldom, since a changed time makes a process load a tokenizer afresh.
+        if time.time() - (cache.root / key).stat().st_mtime > IN_USE_SECONDS / 4:
+            with suppress(PermissionError):
+                os.utime(cache.root / key)
+        return cache.root / key
+
+    def folder(self, artifact: Artifact) -> Path:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(self.file, artifact.files))
+        return Path(self._cache().publish(artifact))
+
+    def publish(self, artifact: Artifact) -> str:
+        folder = folder_key(artifact.digest)
+        for stray in self.listing(folder).keys() - {f"{folder}/{file.name}" for file in artifact.files}:
+            self.delete(stray)
+        manifests = [file for file in artifact.files if "/" not in file.name and file.name.endswith("manifest.json")]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(lambda file: self._place(file, folder), set(artifact.files) - set(manifests)))
+        for file in sorted(manifests, key=lambda file: file.name == "manifest.json"):
+            self._place(file, folder)
+        return self.location(folder)
+
+    def refresh(self, artifact: Artifact) -> None:
+        """`folder` checks the cached copy each time."""
+
+    def write_object(self, source: Path, sha256: str) -> None:
+        """Upload even if the object exists: that costs no more than reading it back, and mends it."""
+        key = object_key(sha256)
+        self._write(key, lambda fs, root: fs.put_file(str(source), f"{root}/{key}"))
+        self._keep(source, sha256)
+
+    def claim(self, registry_id: str) -> None:
+        key = f"registries/{registry_id}"
+        if key not in self.listing("registries"):
+            self._write(key, lambda fs, root: fs.pipe_file(f"{root}/{key}", b""))
+
+    def address(self, digest: str) -> str:
+        return f"{self.url}/{folder_key(digest)}"
+
+    def location(self, key: str) -> str:
+        return redact(f"{self.url}/{key}").rstrip("/")
+
+    def open(self, key: str) -> BinaryIO:
+        return cast(BinaryIO, self._call(lambda fs, root: fs.open(f"{root}/{key}", "rb")))
+
+    def hash(self, key: str) -> str | None:
+        def read(fs: Any, root: str) -> str:
+            digest = hashlib.sha256()
+            with fs.open(f"{root}/{key}", "rb") as file:
+                while block := file.read(8 << 20):
+                    digest.update(block)
+            return digest.hexdigest()
+
+        try:
+            return self._call(read)
+        except FileNotFoundError:
+            return None
+
+    def tag(self, key: str) -> str | None:
+        try:
+            info = self._call(lambda fs, root: fs.info(f"{root}/{key}"))
+        except FileNotFoundError:
+            return None
+        tag = info.get("md5Hash") or info.get("ETag") or info.get("etag")
+        return f"{tag}:{info['size']}" if tag else None
+
+    def same(self, key: str, other: str) -> bool:
+        tag = self.tag(key)
+        return tag is not None and tag == self.tag(other)
+
+    def listing(self, key: str) -> dict[str, int]:
+        def find(fs: Any, root: str) -> dict[str, int]:
+            found = fs.find(f"{root}/{key}", detail=True)
+            return {path.removeprefix(f"{root}/"): info["size"] for path, info in found.items() if path[-1] != "/"}
+
+        try:
+            return self._call(find)
+        except FileNotFoundError:
+            return {}
+
+    def delete(self, key: str) -> None:
+        for each in sorted(self.listing(key) or [key], key=lambda key: not key.endswith("manifest.json")):
+            self._delete_file(each)  # the manifest first, so that no reader takes the rest for a whole
+        self._cache().delete(key)
+
+    def _temporary(self) -> Path:
+        return self._cache().root / "tmp"
+
+    def _delete_file(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call(lambda fs, root: fs.rm_file(f"{root}/{key}"))
+
+    def _place(self, file: StoredFile, folder: str) -> None:
+        source, target = object_key(file.sha256), f"{folder}/{file.name}"
+        if not self.same(target, source):
+            try:
+                self._write(target, lambda fs, root: fs.cp_file(f"{root}/{source}", f"{root}/{target}"))
+            except FileNotFoundError:
+                raise damaged(file, f"missing from {self.location('')}") from None
+
+    def _write(self, key: str, action: Callable[[Any, str], object]) -> None:
+        """Everything that becomes visible in a remote store passes through here."""
+
+        def write(fs: Any, root: str) -> None:
+            if not fs.async_impl:  # SFTP and its like have real folders; an object store would make a bucket
+                fs.makedirs(f"{root}/{key}".rpartition("/")[0], exist_ok=True)
+            action(fs, root)
+
+        try:
+            self._call(write)
+        except FileNotFoundError as error:
+            if key.startswith("artifacts/"):
+                raise
+            raise InputError(f"{self.location('')}: {error}. Create the bucket, or correct TOKENMILL_STORE.") from None
+
+    def _call(self, action: Callable[[Any, str], T]) -> T:
+        filesystem, root = open_filesystem(self.url)
+        try:
+            return retrying(lambda: action(filesystem, root.rstrip("/")))
+        except Exception as error:
+            refused = isinstance(error, PermissionError) or type(error).__name__.endswith("CredentialsError")
+            if not refused or is_passing(error):
+                raise
+            raise InputError(
+                f"{self.location('')}: {redact(str(error))}. Check the credentials for the store and their rights."
+            ) from None
+
+    def _cache(self) -> LocalStore:
+        """A worker on another machine may not have the home, and then caches among its temporary files."""
+        if os.access(self.cache_folder.parent, os.W_OK):
+            return LocalStore(self.cache_folder)
+        fallback = Path(tempfile.gettempdir(), f"tokenmill-cache-{os.getuid()}")
+        fallback.mkdir(mode=0o700, exist_ok=True)
+        return LocalStore(fallback)
+
+    def _keep(self, source: Path, sha256: str) -> None:
+        cache = self._cache()
+        cache.write_object(source, sha256)
+        marker = cache.root / "trimmed"
+        if not marker.exists() or time.time() - marker.stat().st_mtime > 60:
+            marker.touch()
+            trim_cache(cache, CACHE_BYTES)
+
+
+def trim_cache(cache: LocalStore, limit: int) -> None:
+    """Drop the files that were asked for longest ago, with the folders that link to them, until the rest fit."""
+    sizes = cache.listing("objects")
+    excess = sum(sizes.values()) - limit
+    if excess <= 0:
+        return
+    with suppress(FileNotFoundError):  # another process is trimming
+        used = {key: (cache.root / key).stat() for key in sizes}
+        dropped = set()
+        for key in sorted(used, key=lambda key: used[key].st_mtime):
+            if excess > 0 and time.time() - used[key].st_mtime > IN_USE_SECONDS:
+                excess -= sizes[key]
+                dropped.add(used[key].st_ino)
+                cache.delete(key)
+        linking = {
+            key.split("/")[1] for key in cache.listing("artifacts") if (cache.root / key).stat().st_ino in dropped
+        }
+        for name in linking:
+            cache.delete(f"artifacts/{name}")

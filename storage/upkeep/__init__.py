@@ -1,0 +1,1 @@
+"""Looking after a registry: audits, aliases, removal, takedowns and transfer."""
