@@ -84,7 +84,8 @@ def available_cores() -> int:
 def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator[Run]:
     """Record a run from its start. Whatever stops it is recorded too."""
     packages = {package: version for package in _PACKAGES if (version := package_version(package))}
-    recorder = Recorder.start(registry, name, settings.model_dump(mode="json"), packages, flow_run.id, flow_run.ui_url)
+    values = settings.model_dump(mode="json")
+    recorder = Recorder.start(registry, name, values, packages, flow_run.id, flow_run.ui_url, settings_version=2)
     workers = settings.workers or available_cores()
     warnings: list[str] = []
     try:

@@ -15,7 +15,7 @@ from tokenmill.growth.sources import check_weights
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.records import Artifact, Step, Version
+from tokenmill.storage.records import Artifact, StepRecord, Version
 from tokenmill.tasks.cleaning import Dropping, screen_corpus
 from tokenmill.tasks.counting import Counted, count_corpus, receive_contributions, write_contribution
 from tokenmill.tasks.growing import (
@@ -105,7 +105,7 @@ def _held_out(run: Run, counted: Counted | None) -> Ragged:
     return held_out_texts([Sample(run.store.folder(counted.sample))] if counted else [])
 
 
-def _register(run: Run, start: Start, step: Step, name: str, new: Ragged, old: Ragged | None) -> Result:
+def _register(run: Run, start: Start, step: StepRecord, name: str, new: Ragged, old: Ragged | None) -> Result:
     growth = report_growth(run, start, step, new, old)
     return {"tokenizer": publish_child(run, start, step, name, growth), "growth": growth}
 
@@ -126,7 +126,7 @@ def _check_expected(result: Artifact, expected: str | None) -> None:
         )
 
 
-def _warn_if_lopsided(run: Run, step: Step, options: GrowthOptions) -> None:
+def _warn_if_lopsided(run: Run, step: StepRecord, options: GrowthOptions) -> None:
     added = step.details["added"]
     if len(added) > 1 and not options.weights and max(added.values()) > _DOMINANT_SHARE * sum(added.values()):
         name = max(added, key=added.get)

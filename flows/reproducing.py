@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
-
 from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.flows.base import Result, recorded_flow
@@ -19,8 +17,8 @@ from tokenmill.flows.settings.base import FlowSettings, flag_of
 from tokenmill.flows.settings.reproducing import ReproduceSettings
 from tokenmill.io.locations import is_url
 from tokenmill.storage import records
-from tokenmill.storage.db import schema
-from tokenmill.storage.db.versions import UnknownRefError, ref_of
+from tokenmill.storage.lookups import used_versions
+from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
 from tokenmill.storage.upkeep.transfer import pack, receive
@@ -87,7 +85,9 @@ def _repeat(
     values = {name: value for name, value in recorded.settings.items() if name not in _NOT_REPEATED}
     settings = check_settings(model, _relocate(model, values, moved) if moved else values)
     pins = _bring_references(run, recorded, scratch)
-    recorder = ReplayRecorder.start(scratch, recorded.flow, settings.model_dump(mode="json"), recorded.packages)
+    recorder = ReplayRecorder.start(
+        scratch, recorded.flow, settings.model_dump(mode="json"), recorded.packages, settings_version=2
+    )
     recorder.expect(version, run.registry.inputs(recorded.id))
     repeated = Run(scratch, recorder, run.runner, run.workers, trust_etags=False, pins=pins, select=recorder.select)
     try:
@@ -124,19 +124,17 @@ def _relocate(model: type[FlowSettings], values: dict[str, Any], places: Sequenc
 
 def _bring_references(run: Run, recorded: records.Run, scratch: Registry) -> dict[str, str]:
     """Copy over the versions that the run used, and return what each of its references meant then."""
-    links = schema.run_versions.c
-    query = select(schema.run_versions).where(links.run == recorded.id, links.role == "used")
     pins, available = {}, []
-    for link in run.registry.database.read(lambda connection: connection.execute(query).all()):
+    for link in used_versions(run.registry, recorded.id):
         pins[link.given] = link.digest
-        for ref in (ref_of(link), link.digest):  # its own version may be gone, and another have the same content
+        for ref in (link.ref, link.digest):  # its own version may be gone, and another have the same content
             with suppress(UnknownRefError):
                 if run.registry.get(ref, link.kind).digest == link.digest:
                     pins[link.given] = run.recorder.use(ref, link.kind).ref
                     available.append(pins[link.given])
                     break
         else:
-            progress.notice(f"{ref_of(link)}, which the run used, is no longer in the registry.")
+            progress.notice(f"{link.ref}, which the run used, is no longer in the registry.")
     if available:
         receive(scratch, pack(run.registry, available))
     return pins

@@ -16,10 +16,10 @@ from tokenmill.storage.db import integrity, schema
 from tokenmill.storage.db.artifacts import load_artifacts, save_artifact, stored_among
 from tokenmill.storage.db.database import clock, insert, select_in
 from tokenmill.storage.db.heartbeat import beating
-from tokenmill.storage.db.runs import flatten, mark_crashed
+from tokenmill.storage.db.runs import SETTINGS_VERSION, flatten, mark_crashed
 from tokenmill.storage.db.values import as_json, current_user, now, without_passwords
 from tokenmill.storage.db.versions import add_version, as_versions, latest_row, next_number, ref_of, resolve
-from tokenmill.storage.records import Artifact, Step, Version
+from tokenmill.storage.records import Artifact, StepRecord, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.leases import lease, sweep
@@ -58,17 +58,23 @@ class Recorder:
         packages: Mapping[str, str],
         prefect_run_id: str | None = None,
         prefect_url: str | None = None,
+        *,
+        settings_version: int = 1,
     ) -> Self:
-        """Record a run as running, after clearing up behind dead ones. `prefect_url` is the run's own page."""
+        """Record a run as running, after clearing up behind dead ones. `prefect_url` is the run's own page.
+
+        The settings are kept verbatim, to be run again, so no location among them may hold a password.
+        """
         mark_crashed(registry.database)
         sweep(registry.home / "runs")
         registry.store.sweep()
         registry.store.claim(registry.database.id)
         self = cls(registry)
-        shown = json.loads(as_json(without_passwords(dict(settings))))
+        shown = json.loads(as_json(dict(settings)))
+        text = as_json({**shown, SETTINGS_VERSION: settings_version})
         with ExitStack() as alive:
             held = alive.enter_context(lease(registry.home / "runs"))
-            row: list[Any] = [self.id, flow, "running", as_json(shown), as_json(dict(packages)), current_user()]
+            row: list[Any] = [self.id, flow, "running", text, as_json(dict(packages)), current_user()]
             row += [socket.gethostname(), str(Path.cwd()), now(), shown.get("name"), None, None, None]
 
             def write(connection: Connection) -> None:
@@ -127,7 +133,7 @@ class Recorder:
             )
         return version
 
-    def reuse(self, names: Mapping[str, str]) -> dict[str, Step]:
+    def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
         """Given step keys and names, return the steps that need not run, and record them as this run's."""
         results = schema.results
 
@@ -153,7 +159,7 @@ class Recorder:
             return rows
 
         return {
-            row.key: Step(row.key, row.kind, artifacts.get(row.digest), json.loads(row.details), reused=True)
+            row.key: StepRecord(row.key, row.kind, artifacts.get(row.digest), json.loads(row.details), reused=True)
             for row in self._database.write(write)
         }
 
@@ -165,7 +171,7 @@ class Recorder:
         artifact: Artifact | None,
         parents: Iterable[str] = (),
         details: Mapping[str, Any] | None = None,
-    ) -> Step:
+    ) -> StepRecord:
         """Record a finished step. Its details come back through JSON, just as they will when it is reused."""
         position, digest, text = self._reserve(), artifact and artifact.digest, as_json(dict(details or {}))
         listed = list(parents)
@@ -183,7 +189,7 @@ class Recorder:
             insert(connection, schema.steps, [(self.id, position, name, key, kind, False, now(), digest)])
 
         self._database.write(write)
-        return Step(key, kind, artifact, json.loads(text), reused=False)
+        return StepRecord(key, kind, artifact, json.loads(text), reused=False)
 
     def record_check(self, digest: str, name: str, passed: bool, detail: Any = None) -> None:
         """`detail` is any JSON value: a sentence, or a gate's figures."""

@@ -49,7 +49,7 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRecord:
     """The outcome of one step. A step that only checks something has no artifact."""
 
     key: str
@@ -98,6 +98,7 @@ class Run:
     ended_at: datetime | None
     prefect_run_id: str | None
     prefect_url: str | None
+    settings_version: int = 1
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,21 @@ class Input:
     written: int | None
     dropped: dict[str, int]
     repaired: dict[str, int]
+
+
+def is_corpus(file: Input) -> bool:
+    """Other inputs, such as a benchmark or a list of exclusions, have their role as their domain, in parentheses."""
+    return not file.domain.startswith("(")
+
+
+@dataclass(frozen=True)
+class UsedVersion:
+    """The version that the reference `given` meant when a run used it."""
+
+    given: str
+    ref: str
+    kind: str
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -183,6 +199,15 @@ class Lineage:
     node: Node
     ancestors: tuple[Node, ...]
     descendants: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    """An artifact in the outline of a lineage."""
+
+    kind: str
+    ref: str | None
+    parents: list[str]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,10 @@ LATEST = "latest"
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{4,64})")
 
 
+class UnknownRefError(InputError):
+    """No version has this reference."""
+
+
 @dataclass(frozen=True)
 class Ref:
     kind: str | None

@@ -10,7 +10,7 @@ from tokenmill.actions.options import ActionTrainOptions, EpisodeOptions
 from tokenmill.corpus.inputs import Corpus, InputFile
 from tokenmill.corpus.tally import Tally
 from tokenmill.options import Options
-from tokenmill.storage.records import Step
+from tokenmill.storage.records import StepRecord
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.reading import scan_corpus
 from tokenmill.tasks.run import Run
@@ -37,7 +37,7 @@ def train_action_tokenizer(
         return Output(store.put(folder), {**details, "inputs": tally.per_file})
 
 
-def train_on_episodes(run: Run, corpus: Corpus, settings: Options) -> Step:
+def train_on_episodes(run: Run, corpus: Corpus, settings: Options) -> StepRecord:
     """Return the step of a tokenizer that has given back every episode's cells."""
     reading, options = EpisodeOptions.of(settings), ActionTrainOptions.of(settings)
     files = sorted(corpus.files, key=lambda file: (file.sha256, file.format))

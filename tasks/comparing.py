@@ -26,7 +26,7 @@ from tokenmill.io.files import atomic_file
 from tokenmill.io.hashing import fingerprint
 from tokenmill.options import Options
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.db.artifacts import load_artifacts
+from tokenmill.storage.lookups import load_artifacts
 from tokenmill.storage.records import Version
 from tokenmill.tasks.run import Run, summarize
 from tokenmill.tasks.steps import local_task
@@ -37,7 +37,7 @@ def samples_behind(run: Run, tokenizer: Version) -> list[Sample]:
     """Return the samples that a tokenizer, or one that it was grown from, was trained on."""
     samples = [node for node in run.registry.lineage(tokenizer.ref).ancestors if node.kind == "sample"]
     digests = [node.digest for node in samples if node.state == "stored"]
-    stored = run.registry.database.read(lambda connection: load_artifacts(connection, digests)).values()
+    stored = load_artifacts(run.registry, digests).values()
     if len(stored) < len(samples):
         run.warn(f"The sample behind {tokenizer.ref} is no longer stored, so it may have been trained on this text.")
     return [Sample(run.store.folder(artifact)) for artifact in stored]

@@ -26,7 +26,7 @@ from tokenmill.io.hashing import fingerprint, sha256_file
 from tokenmill.options import Options
 from tokenmill.sampling.sample import HELD_OUT_FILE
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.storage.records import PART, Artifact, Step, StoredFile
+from tokenmill.storage.records import PART, Artifact, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
@@ -90,7 +90,7 @@ def count_corpus(run: Run, corpus: Corpus, words: ParentWords, settings: Options
     return Counted(artifact_of(step), tally)
 
 
-def _count_units(run: Run, corpus: Corpus, counting: Counting, dropping: Dropping) -> list[Step]:
+def _count_units(run: Run, corpus: Corpus, counting: Counting, dropping: Dropping) -> list[StepRecord]:
     excluded = np.sort(as_keys(dropping.excluded))
     shared, jobs = [counting.identity(), hashlib.sha256(excluded.tobytes()).hexdigest()], []
     for unit in corpus.units:

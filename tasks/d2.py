@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill.distill.checks import Inspection, inspect_d2
 from tokenmill.distill.format import MANIFEST
 from tokenmill.errors import InputError
-from tokenmill.storage.records import Step
+from tokenmill.storage.records import StepRecord
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
@@ -23,7 +23,7 @@ def verify_d2(manifest: Path) -> Verification:
     return Verification([CHECK], [{"check": CHECK, "file": None, "document": None, "message": p} for p in problems])
 
 
-def publish_d2(run: Run, step: Step, name: str, *, reused: bool, **details: Any) -> dict[str, Any]:
+def publish_d2(run: Run, step: StepRecord, name: str, *, reused: bool, **details: Any) -> dict[str, Any]:
     """Check the stored copy, and only then give it a version."""
     artifact = artifact_of(step)
     found = inspect_d2(run.store.folder(artifact))

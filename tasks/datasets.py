@@ -17,7 +17,7 @@ from tokenmill.dataset.manifest import (
     ShardEntry,
     Sidecar,
 )
-from tokenmill.storage.records import Artifact, Step, StoredFile
+from tokenmill.storage.records import Artifact, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
@@ -39,7 +39,7 @@ def put_shards(store: Store, folder: Path, written: Iterable[tuple[ShardEntry, S
     return Output(store.put(folder) if any(folder.iterdir()) else None, {"shards": shards, **details})
 
 
-def shards_of(step: Step) -> list[StoredShard]:
+def shards_of(step: StepRecord) -> list[StoredShard]:
     files = {file.name: file for file in step.artifact.files} if step.artifact else {}
     pairs = [(ShardEntry(**entry), Sidecar(**sidecar)) for entry, sidecar in step.details["shards"]]
     return [StoredShard(entry, sidecar, files[entry.file], files[entry.sidecar]) for entry, sidecar in pairs]
@@ -68,8 +68,8 @@ def assemble_dataset(
     *,
     tokenizers: Sequence[Artifact],
     parents: Sequence[str],
-    dropped: Sequence[Step] = (),
-) -> Step:
+    dropped: Sequence[StepRecord] = (),
+) -> StepRecord:
     """Join shards in the order given. `dropped` are the steps that took documents out of them."""
     linked: dict[str, StoredFile] = {}
     copies: Counter[str] = Counter()

@@ -22,7 +22,7 @@ from tokenmill.distill.teacher import Teacher, TeacherFiles, configure
 from tokenmill.distill.writer import write_manifest, write_shard
 from tokenmill.errors import InputError, list_counts
 from tokenmill.io.hashing import artifact_digest, fingerprint
-from tokenmill.storage.records import PART, Step, StoredFile, Version
+from tokenmill.storage.records import PART, StepRecord, StoredFile, Version
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import subfolder
 from tokenmill.tasks.run import Run
@@ -134,7 +134,7 @@ def _refuse_held_out(documents: Documents, split: str) -> None:
         )
 
 
-def run_teacher(run: Run, dataset: Version, course: Course, plan: Plan) -> tuple[Step, list[Step]]:
+def run_teacher(run: Run, dataset: Version, course: Course, plan: Plan) -> tuple[StepRecord, list[StepRecord]]:
     """Return the step of the whole D2 dataset, and those of its shards."""
     try:
         steps = run_jobs(

@@ -3,7 +3,7 @@
 from tokenmill.errors import InputError
 from tokenmill.exports.export import export_dataset
 from tokenmill.exports.options import DATASET_FORMATS, TOKENIZER_FORMATS, ExportOptions
-from tokenmill.storage.records import Artifact, Step, Version
+from tokenmill.storage.records import Artifact, StepRecord, Version
 from tokenmill.storage.refs import parse_ref
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
@@ -36,7 +36,7 @@ def use_source(run: Run, ref: str, kind: str) -> Version:
     return source
 
 
-def export_version(run: Run, source: Version, options: ExportOptions) -> Step:
+def export_version(run: Run, source: Version, options: ExportOptions) -> StepRecord:
     identity = [source.digest, options.model_dump(mode="json")]
     job = Job(f"export {source.ref}", identity, (source.artifact, options), parents=[source.digest])
     return run_job(run, write_export, job, kind="export", label="Exporting", packages=["humanize", *TOKENIZER_PACKAGES])

@@ -13,7 +13,7 @@ from tokenmill.growth.history import growth_details
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import checked_texts, measure_change
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.records import Artifact, Step, Version
+from tokenmill.storage.records import Artifact, StepRecord, Version
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.comparing import choose_text, samples_behind
 from tokenmill.tasks.reading import scan_corpus
@@ -83,7 +83,7 @@ def open_start(run: Run, ref: str) -> Start:
     return Start(Parent.read(run.store.folder(blank), blank.digest), blank, None)
 
 
-def grow_step(run: Run, start: Start, sources: Mapping[str, Artifact], options: GrowthOptions) -> Step:
+def grow_step(run: Run, start: Start, sources: Mapping[str, Artifact], options: GrowthOptions) -> StepRecord:
     """Make the child, and warn if it has fewer new tokens than were asked for."""
     digests = {name: sources[name].digest for name in sorted(sources)}
     parents = list(dict.fromkeys([start.artifact.digest, *digests.values()]))
@@ -124,7 +124,7 @@ def held_out_texts(samples: Sequence[Sample]) -> Ragged:
     return Ragged.of_bytes(list(dict.fromkeys(texts)))
 
 
-def report_growth(run: Run, start: Start, step: Step, new: Ragged, old: Ragged | None) -> dict[str, Any]:
+def report_growth(run: Run, start: Start, step: StepRecord, new: Ragged, old: Ragged | None) -> dict[str, Any]:
     """Return the command's "growth". Without `old`, it is the text that the parent and its ancestors held out."""
     if old is None:
         old = held_out_texts(samples_behind(run, start.version) if start.version else [])
@@ -146,7 +146,7 @@ def report_growth(run: Run, start: Start, step: Step, new: Ragged, old: Ragged |
     }
 
 
-def publish_child(run: Run, start: Start, step: Step, name: str, growth: Mapping[str, Any]) -> dict[str, Any]:
+def publish_child(run: Run, start: Start, step: StepRecord, name: str, growth: Mapping[str, Any]) -> dict[str, Any]:
     """Register the child only on top of an ancestor, or under a new name. The registry settles a race."""
     child = artifact_of(step)
     latest = run.registry.versions(kind="tokenizer", name=name, limit=1)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenmill.growth.history import growth_details
-from tokenmill.storage.records import Step
+from tokenmill.storage.records import StepRecord
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
@@ -21,7 +21,7 @@ def convert_tokenizer(store: Store, path: Path, options: ImportOptions) -> Outpu
         return Output(store.put(folder), details)
 
 
-def import_files(run: Run, path: Path, options: ImportOptions) -> Step:
+def import_files(run: Run, path: Path, options: ImportOptions) -> StepRecord:
     hashes = run.record_files(source_files(path), domain="(tokenizer)")
     # In a folder, a file's name says what it is for.
     files = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}

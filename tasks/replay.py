@@ -9,9 +9,8 @@ from tokenmill import progress
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
 from tokenmill.pairing import pair_off
-from tokenmill.storage.db.runs import is_corpus
 from tokenmill.storage.recorder import ReadFile, Recorder
-from tokenmill.storage.records import Artifact, Input, Step, Version
+from tokenmill.storage.records import Artifact, Input, StepRecord, Version, is_corpus
 
 F = TypeVar("F", bound=ReadFile)
 
@@ -69,7 +68,7 @@ class ReplayRecorder(Recorder):
             self._note("added", None, file)
         super().record_inputs(listed)
 
-    def reuse(self, names: Mapping[str, str]) -> dict[str, Step]:
+    def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
         """Called before any step runs."""
         self.settle()
         return super().reuse(names)

@@ -22,7 +22,7 @@ from tokenmill.sampling.index import Recipe, read_chosen, read_index, write_chos
 from tokenmill.sampling.options import SampleOptions
 from tokenmill.sampling.quotas import Quotas, plan_quotas, settle, weighted_domains
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.storage.records import PART, Step, StoredFile
+from tokenmill.storage.records import PART, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.run import Run
@@ -71,7 +71,7 @@ def join_sample(
         return Output(store.put(folder), {"domains": {name: {**shares[name], "bytes": sizes[name]} for name in shares}})
 
 
-def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Dropping) -> Step:
+def sample_corpus(run: Run, corpus: Corpus, settings: Options, dropping: Dropping) -> StepRecord:
     """Return the sample's step, with each domain's quota and share and what was dropped in its details."""
     options = SampleOptions.of(settings).resolved()
     recipe = _recipe(corpus, settings, options)
@@ -123,11 +123,11 @@ def _recipe(corpus: Corpus, settings: Options, options: SampleOptions) -> Recipe
     return Recipe(reading, chat_fields_of(settings), splits, tuple(domains), options.max_sentence_length, options.seed)
 
 
-def _files_of(steps: Sequence[Step]) -> list[StoredFile]:
+def _files_of(steps: Sequence[StepRecord]) -> list[StoredFile]:
     return [file for step in steps if step.artifact for file in sorted(step.artifact.files, key=lambda f: f.name)]
 
 
-def _read_counts(run: Run, corpus: Corpus, indexes: Sequence[Step]) -> Tally:
+def _read_counts(run: Run, corpus: Corpus, indexes: Sequence[StepRecord]) -> Tally:
     tally = Tally()
     for step in indexes:
         tally.add(Tally.from_json(step.details["tally"]))
@@ -149,7 +149,7 @@ def _dropped_hashes(corpus: Corpus, dropping: Dropping) -> dict[str, Array]:
 
 
 def _choose(
-    run: Run, indexes: Sequence[Step], recipe: Recipe, quotas: Quotas, dropped: dict[str, Array], tally: Tally
+    run: Run, indexes: Sequence[StepRecord], recipe: Recipe, quotas: Quotas, dropped: dict[str, Array], tally: Tally
 ) -> tuple[dict[str, Array], Array]:
     """Go through the indexes, counting dropped documents. A position numbers a passage in the whole corpus."""
     chooser = Chooser(recipe.domains, quotas.capped, held_out=max(1, HELD_OUT_BYTES // recipe.passage_bytes))
@@ -168,7 +168,9 @@ def _choose(
     return chooser.candidates()
 
 
-def _fetch(run: Run, corpus: Corpus, recipe: Recipe, indexes: Sequence[Step], positions: Array) -> list[StoredFile]:
+def _fetch(
+    run: Run, corpus: Corpus, recipe: Recipe, indexes: Sequence[StepRecord], positions: Array
+) -> list[StoredFile]:
     """Read again only the units that have a chosen passage."""
     starts = offsets_of([step.details["passages"] for step in indexes])
     bounds = positions.searchsorted(starts)

@@ -20,7 +20,7 @@ from tokenmill.dataset.writer import write_splits
 from tokenmill.errors import CheckError, InputError, list_counts
 from tokenmill.options import Options
 from tokenmill.splits import SplitOptions
-from tokenmill.storage.records import PART, Artifact, Step, StoredFile
+from tokenmill.storage.records import PART, Artifact, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import Dropping
 from tokenmill.tasks.datasets import StoredShard, assemble_dataset, describe_dataset, put_shards, shards_of
@@ -111,7 +111,7 @@ def shard_units(
     return publish_dataset(run, name, step, details) | counts | {"ranges": ranges}, tally
 
 
-def publish_dataset(run: Run, name: str, step: Step, details: dict[str, Any]) -> dict[str, Any]:
+def publish_dataset(run: Run, name: str, step: StepRecord, details: dict[str, Any]) -> dict[str, Any]:
     """Verify a dataset, and only if it passes give it a version."""
     artifact = artifact_of(step)
     outcome = verify_dataset(run, artifact).record(run, artifact.digest)
@@ -125,7 +125,7 @@ def publish_dataset(run: Run, name: str, step: Step, details: dict[str, Any]) ->
 
 def _drop_losses(
     run: Run, shards: Sequence[StoredShard], planned: Iterator[Losses | None], encoding: Encoding
-) -> tuple[list[StoredShard], list[Step]]:
+) -> tuple[list[StoredShard], list[StepRecord]]:
     """Return the shards after their losses, and the steps that rewrote some of them."""
     jobs = {
         number: Job(
@@ -159,7 +159,7 @@ def _plan_losses(
             yield plan_losses(run.store.file(shard.file), own, excluded, listed) if may_lose else None
 
 
-def _balance(run: Run, parts: Sequence[Step], rewrites: Sequence[Step]) -> Tally:
+def _balance(run: Run, parts: Sequence[StepRecord], rewrites: Sequence[StepRecord]) -> Tally:
     """Check that, for each input file, read = written + dropped, and record the counts."""
     tally, written = Tally(), Counter[str]()
     for part in parts:

@@ -20,7 +20,7 @@ from prefect.utilities.annotations import opaque
 from tokenmill import __version__, progress
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import RETRY_SECONDS, is_passing
-from tokenmill.storage.records import Artifact, Step
+from tokenmill.storage.records import Artifact, StepRecord
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.runners import submit
 
@@ -91,7 +91,7 @@ def run_jobs(
     packages: Sequence[str] = (),
     reuse: bool = True,
     before: Callable[[list[Job]], None] | None = None,
-) -> list[Step]:
+) -> list[StepRecord]:
     """Return each job's step, in order. `packages` names the libraries whose version shapes the output.
 
     `before` is called with the jobs that must run, if there are any, before the first starts.
@@ -117,11 +117,13 @@ def run_jobs(
 
 def run_job(
     run: Run, step: StepTask, job: Job, *, kind: str, label: str, packages: Sequence[str] = (), reuse: bool = True
-) -> Step:
+) -> StepRecord:
     return run_jobs(run, step, [job], kind=kind, label=label, packages=packages, reuse=reuse)[0]
 
 
-def reuse_step(run: Run, step: StepTask, name: str, identity: Any, *, packages: Sequence[str] = ()) -> Step | None:
+def reuse_step(
+    run: Run, step: StepTask, name: str, identity: Any, *, packages: Sequence[str] = ()
+) -> StepRecord | None:
     """Reuse a step if it is there, which spares the work of preparing its arguments."""
     key = _key(step, identity, packages)
     return run.recorder.reuse({key: name}).get(key)
@@ -131,7 +133,7 @@ def _key(step: StepTask, identity: Any, packages: Sequence[str]) -> str:
     return fingerprint([step.name, identity, {name: package_version(name) for name in ("tokenmill", *packages)}])
 
 
-def artifact_of(step: Step) -> Artifact:
+def artifact_of(step: StepRecord) -> Artifact:
     """Return the artifact of a step that always makes one."""
     assert step.artifact is not None, step.kind
     return step.artifact

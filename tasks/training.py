@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from tokenmill.options import Options
 from tokenmill.sampling.sample import PASSAGES_PREFIX, Sample, read_passages
-from tokenmill.storage.records import PART, Artifact, Step, StoredFile
+from tokenmill.storage.records import PART, Artifact, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
 from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, run_jobs, step_task
@@ -58,7 +58,7 @@ def train_tokenizer(
         return Output(store.put(folder), {**details, "warnings": warnings})
 
 
-def train_tokenizers(run: Run, sample: Step, settings: Options) -> list[Step]:
+def train_tokenizers(run: Run, sample: StepRecord, settings: Options) -> list[StepRecord]:
     """Return a step for each vocabulary size, whose tokenizer the stock libraries have agreed with."""
     options, passages = TrainOptions.of(settings).resolved(), artifact_of(sample)
     counts = _count(run, passages, WordRules.of(options)) if options.trainer == "native" else None

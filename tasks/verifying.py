@@ -18,7 +18,7 @@ from tokenmill.dataset.verify import (
     check_shard,
     tokenizer_folders,
 )
-from tokenmill.storage.records import Artifact, Step, StoredFile
+from tokenmill.storage.records import Artifact, StepRecord, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import subfolder
 from tokenmill.tasks.run import Run
@@ -78,7 +78,7 @@ class Verification:
     checks: list[str]
     failures: list[dict[str, Any]]
 
-    def add(self, steps: Iterable[Step]) -> bool:
+    def add(self, steps: Iterable[StepRecord]) -> bool:
         """Take in these steps' outcomes, and tell whether everything has passed so far."""
         for step in steps:
             self.checks = list(dict.fromkeys([*self.checks, *step.details["checks"]]))

@@ -15,7 +15,7 @@ from tokenmill.errors import InputError
 from tokenmill.io.files import atomic_file, expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url, open_filesystem, redact
-from tokenmill.storage.db.versions import holders
+from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _hash_of(place: str) -> str:
 
 def _find_file(registry: Registry, path: str, *, json: bool) -> None:
     sha256 = _hash_of(path)
-    found = registry.database.read(lambda connection: holders(connection, sha256))
+    found = holders(registry, sha256)
     if json:
         print_json({"sha256": sha256, "versions": plain(found)})
     elif found:

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.report import markdown, pages
 from tokenmill.flows.server.watch import SERVED_BY
-from tokenmill.storage.db.ancestry import nearest_ancestors
+from tokenmill.storage.lookups import nearest_ancestors
 from tokenmill.storage.registry import Registry
 from tokenmill.tasks.run import Run
 

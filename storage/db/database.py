@@ -20,7 +20,7 @@ from tokenmill.errors import InputError, TokenmillError
 from tokenmill.imports import load, require
 from tokenmill.io.locations import redact
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.values import as_text, is_plain
+from tokenmill.storage.db.values import is_plain
 
 T = TypeVar("T")
 
@@ -189,7 +189,7 @@ def insert(connection: Connection, table: Table, rows: Iterable[Sequence[Any]], 
 def _storable(column: Column[Any], values: Sequence[Any]) -> list[Any]:
     """Nearly all text needs no change, which one look at the whole column shows."""
     if isinstance(column.type, schema.UserText) and not is_plain(" ".join(filter(None, values))):
-        return [value and as_text(value) for value in values]
+        return [value and column.type.clean(value) for value in values]
     return list(values)
 
 

@@ -12,7 +12,7 @@ from tokenmill.errors import InputError
 from tokenmill.io.hashing import fingerprint
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import insert
-from tokenmill.storage.db.values import as_json, as_text, current_user, now
+from tokenmill.storage.db.values import as_json, as_redacted, current_user, now
 from tokenmill.storage.records import Event
 from tokenmill.storage.refs import format_ref
 
@@ -41,7 +41,7 @@ def _append(connection: Connection, action: str, subject: Sequence[Any], why: st
     table = schema.events
     last = connection.execute(select(table.c.number, table.c.hash).order_by(table.c.number.desc()).limit(1)).first()
     number, previous = last or (0, GENESIS)
-    fields = (number + 1, action, *subject, current_user(), now(), as_text(why), as_json(detail))
+    fields = (number + 1, action, *subject, current_user(), now(), as_redacted(why), as_json(detail))
     insert(connection, table, [(*fields, event_hash(previous, fields))])
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
@@ -11,9 +12,9 @@ from tokenmill.storage.db import schema
 from tokenmill.storage.db.artifacts import walk
 from tokenmill.storage.db.database import select_in
 from tokenmill.storage.db.events import as_event
-from tokenmill.storage.db.runs import is_corpus, load_inputs
+from tokenmill.storage.db.runs import load_inputs
 from tokenmill.storage.db.versions import ref_of
-from tokenmill.storage.records import Input, Lineage, Node
+from tokenmill.storage.records import Ancestor, Input, Lineage, Node, is_corpus
 
 
 def trace(connection: Connection, version: Row[Any]) -> Lineage:
@@ -35,6 +36,16 @@ def trace(connection: Connection, version: Row[Any]) -> Lineage:
         ancestors=tuple(nodes[digest] for digest in above if digest != version.digest),
         descendants=tuple(nodes[digest] for digest in below if digest not in above),
     )
+
+
+def outline(connection: Connection, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:
+    """Return the nearest ancestors, without the input files that make a full lineage slow to load."""
+    artifacts, versions = schema.artifacts, schema.versions
+    parents = dict(islice(walk(connection, digests, upward=True, parts=False).items(), limit))
+    kinds = {row.digest: row.kind for row in select_in(connection, select(artifacts), artifacts.c.digest, parents)}
+    named = select_in(connection, select(versions).order_by(versions.c.created_at), versions.c.digest, parents)
+    refs = {row.digest: ref_of(row) for row in named}
+    return {d: Ancestor(kinds[d], refs.get(d), parents[d]) for d in parents if d in kinds}
 
 
 def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: Row[Any]) -> dict[str, Node]:

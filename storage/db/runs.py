@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select, update
 
 from tokenmill.errors import InputError
+from tokenmill.io.locations import redact
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, clock
-from tokenmill.storage.db.values import as_json, now
+from tokenmill.storage.db.database import Database, clock, insert
+from tokenmill.storage.db.values import as_json, as_time, now
 from tokenmill.storage.records import Check, Input, Run, RunStep
 from tokenmill.storage.store.leases import is_held
 
@@ -19,6 +20,10 @@ HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 180.0
 """A run on another machine counts as crashed after this long without a heartbeat: longer than a database restart."""
 
+SETTINGS_VERSION = "$version"
+"""The key of the settings' version, inside their JSON. No setting can have this name."""
+
+_CLOCK_SKEW = timedelta(days=1)
 _CRASHED = "Its process ended without a word. Run the same command again: finished steps are reused."
 
 _table = schema.runs
@@ -46,8 +51,8 @@ def has_settings(run: ColumnElement[str], wanted: Mapping[str, Any]) -> list[Col
 
 
 def _spellings(text: str) -> list[str]:
-    """A whole number may have been recorded as an integer or as a float."""
-    return [text, f"{text}.0", text.removesuffix(".0")] if text.removesuffix(".0").isdigit() else [text]
+    """A whole number may have been recorded as an integer or as a float, and release 0.1.0 redacted every setting."""
+    return [text, f"{text}.0", text.removesuffix(".0")] if text.removesuffix(".0").isdigit() else [text, redact(text)]
 
 
 def find_run(connection: Connection, prefix: str) -> Row[Any]:
@@ -62,12 +67,14 @@ def find_run(connection: Connection, prefix: str) -> Row[Any]:
 
 
 def as_run(row: Row[Any]) -> Run:
+    settings = json.loads(row.settings)
+    version = settings.pop(SETTINGS_VERSION, 1)
     return Run(
         id=row.id,
         flow=row.flow,
         name=row.name,
         status=row.status,
-        settings=json.loads(row.settings),
+        settings=settings,
         packages=json.loads(row.packages),
         result=json.loads(row.result or "null"),
         message=row.message,
@@ -78,7 +85,28 @@ def as_run(row: Row[Any]) -> Run:
         ended_at=datetime.fromisoformat(row.ended_at) if row.ended_at else None,
         prefect_run_id=row.prefect_run_id,
         prefect_url=row.prefect_url,
+        settings_version=version,
     )
+
+
+def packages_of_release(database: Database, release: str) -> list[dict[str, str]]:
+    """No index covers packages, so the answer is kept among the steps' results, and only newer runs are read again.
+
+    That can miss an old run that was pulled since, but such a run brings no steps to reuse.
+    """
+    key, until = f"packages of {release}", as_time(datetime.now(UTC) - _CLOCK_SKEW)
+
+    def read(connection: Connection) -> list[str]:
+        kept = connection.execute(select(schema.results.c.details).filter_by(key=key)).scalar()
+        since, known = json.loads(kept) if kept else ("", [])
+        made = _table.c.packages.contains(f'"tokenmill":{as_json(release)}', autoescape=True)
+        query = select(_table.c.packages).where(_table.c.started_at >= since, made).distinct()
+        return sorted({*known, *connection.execute(query).scalars()})
+
+    found = database.read(read)
+    row = (key, "packages", as_json([until, found]), None)
+    database.write(lambda connection: insert(connection, schema.results, [row], replace=True))
+    return [json.loads(text) for text in found]
 
 
 def load_inputs(connection: Connection, run: str) -> list[Input]:
@@ -94,11 +122,6 @@ def load_inputs(connection: Connection, run: str) -> list[Input]:
         Input(location, sha256, size, domain, read, written, json.loads(dropped or "{}"), json.loads(repaired or "{}"))
         for location, sha256, size, domain, read, written, dropped, repaired in connection.execute(query)
     ]
-
-
-def is_corpus(file: Input) -> bool:
-    """Other inputs, such as a benchmark or a list of exclusions, have their role as their domain, in parentheses."""
-    return not file.domain.startswith("(")
 
 
 def load_steps(connection: Connection, run: str) -> list[RunStep]:

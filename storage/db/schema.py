@@ -19,7 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from tokenmill.storage.db.values import as_text
+from tokenmill.storage.db.values import as_redacted, as_text
 
 REVISION = "0001"
 REVISION_TABLE = "tm_revision"  # not Alembic's usual name, which Prefect may use in the same database
@@ -28,13 +28,21 @@ metadata = MetaData()
 
 
 class UserText(TypeDecorator[str]):
-    """Text from outside, which may hold a password, or a character that a database refuses."""
+    """Text from outside, which may hold a character that a database refuses."""
 
     impl = Text
     cache_ok = True
+    clean = staticmethod(as_text)
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return None if value is None else as_text(value)
+        return None if value is None else self.clean(value)
+
+
+class Redacted(UserText):
+    """A location or a message, which may also hold a password."""
+
+    cache_ok = True
+    clean = staticmethod(as_redacted)
 
 
 def _table(name: str, key: dict[str, Any], required: dict[str, Any], optional: dict[str, Any] | None = None) -> Table:
@@ -53,13 +61,13 @@ runs = _table(
     "runs", {"id": Text},
     {"flow": Text, "status": Text, "settings": Text, "packages": Text, "user_name": UserText, "host": UserText,
      "folder": UserText, "started_at": Text},
-    {"name": UserText, "ended_at": Text, "result": Text, "message": UserText, "prefect_run_id": Text,
-     "prefect_url": UserText, "heartbeat": Double, "lease": UserText},
+    {"name": UserText, "ended_at": Text, "result": Text, "message": Redacted, "prefect_run_id": Text,
+     "prefect_url": Redacted, "heartbeat": Double, "lease": UserText},
 )
 settings = _table("settings", {"run": Text, "position": Integer}, {"name": UserText, "value": UserText})
 inputs = _table(
     "inputs", {"run": Text, "position": Integer},
-    {"location": UserText, "sha256": Text, "size": BigInteger, "domain": UserText},
+    {"location": Redacted, "sha256": Text, "size": BigInteger, "domain": UserText},
 )
 counts = _table(
     "counts", {"run": Text, "sha256": Text},
@@ -68,7 +76,7 @@ counts = _table(
 )
 steps = _table(
     "steps", {"run": Text, "position": Integer},
-    {"name": UserText, "key": Text, "kind": Text, "reused": Boolean, "finished_at": Text}, {"digest": Text},
+    {"name": Redacted, "key": Text, "kind": Text, "reused": Boolean, "finished_at": Text}, {"digest": Text},
 )
 results = _table("results", {"key": Text}, {"kind": Text, "details": Text}, {"digest": Text})
 artifacts = _table(

@@ -13,15 +13,11 @@ from tokenmill.storage.db import schema
 from tokenmill.storage.db.artifacts import load_artifacts, walk
 from tokenmill.storage.db.database import insert, select_in
 from tokenmill.storage.db.events import append_event, seal
-from tokenmill.storage.records import Holder, Version
-from tokenmill.storage.refs import Ref, digest_prefix, format_ref, parse_ref
+from tokenmill.storage.records import Holder, UsedVersion, Version
+from tokenmill.storage.refs import Ref, UnknownRefError, digest_prefix, format_ref, parse_ref
 from tokenmill.storage.store.base import Store
 
 _table = schema.versions
-
-
-class UnknownRefError(InputError):
-    """No version has this reference."""
 
 
 def named(kind: str, name: str, number: int | None = None) -> ColumnElement[bool]:
@@ -86,6 +82,11 @@ def holders(connection: Connection, sha256: str) -> list[Holder]:
     return [Holder(ref_of(row), row.digest, row.file, row.state) for row in rows]
 
 
+def used_by(connection: Connection, run: str) -> list[UsedVersion]:
+    rows = connection.execute(select(schema.run_versions).filter_by(run=run, role="used").order_by("position"))
+    return [UsedVersion(row.given, ref_of(row), row.kind, row.digest) for row in rows]
+
+
 def resolve(connection: Connection, text: str, kind: str | None = None, *, gone: bool = False) -> Row[Any]:
     """Return the row that a reference means. A name wins over a digest that begins the same way.
 
@@ -107,7 +108,7 @@ def resolve(connection: Connection, text: str, kind: str | None = None, *, gone:
 
 
 def _kinds_of(connection: Connection, name: str) -> list[str]:
-    """Step from kind to kind along the key, since DISTINCT would read every version of the name."""
+    """StepRecord from kind to kind along the key, since DISTINCT would read every version of the name."""
     kinds = [""]
     query = select(func.min(_table.c.kind)).where(_table.c.name == name)
     while kind := connection.execute(query.where(_table.c.kind > kinds[-1])).scalar():

@@ -23,6 +23,7 @@ from tokenmill import progress
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import atomic_file
 from tokenmill.storage.db import schema
+from tokenmill.storage.db.runs import SETTINGS_VERSION
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.refs import MAX_NUMBER, is_name
 from tokenmill.storage.store.base import object_key
@@ -117,6 +118,10 @@ def _is_object(text: str) -> bool:
     return isinstance(json.loads(text), dict)
 
 
+def _is_settings(text: str) -> bool:
+    return _is_object(text) and type(json.loads(text).get(SETTINGS_VERSION, 1)) is int
+
+
 def _is_json(text: str) -> bool:
     json.loads(text)
     return True
@@ -125,10 +130,11 @@ def _is_json(text: str) -> bool:
 _RULES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("digest", "parent"), _DIGEST),
     **dict.fromkeys(("id", "run"), re.compile(r"[0-9a-f]{8,64}").fullmatch),
-    **dict.fromkeys(("settings", "packages", "details", "dropped", "repaired"), _is_object),
+    **dict.fromkeys(("packages", "details", "dropped", "repaired"), _is_object),
     **dict.fromkeys(("result", "detail"), _is_json),
     **dict.fromkeys(("started_at", "ended_at", "finished_at", "created_at", "checked_at"), datetime.fromisoformat),
     **dict.fromkeys(("tm_versions.name", "tm_versions.kind", "tm_artifacts.kind", "alias"), is_name),
+    "settings": _is_settings,
     "sha256": re.compile(r"[0-9a-f]{64}").fullmatch,
     "state": lambda state: state in ("stored", "removed", "purged"),
     "number": lambda number: 0 < number < MAX_NUMBER // 2,

@@ -1,6 +1,6 @@
 """Moving versions, with their lineage and the runs that made them, from one registry to another.
 
-Step results do not travel: a run reuses only what was made, and verified, under its own registry.
+StepRecord results do not travel: a run reuses only what was made, and verified, under its own registry.
 """
 
 from collections.abc import Iterable, Sequence

@@ -8,9 +8,12 @@ from tests.storage.workshop import File, build, execute, flip_byte, object_path,
 from tokenmill.errors import CheckError, InputError
 from tokenmill.storage import Registry
 from tokenmill.storage.db import runs
+from tokenmill.storage.lookups import packages_of_release
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.upkeep.aliases import move_alias
 from tokenmill.storage.upkeep.audit import audit
+from tokenmill.storage.upkeep.bundle import read_bundle
+from tokenmill.storage.upkeep.transfer import receive
 
 
 def test_a_run_is_recorded_in_full(registry):
@@ -101,13 +104,60 @@ def test_any_file_name_and_any_size_is_recorded(registry):
 
 def test_no_password_is_stored(registry):
     url = "sftp://me:hunter2@files/corpus"
-    version = publish(registry, "dataset/web", {"a": "1"}, inputs=[File(url, "1")], details={"from": url}, corpus=[url])
+    version = publish(registry, "dataset/web", {"a": "1"}, inputs=[File(url, "1")], details={"from": url})
     move_alias(registry, version.ref, "prod", why=f"see {url}")
     Recorder.start(registry, "build", {}, {}, None, url).fail(f"{url} failed")
-    tables = ("runs", "settings", "inputs", "versions", "events")
+    recorder = Recorder.start(registry, "verify", {}, {})
+    recorder.record_step(f"read {url}", "key", "check", None)
+    recorder.record_check(version.digest, "hashes", False, [f"{url} is damaged"])
+    recorder.finish({"dataset": {"path": url}, "warnings": [f"{url} is slow"], "problems": [{"message": url}]})
+    tables = ("runs", "settings", "inputs", "versions", "events", "steps", "checks")
     dump = str([registry.query(f"SELECT * FROM tm_{table}").rows for table in tables])
     assert "me:***@files" in dump
     assert "hunter2" not in dump
+
+
+def test_text_that_is_no_location_is_kept_as_written_also_through_a_bundle(mill, registry, tmp_path):
+    text = "https://me:pw@x/?key=abc"
+    details = {"special_tokens": [text], "domains": {text: {"documents": 1}}}
+    recorder = Recorder.start(registry, "build", {"where": [f"url={text}"], "weights": {text: 1}}, {})
+    recorder.record_inputs([File("/a.jsonl", "1", text)])
+    version, _ = recorder.publish("dataset", "web", step(recorder, "dataset", {"a": "1"}), details=details)
+    recorder.record_check(version.digest, "gate", True, details)
+    recorder.finish({"dataset": details})
+    mill("push", "web", "--to", tmp_path / "web.tar")
+    with Registry(tmp_path / "other") as other, read_bundle(tmp_path / "web.tar", "web.tar") as bundle:
+        receive(other, bundle)
+        for each in (registry, other):
+            [run] = each.runs(settings={"where": f"url={text}", "weights": {text: 1}})
+            assert (run.settings, run.result) == (
+                {"where": [f"url={text}"], "weights": {text: 1}},
+                {"dataset": details},
+            )
+            assert each.query("SELECT value FROM settings WHERE name = 'where'").rows == [(f"url={text}",)]
+            assert each.get("web").details == each.checks("web")[0].detail == details
+            assert each.inputs(run.id)[0].domain == text
+    assert mill("show", "web")["settings"] == mill("runs", run.id)["settings"] == run.settings
+
+
+def test_the_version_of_the_settings_is_kept_apart_from_them(registry):
+    Recorder.start(registry, "build", {"name": "web"}, {}, settings_version=2).finish({})
+    [run] = registry.runs()
+    assert (run.settings, run.settings_version) == ({"name": "web"}, 2)
+    assert registry.query("SELECT name, value FROM settings").rows == [("name", "web")]
+    execute(registry, """UPDATE tm_runs SET settings = '{"name":"web"}'""")
+    assert registry.run(run.id).settings_version == 1
+
+
+def test_the_packages_of_a_release_are_read_from_old_runs_only_once(registry):
+    first, second = {"numpy": "2.0", "tokenmill": "0.1.0"}, {"tokenmill": "0.1.0"}
+    for packages in (first, first, {"tokenmill": "0.1.01"}, {"tokenmill": "0.2.0", "regex": "0.1.0"}):
+        Recorder.start(registry, "build", {}, packages).finish({})
+    execute(registry, "UPDATE tm_runs SET started_at = '2020-01-01T00:00:00.000000Z'")
+    assert packages_of_release(registry, "0.1.0") == [first]
+    execute(registry, """UPDATE tm_runs SET packages = '{"tokenmill":"0.1.0","unread":"1"}'""")
+    Recorder.start(registry, "build", {}, second).finish({})
+    assert packages_of_release(registry, "0.1.0") == [first, second]
 
 
 def test_more_keys_than_a_statement_takes(registry):

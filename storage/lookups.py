@@ -1,0 +1,34 @@
+"""What the flows and commands ask of the registry, beyond `Registry`'s public methods."""
+
+from collections.abc import Iterable
+
+from tokenmill.storage.db import artifacts, lineage, runs, versions
+from tokenmill.storage.records import Ancestor, Artifact, Holder, UsedVersion
+from tokenmill.storage.registry import Registry
+
+
+def load_artifacts(registry: Registry, digests: Iterable[str]) -> dict[str, Artifact]:
+    """Return artifacts by digest, intermediates too."""
+    listed = list(digests)
+    return registry.database.read(lambda connection: artifacts.load_artifacts(connection, listed))
+
+
+def holders(registry: Registry, sha256: str) -> list[Holder]:
+    """Return the versions that have a file with this hash, oldest first."""
+    return registry.database.read(lambda connection: versions.holders(connection, sha256))
+
+
+def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
+    """Return what each of a run's references meant at the time."""
+    return registry.database.read(lambda connection: versions.used_by(connection, run))
+
+
+def nearest_ancestors(registry: Registry, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:
+    """Return these artifacts and what they were made from, by digest, the nearest first."""
+    listed = list(digests)
+    return registry.database.read(lambda connection: lineage.outline(connection, listed, limit))
+
+
+def packages_of_release(registry: Registry, release: str) -> list[dict[str, str]]:
+    """Return the distinct records of packages among the runs that this release of tokenmill made here."""
+    return runs.packages_of_release(registry.database, release)
