@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.exclusions import read_exclusions
 from tokenmill.cleaning.matching import Benchmark
 from tokenmill.cleaning.options import CleanOptions
@@ -18,7 +19,6 @@ from tokenmill.corpus.options import ChatFields, ReadOptions, chat_fields_of
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.shard import read_table, write_table
 from tokenmill.errors import InputError
 from tokenmill.io.hashing import fingerprint
 from tokenmill.options import Options
@@ -66,7 +66,7 @@ def screen_range(store: Store, unit: Unit, benchmark: StoredFile, reading: ReadO
     if found is None:
         return Output(None, {"documents": 0})
     with store.scratch() as folder:
-        write_table(folder / "contaminated.safetensors", found, schema=MATCHES_SCHEMA)
+        write_table(folder / "contaminated.safetensors", found.columns, schema=MATCHES_SCHEMA)
         return Output(store.put(folder), {"documents": len(found)})
 
 

@@ -67,6 +67,10 @@ class Ragged:
         data = self.data.tobytes()
         return [data[start:end].decode(errors="replace") for start, end in pairwise(self.offsets.tolist())]
 
+    def copy(self) -> "Ragged":
+        """Return writable arrays like every other text's, so that kernels are compiled once."""
+        return Ragged(np.array(self.data), np.array(self.offsets))
+
     def slice(self, start: int, stop: int) -> "Ragged":
         """Return rows start to stop, without copying their data."""
         offsets = self.offsets[start : stop + 1]

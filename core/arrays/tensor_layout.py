@@ -47,6 +47,10 @@ class Placement:
         """Return the tensor, given the whole file's bytes."""
         return np.frombuffer(memory, NUMPY_TYPES[self.dtype], math.prod(self.shape), self.start).reshape(self.shape)
 
+    def read(self, read: Callable[[int, int], bytes]) -> Array:
+        """Return the tensor, given a function that reads `count` bytes of the file from `start`."""
+        return np.frombuffer(read(self.start, self.size), NUMPY_TYPES[self.dtype]).reshape(self.shape)
+
 
 @dataclass(frozen=True)
 class Layout:

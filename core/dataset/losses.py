@@ -13,9 +13,10 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
-from tokenmill.dataset.shard import read_shard, read_table, write_table
+from tokenmill.dataset.shard import read_shard
 from tokenmill.io.hashing import sha256_file
 
 DROPPED_SCHEMA = "tokenmill.dropped.v1"
@@ -80,7 +81,7 @@ def apply_losses(documents: Documents, losses: Losses) -> tuple[Documents, Docum
 
 def write_dropped(folder: Path, dropped: Documents) -> DroppedEntry:
     unnamed = folder / "unnamed"
-    write_table(unnamed, dropped, schema=DROPPED_SCHEMA)
+    write_table(unnamed, dropped.columns, schema=DROPPED_SCHEMA)
     sha256 = sha256_file(unnamed)
     name = f"dropped.d/{sha256[:20]}.safetensors"  # no split's name has a dot
     (folder / name).parent.mkdir(exist_ok=True)

@@ -11,7 +11,7 @@ import numpy as np
 from tokenmill import progress
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
-from tokenmill.arrays.tensors import map_tensors
+from tokenmill.arrays.tables import TableFile, map_table
 from tokenmill.dataset.kinds import Checker, Problem
 from tokenmill.dataset.manifest import (
     ANCESTORS_FOLDER,
@@ -23,7 +23,7 @@ from tokenmill.dataset.manifest import (
     Sidecar,
 )
 from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
-from tokenmill.dataset.shard import SHARD_SCHEMA, as_table, describe_shard, layout_problems, token_dtype
+from tokenmill.dataset.shard import SHARD_SCHEMA, describe_shard, token_dtype
 from tokenmill.errors import CheckError
 from tokenmill.io.files import is_inside
 from tokenmill.io.hashing import artifact_digest, hash_folder, sha256_file
@@ -125,27 +125,27 @@ def _shard_problems(shard: ShardToCheck, checkers: dict[str, Checker], deep: boo
         yield Problem("sidecar", None, str(error))
         return
     try:
-        tensors = map_tensors(shard.path, schema=SHARD_SCHEMA)
+        table = map_table(shard.path, schema=SHARD_SCHEMA)
     except CheckError as error:
         yield Problem("schema", None, str(error))
         return
-    if problem := _layout_problem(tensors, shard.encoding) or _tokenizer_problem(sidecar, shard.encoding, checkers):
+    if problem := _layout_problem(table, shard.encoding) or _tokenizer_problem(sidecar, shard.encoding, checkers):
         yield problem
         return
-    documents, checker = as_table(tensors), checkers[sidecar.tokenizer]
+    documents, checker = table.documents(), checkers[sidecar.tokenizer]
     problems = [*_total_problems(documents, shard, sidecar), *_id_problems(documents, checker.vocab_size)]
     yield from problems or _document_problems(documents, checker, _reference_rows(documents, shard.entry, deep))
 
 
-def _layout_problem(tensors: dict[str, Array], encoding: Encoding) -> Problem | None:
+def _layout_problem(table: TableFile, encoding: Encoding) -> Problem | None:
     dtype = token_dtype(encoding.vocab_size)
-    if "tokens" not in tensors or "offsets" not in tensors:
+    if "tokens" not in table.names or "offsets" not in table.names:
         return Problem("schema", None, "the tensor tokens or offsets is missing")
-    if tensors["tokens"].dtype != dtype:
-        return Problem("schema", None, f"tokens is {tensors['tokens'].dtype}; {encoding.vocab_size} ids need {dtype}")
-    if ("loss_mask" in tensors) != (encoding.kind == "chat"):
+    if (found := table.tensor("tokens").dtype) != dtype:
+        return Problem("schema", None, f"tokens is {found}; {encoding.vocab_size} ids need {dtype}")
+    if ("loss_mask" in table.names) != (encoding.kind == "chat"):
         return Problem("schema", None, "a chat shard, and no other, must have the tensor loss_mask")
-    return next((Problem(*problem) for problem in layout_problems(tensors)), None)
+    return next((Problem(*problem) for problem in table.problems()), None)
 
 
 def _tokenizer_problem(sidecar: Sidecar, encoding: Encoding, checkers: dict[str, Checker]) -> Problem | None:

@@ -13,13 +13,12 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.arrays.tensors import map_tensors, write_tensors
+from tokenmill.arrays.tables import map_table, read_table, write_table
 from tokenmill.compare.heldout import choose
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.shard import read_table, write_table
 from tokenmill.growth.words import ParentWords
 from tokenmill.sampling import sample
 from tokenmill.sampling.choose import is_among
@@ -64,13 +63,13 @@ def write_part(folder: Path, unit: Unit, counting: Counting, dropped: Mapping[st
             yield rest.adding(seen=np.zeros(len(rest), bool))
 
     if chosen := choose(held_out(), HELD_OUT_BYTES):
-        write_table(folder / sample.HELD_OUT_FILE, chosen, schema=_PART_SCHEMA)
+        write_table(folder / sample.HELD_OUT_FILE, chosen.columns, schema=_PART_SCHEMA)
     table = add_counts(tables)
     # The words lie beside their documents' hashes, under the name by which a purge knows text.
-    tensors = {"text": table.words.data, "offsets": table.words.offsets, "counts": table.counts, "hashes": table.hashes}
-    tensors |= {name: np.concatenate(arrays) for name, arrays in origins.items()}
-    write_tensors(folder / COUNTS_FILE, tensors, schema=_PART_SCHEMA)
-    return len(tensors["content_hash"])
+    columns = {name: np.concatenate(arrays) for name, arrays in origins.items()}
+    words = {"counts": table.counts, "hashes": table.hashes, **columns}
+    write_table(folder / COUNTS_FILE, {"text": table.words, **words}, schema=_PART_SCHEMA, main="text")
+    return len(columns["content_hash"])
 
 
 def _kept(batches: Iterable[Documents], dropped: Mapping[str, Array], tally: Tally) -> Iterator[Documents]:
@@ -85,18 +84,16 @@ def _kept(batches: Iterable[Documents], dropped: Mapping[str, Array], tally: Tal
 
 def join_parts(folder: Path, counted: Sequence[Path], held_out: Sequence[Path]) -> WordCounts:
     """Write the sample that the parts' files add up to, and return its counts."""
-    parts = [map_tensors(path, schema=_PART_SCHEMA) for path in counted]
-    table = add_counts([WordCounts(Ragged(p["text"], p["offsets"]), p["counts"], p["hashes"]) for p in parts])
+    parts = [map_table(path, schema=_PART_SCHEMA) for path in counted]
+    table = add_counts([WordCounts(p.ragged("text"), p.tensor("counts"), p.tensor("hashes")) for p in parts])
     table.save(folder / COUNTS_FILE)
-    trained = np.unique(np.concatenate([as_keys(part["content_hash"]) for part in parts]))
+    trained = np.unique(np.concatenate([as_keys(part.tensor("content_hash")) for part in parts]))
     tables = (read_table(path, schema=_PART_SCHEMA) for path in held_out)
     # With groups, one text can lie in two splits.
     unseen = (each.take(np.flatnonzero(~is_among(as_keys(each.array("content_hash")), trained))) for each in tables)
     chosen = choose(unseen, HELD_OUT_BYTES)
     text, domain = (chosen.ragged(name) if chosen else Ragged.of_bytes([]) for name in ("text", "domain"))
-    tensors = {"text": text.data, "offsets": text.offsets, "domain": domain.data, "domain_offsets": domain.offsets}
-    write_tensors(folder / sample.HELD_OUT_FILE, tensors, schema=sample.SCHEMA)
-    keys = {"trained": trained, "held_out": np.unique(as_keys(chosen.array("content_hash") if chosen else _NO_HASHES))}
-    hashes = {name: array.view(np.uint8).reshape(-1, 32) for name, array in keys.items()}
-    write_tensors(folder / sample.DOCUMENTS_FILE, hashes, schema=sample.SCHEMA)
+    sample.write_held_out(folder, text, domain)
+    kept = as_keys(chosen.array("content_hash") if chosen else _NO_HASHES)
+    sample.write_documents(folder, trained=trained, held_out=kept)
     return table

@@ -9,10 +9,10 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
-from tokenmill.arrays.tensors import write_tensors
+from tokenmill.arrays.tables import write_table
 from tokenmill.io.files import write_json
 from tokenmill.sampling.choose import is_among
-from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE, MANIFEST_FILE, PASSAGES_PREFIX, SCHEMA
+from tokenmill.sampling.sample import MANIFEST_FILE, PASSAGES_PREFIX, SCHEMA, write_documents, write_held_out
 
 PART_BYTES = 16 << 20
 
@@ -35,15 +35,14 @@ def write_sample(
     members = [order[start:stop] for start, stop in pairwise([*edges, len(order)])]  # the last are the held-out
 
     for part, text in enumerate(_sorted_parts(folder, chosen(), members, lengths)):
-        tensors = {"text": text.data, "offsets": text.offsets}
         if part < len(members) - 1:
-            write_tensors(folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors", tensors, schema=SCHEMA)
+            write_table(folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors", {"text": text}, schema=SCHEMA, main="text")
         else:
-            names = Ragged.of_strings(domains[pool // 2] for pool in pools[members[part]].tolist())
-            tensors |= {"domain": names.data, "domain_offsets": names.offsets}
-            write_tensors(folder / HELD_OUT_FILE, tensors, schema=SCHEMA)
+            write_held_out(
+                folder, text, Ragged.of_strings(domains[pool // 2] for pool in pools[members[part]].tolist())
+            )
     stored = {"trained": keys[order[:trained]], "held_out": keys[order[trained:]]}
-    write_tensors(folder / DOCUMENTS_FILE, _documents_with(stored, index), schema=SCHEMA)
+    write_documents(folder, **_documents_with(stored, index))
     write_json(folder / MANIFEST_FILE, {"schema": SCHEMA, "sampling": manifest})
     return {name: int(lengths[pools == 2 * place].sum()) for place, name in enumerate(domains)}
 
@@ -79,4 +78,4 @@ def _documents_with(stored: Mapping[str, Array], index: Iterable[Documents]) -> 
         for name, wanted in stored.items():
             rows = keys.offsets.searchsorted(np.flatnonzero(is_among(keys.data, wanted)), "right") - 1
             found[name].append(as_keys(table.array("content_hash"))[np.unique(rows)])
-    return {name: np.unique(np.concatenate(hashes)).view(np.uint8).reshape(-1, 32) for name, hashes in found.items()}
+    return {name: np.concatenate(hashes) for name, hashes in found.items()}

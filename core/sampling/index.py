@@ -13,13 +13,12 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.arrays.tensors import map_tensors
+from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.shard import as_table, write_table
 from tokenmill.sampling.passages import cut_passages, passage_keys
 from tokenmill.splits import SplitOptions
 
@@ -76,7 +75,7 @@ def write_index(folder: Path, unit: Unit, recipe: Recipe, tally: Tally) -> Index
 
 
 def read_index(path: Path) -> Documents:
-    return as_table(map_tensors(path, schema=INDEX_SCHEMA))
+    return map_table(path, schema=INDEX_SCHEMA).documents()
 
 
 def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path], chosen: Array) -> None:
@@ -103,7 +102,7 @@ def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path]
 
 
 def read_chosen(path: Path) -> Documents:
-    return as_table(map_tensors(path, schema=CHOSEN_SCHEMA))
+    return map_table(path, schema=CHOSEN_SCHEMA).documents()
 
 
 def _cut_documents(unit: Unit, recipe: Recipe, tally: Tally) -> Iterator[tuple[Documents, Ragged]]:
@@ -114,7 +113,7 @@ def _cut_documents(unit: Unit, recipe: Recipe, tally: Tally) -> Iterator[tuple[D
 def _write_tables(folder: Path, prefix: str, tables: Iterable[Documents], schema: str) -> None:
     """Join tables into files of bounded size, since a compressed file is one unit however large it is."""
     for number, joined in enumerate(_joined(tables)):
-        write_table(folder / f"{prefix}-{number:06}.safetensors", joined, schema=schema)
+        write_table(folder / f"{prefix}-{number:06}.safetensors", joined.columns, schema=schema)
 
 
 def _joined(tables: Iterable[Documents]) -> Iterator[Documents]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.arrays.tensors import map_tensors
+from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.io.files import read_json
 
 SCHEMA = "tokenmill.sample.v1"
@@ -38,19 +38,27 @@ class Sample:
 
     def held_out(self) -> Documents:
         """Return passages that were not trained on, about 1 MB at most for each domain: `text` and `domain`."""
-        tensors = {name: np.array(a) for name, a in map_tensors(self.folder / HELD_OUT_FILE, schema=SCHEMA).items()}
-        text = Ragged(tensors["text"], tensors["offsets"])
-        domain = Ragged(tensors["domain"], tensors["domain_offsets"])
+        table = map_table(self.folder / HELD_OUT_FILE, schema=SCHEMA)
+        text, domain = table.ragged("text").copy(), table.ragged("domain").copy()
         return Documents({"content_hash": text.sha256(), "text": text, "domain": domain})
 
     def trains_on(self, content_hashes: Array) -> Array:
         """Tell for each row of uint8 [n, 32] whether a passage of that document is trained on."""
-        trained = as_keys(map_tensors(self.folder / DOCUMENTS_FILE, schema=SCHEMA)["trained"])
+        trained = as_keys(map_table(self.folder / DOCUMENTS_FILE, schema=SCHEMA).tensor("trained"))
         wanted = as_keys(content_hashes)
         return np.asarray(trained.searchsorted(wanted, "right") > trained.searchsorted(wanted))
 
 
 def read_passages(path: Path) -> Ragged:
-    """Return one part's passages, as writable arrays like every other text, so that kernels are compiled once."""
-    tensors = map_tensors(path, schema=SCHEMA)
-    return Ragged(np.array(tensors["text"]), np.array(tensors["offsets"]))
+    return map_table(path, schema=SCHEMA).ragged("text").copy()
+
+
+def write_held_out(folder: Path, text: Ragged, domain: Ragged) -> None:
+    write_table(folder / HELD_OUT_FILE, {"text": text, "domain": domain}, schema=SCHEMA, main="text")
+
+
+def write_documents(folder: Path, *, trained: Array, held_out: Array) -> None:
+    """Both are keys, in any order and with repeats."""
+    keys = {"trained": trained, "held_out": held_out}
+    hashes = {name: np.unique(each).view(np.uint8).reshape(-1, 32) for name, each in keys.items()}
+    write_table(folder / DOCUMENTS_FILE, hashes, schema=SCHEMA)

@@ -14,7 +14,7 @@ import numpy as np
 from tokenmill.arrays.intrinsics import prefetch
 from tokenmill.arrays.kernels import bare_kernel, helper, read_only
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
-from tokenmill.arrays.tensors import map_tensors, write_tensors
+from tokenmill.arrays.tables import map_table, write_table
 
 SCHEMA = "tokenmill.counts.v1"
 MAX_WORDS = 5_000_000
@@ -65,14 +65,13 @@ class WordCounts:
     @classmethod
     def load(cls, path: Path) -> "WordCounts":
         """Map a table that `save` wrote."""
-        tensors = map_tensors(path, schema=SCHEMA)
-        words = Ragged(tensors["words"], tensors["offsets"])
-        return cls(words, tensors["counts"], tensors["hashes"], *tensors["pruned"].tolist())
+        file = map_table(path, schema=SCHEMA)
+        return cls(file.ragged("words"), file.tensor("counts"), file.tensor("hashes"), *file.tensor("pruned").tolist())
 
     def save(self, path: Path) -> None:
         pruned = np.array([self.pruned_words, self.pruned_count], np.int64)
-        tensors = {"words": self.words.data, "offsets": self.words.offsets, "counts": self.counts}
-        write_tensors(path, {**tensors, "hashes": self.hashes, "pruned": pruned}, schema=SCHEMA)
+        columns = {"counts": self.counts, "hashes": self.hashes, "pruned": pruned}
+        write_table(path, {"words": self.words, **columns}, schema=SCHEMA, main="words")
 
     def __len__(self) -> int:
         return len(self.counts)

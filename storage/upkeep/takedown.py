@@ -17,6 +17,7 @@ from sqlalchemy import Connection, select
 from tokenmill import progress
 from tokenmill.arrays.documents import as_keys
 from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.tables import TableFile
 from tokenmill.errors import CheckError
 from tokenmill.sampling.choose import is_among
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
@@ -27,7 +28,7 @@ from tokenmill.storage.db.integrity import THREADS
 from tokenmill.storage.db.versions import ref_of
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store.tables import StoredTable, open_table
+from tokenmill.storage.store.tables import open_table
 from tokenmill.storage.upkeep.removal import count_runs, erase, sweep_loose_files
 
 DOCUMENTS_LISTED = 20  # for each shard
@@ -167,7 +168,7 @@ def _scan(
     return hits, learned
 
 
-def _describe(table: StoredTable, rows: Array) -> list[dict[str, Any]]:
+def _describe(table: TableFile, rows: Array) -> list[dict[str, Any]]:
     if not {"source", "record", "id", "domain"} <= table.names:
         return []
     hashes, sources, records = (table.tensor(name) for name in ("content_hash", "source", "record"))
