@@ -7,7 +7,7 @@ from tokenmill.dataset.manifest import Manifest
 from tokenmill.errors import InputError
 from tokenmill.flows.base import Result, recorded_flow
 from tokenmill.flows.settings.mixing import MixSettings
-from tokenmill.mixing.plan import Draw, Source, find_conflicts, plan_mix
+from tokenmill.mixing.plan import Draw, MixSource, find_conflicts, plan_mix
 from tokenmill.splits import TRAIN
 from tokenmill.tasks.mixing import common_encoding, write_mix
 from tokenmill.tasks.run import Run
@@ -25,7 +25,7 @@ def mix(run: Run, settings: MixSettings) -> Result:
         if folder in datasets and not settings.dataset:
             raise InputError(f"{version.ref} is given twice. Add its shares together.")
         datasets[folder] = version.artifact
-        sources.append(Source(label, share, folder, Manifest.read(folder), label if settings.dataset else None))
+        sources.append(MixSource(label, share, folder, Manifest.read(folder), label if settings.dataset else None))
     sources.sort(key=lambda source: datasets[source.folder].digest)  # not by how a reference is spelled
     encoding = common_encoding(sources)
     with run.store.scratch() as scratch:

@@ -10,7 +10,7 @@ from tokenmill.dataset.shard import read_shard
 from tokenmill.dataset.verify import tokenizer_folders
 from tokenmill.dataset.writer import ShardWriter
 from tokenmill.errors import InputError
-from tokenmill.mixing.plan import Draw, Pick, Source, split_names
+from tokenmill.mixing.plan import Draw, MixSource, Pick, split_names
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.datasets import assemble_dataset, describe_dataset, put_shards, shards_of, subfolder
@@ -20,7 +20,7 @@ from tokenmill.tasks.steps import Job, Output, run_jobs, step_task
 from tokenmill.tokenizer.ancestry import read_ancestors
 
 
-def common_encoding(sources: Sequence[Source]) -> Encoding:
+def common_encoding(sources: Sequence[MixSource]) -> Encoding:
     """Return the encoding of the source whose tokenizer can read all the others."""
     newest = max(sources, key=lambda source: len(read_ancestors(source.folder / TOKENIZER_FOLDER)))
     encoding = newest.manifest.encoding

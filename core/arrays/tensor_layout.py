@@ -53,12 +53,12 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TensorLayout:
     metadata: Mapping[str, str]
     tensors: Mapping[str, Placement]
 
 
-def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Layout:
+def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> TensorLayout:
     """Parse a header and check it against the file's size. `read(start, count)` returns bytes of the file."""
     try:
         head = read(0, min(size, _FIRST_READ_BYTES))
@@ -78,7 +78,7 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Lay
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         problem = error if type(error) is ValueError else "its header is damaged"
         raise CheckError(f"{label}: not a whole safetensors file ({problem}). Restore it, or make it again.") from error
-    return Layout(metadata, tensors)
+    return TensorLayout(metadata, tensors)
 
 
 def _placement(name: str, entry: Any, body: int) -> Placement:
@@ -91,14 +91,16 @@ def _placement(name: str, entry: Any, body: int) -> Placement:
     return placement
 
 
-def map_file(path: Path) -> tuple[mmap.mmap | bytes, Layout]:
+def map_file(path: Path) -> tuple[mmap.mmap | bytes, TensorLayout]:
     """Map a local file, which stays open until the map and its last view are dropped."""
     with path.open("rb") as file:
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
     return memory, read_layout(lambda start, count: memory[start : start + count], len(memory), str(path))
 
 
-def plan_layout(metadata: Mapping[str, str], shapes: Mapping[str, tuple[str, tuple[int, ...]]]) -> tuple[bytes, Layout]:
+def plan_layout(
+    metadata: Mapping[str, str], shapes: Mapping[str, tuple[str, tuple[int, ...]]]
+) -> tuple[bytes, TensorLayout]:
     """Return the first bytes of a file with these (type, shape) tensors, and where their data must go."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
     starts, end = {}, 0
@@ -109,4 +111,4 @@ def plan_layout(metadata: Mapping[str, str], shapes: Mapping[str, tuple[str, tup
     text = json.dumps(header, sort_keys=True, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     tensors = {name: Placement(*shapes[name], 8 + len(text) + start) for name, start in starts.items()}
-    return len(text).to_bytes(8, "little") + text, Layout(metadata, tensors)
+    return len(text).to_bytes(8, "little") + text, TensorLayout(metadata, tensors)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokenmill.chat.chatml import CHATML, CHATML_TOKENS
 from tokenmill.chat.escaping import Escaper, any_of, replace_surrogates
-from tokenmill.chat.layout import Layout, find_layout, unrendered_parts
+from tokenmill.chat.layout import TurnLayout, find_layout, unrendered_parts
 from tokenmill.chat.marks import ESCAPE, keep_spans, without_spans
 from tokenmill.chat.messages import BadConversation, Message
 from tokenmill.chat.records import Conversation
@@ -41,7 +41,7 @@ class Formatter:
         self._escaper = Escaper(list(self.tokenizer.controls))
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> TurnLayout:
         """Found on first use, since a template can serve for prompts even where it cannot for masks."""
         return find_layout(self.template, re.compile(any_of(self.tokenizer.controls)))
 

@@ -36,7 +36,7 @@ _SPAN = re.compile(f"{START}(.*?){END}", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TurnLayout:
     """For ChatML: header "<|im_start|>assistant\\n", stops ("<|im_end|>",), after "\\n"."""
 
     header: str  # empty where only generation marks tell where a span starts
@@ -78,7 +78,7 @@ class Layout:
         return text
 
 
-def find_layout(template: ChatTemplate, controls: re.Pattern[str]) -> Layout:
+def find_layout(template: ChatTemplate, controls: re.Pattern[str]) -> TurnLayout:
     """`controls` matches the tokenizer's control tokens. Raises InputError where spans cannot be found."""
     try:
         text = template.render(Conversation(_DIALOGUE, None, {}))
@@ -108,7 +108,7 @@ def _attempt(template: ChatTemplate, messages: list[Message]) -> str:
         return ""
 
 
-def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) -> Iterator[Layout]:
+def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) -> Iterator[TurnLayout]:
     text = without_spans(marked)
     if not all(text.count(content) == 1 for content in (*_QUESTIONS, *_ANSWERS)):
         return
@@ -123,7 +123,7 @@ def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) 
     after = "".join(takewhile(str.isspace, text[stops[1].end() :])) or "\n" * text.startswith("\n", stops[0].end())
     # A template that always ends in a generation prompt makes the question's stop token look like part of the header.
     header = re.sub(rf"^(?:{any_of(names)})\s*", "", _header(template, text, controls))
-    layout = Layout(header, tuple(sorted(names)), after, marked=False)
+    layout = TurnLayout(header, tuple(sorted(names)), after, marked=False)
     if spans := _SPAN.findall(marked):
         texts = marked + calling + _attempt(template, _THINKING)
         header = layout.header if texts.count(layout.header + START) == texts.count(START) else ""
@@ -151,7 +151,7 @@ def _common_start(first: list[str], second: list[str]) -> list[str]:
     return [atom for atom, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
 
 
-def _fits(layout: Layout, text: str) -> bool:
+def _fits(layout: TurnLayout, text: str) -> bool:
     """Tell whether each span holds its answer, and nothing of another turn."""
     try:
         spans = _SPAN.findall(layout.mark(text, len(_ANSWERS)))

@@ -28,7 +28,7 @@ _IDEOGRAPHS = ((0x3005, 0x312F), (0x31F0, 0x31FF), (0x3400, 0x9FFF), (0xF900, 0x
 _UNSPACED = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
 
 
-class Alphabet(NamedTuple):
+class FoldTable(NamedTuple):
     """For each code point below `_TABLE_END`: its kind, and the letters that it folds to, ended by zeros."""
 
     kinds: Array
@@ -59,12 +59,12 @@ def fold_character(character: str) -> tuple[int, str]:
 
 
 @cache
-def alphabet() -> Alphabet:
+def fold_table() -> FoldTable:
     kinds, letters = zip(*map(fold_character, map(chr, range(_TABLE_END))), strict=True)
-    return Alphabet(np.array(kinds, np.uint8), np.array(letters, "<U5").view("<u4").reshape(-1, 5))
+    return FoldTable(np.array(kinds, np.uint8), np.array(letters, "<U5").view("<u4").reshape(-1, 5))
 
 
-def fold(texts: Ragged, table: Alphabet, *, origins: bool = False) -> tuple[Ragged, Array]:
+def fold(texts: Ragged, table: FoldTable, *, origins: bool = False) -> tuple[Ragged, Array]:
     """Return each text's letters as uint32 (code, EDGE and weight) and, if asked, each letter's byte offset."""
     letters, offsets = np.empty(len(texts.data), np.uint32), np.zeros(len(texts) + 1, np.int64)
     places = np.empty(len(texts.data) if origins else 0, np.int64)

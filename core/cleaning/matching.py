@@ -14,7 +14,7 @@ import numpy as np
 from tokenmill.arrays.kernels import inlined, kernel
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tensors import map_tensors, write_tensors
-from tokenmill.cleaning.letters import CODE_MASK, EDGE, WEIGHT_SHIFT, WORD_WEIGHT, Alphabet, alphabet, fold
+from tokenmill.cleaning.letters import CODE_MASK, EDGE, WEIGHT_SHIFT, WORD_WEIGHT, FoldTable, fold, fold_table
 
 SCHEMA = "tokenmill.benchmark.v1"
 
@@ -32,7 +32,7 @@ _LENGTH_BITS = np.uint64(11)
 class Benchmark:
     """Flat arrays, so that it is built once and mapped by each task."""
 
-    kinds: Array  # the alphabet, which takes a while to build
+    kinds: Array  # the fold table, which takes a while to build
     folds: Array
     text: Array  # the benchmark's texts as UTF-8, to show what matched
     letters: Array
@@ -44,7 +44,7 @@ class Benchmark:
 
     @classmethod
     def of(cls, texts: Ragged, words: int, min_words: int) -> Self:
-        table = alphabet()
+        table = fold_table()
         folded, places = fold(texts, table, origins=True)
         runs = _find_runs(
             folded.data, folded.offsets, places, texts.offsets, words * WORD_WEIGHT, min_words * WORD_WEIGHT
@@ -69,7 +69,7 @@ class Benchmark:
 
     def match(self, texts: Ragged) -> tuple[Array, Ragged]:
         """Return the rows that hold a run, and for each the benchmark's own wording of the first one."""
-        folded, _ = fold(texts, Alphabet(np.array(self.kinds), np.array(self.folds)))
+        folded, _ = fold(texts, FoldTable(np.array(self.kinds), np.array(self.folds)))
         tables = self.letters, self.hashes, self.runs, self.anchors, self.bits
         shift = 64 - 2 - len(self.bits).bit_length()
         found = _first_runs(folded.data, folded.offsets, int(self.anchor_size[0]), shift, *tables)

@@ -44,7 +44,7 @@ class DamageError(Exception):
 Item = Row | Lines | Bad
 
 
-class Request(NamedTuple):
+class ReadRequest(NamedTuple):
     """What is asked of a reader."""
 
     part: int | None
@@ -54,4 +54,4 @@ class Request(NamedTuple):
     """The further fields that will be looked at, or None for all."""
 
 
-Reader = Callable[[InputFile, Request], Iterator[Item]]
+Reader = Callable[[InputFile, ReadRequest], Iterator[Item]]

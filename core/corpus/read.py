@@ -11,7 +11,7 @@ from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
 from tokenmill.corpus.fields import parse_fields
 from tokenmill.corpus.inputs import TINY_FILE_BYTES, InputFile, Unit
-from tokenmill.corpus.items import Bad, Item, Lines, Request, Row
+from tokenmill.corpus.items import Bad, Item, Lines, ReadRequest, Row
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
@@ -28,7 +28,7 @@ _TURN = threading.Lock()
 def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Record]:
     """Yield the records that can be parsed and pass `--where`, with all their fields."""
     interpreter = Interpreter(options, tally)
-    for file, item in _items(unit, Request(unit.part, options.text_fields, None), tally):
+    for file, item in _items(unit, ReadRequest(unit.part, options.text_fields, None), tally):
         for parsed in _parsed(item):
             if record := interpreter.record(file, parsed):
                 yield record
@@ -40,7 +40,7 @@ def read_documents(
     """Yield batches of a few MB with a `text` column, none of them empty, in the order of the files and records."""
     labels = [options.id_field or "id", options.domain_field, options.group_field, *parse_fields(options.where)]
     items = _items(
-        unit, Request(unit.part, options.text_fields, None if chat_fields else tuple(filter(None, labels))), tally
+        unit, ReadRequest(unit.part, options.text_fields, None if chat_fields else tuple(filter(None, labels))), tally
     )
     interpreter = Interpreter(options, tally, chat_fields)
     names = None if chat_fields else _extractable_fields(options)
@@ -69,7 +69,7 @@ def _in_turns(batches: Iterator[Documents]) -> Iterator[Documents]:
         yield batch
 
 
-def _items(unit: Unit, request: Request, tally: Tally) -> Iterator[tuple[InputFile, Item]]:
+def _items(unit: Unit, request: ReadRequest, tally: Tally) -> Iterator[tuple[InputFile, Item]]:
     for file in unit.files:
         tally.read(file.sha256, 0)
         for item in FORMATS[file.format].read(file, request):

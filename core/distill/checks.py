@@ -19,7 +19,7 @@ from tokenmill.distill.format import (
     SHARD_SCHEMA,
     D2Config,
     FileEntry,
-    Request,
+    SequenceEntry,
 )
 from tokenmill.distill.shard_checks import shard_problems
 from tokenmill.errors import CheckError, InputError
@@ -34,9 +34,9 @@ _MAX_PROBLEMS_IN_ERROR = 50
 
 
 @dataclass(frozen=True)
-class Shard:
+class D2Shard:
     path: Path
-    requests: list[Request]
+    requests: list[SequenceEntry]
 
 
 @dataclass
@@ -47,10 +47,10 @@ class Inspection:
     manifest_sha256: str
     problems: list[str] = field(default_factory=list)
     config: D2Config | None = None
-    splits: dict[str, list[Shard]] = field(default_factory=dict)
+    splits: dict[str, list[D2Shard]] = field(default_factory=dict)
     files: set[str] = field(default_factory=set)  # the shards and sidecars, as the manifest names them
 
-    def requests(self, split: str) -> list[Request]:
+    def requests(self, split: str) -> list[SequenceEntry]:
         return [request for shard in self.splits[split] for request in shard.requests]
 
     def details(self) -> dict[str, Any]:
@@ -173,7 +173,7 @@ class _Inspector:
             config = self.read_constants(entry.sidecar, sidecar)
             parsed = self.read_requests(entry.sidecar, sidecar.get("sequences"))
             usable = [request for request in parsed if request]
-            self.found.splits[split].append(Shard(self.found.manifest.parent / entry.file, usable))
+            self.found.splits[split].append(D2Shard(self.found.manifest.parent / entry.file, usable))
             requests = usable if len(usable) == len(parsed) else None
         if path is None:
             return
@@ -211,14 +211,14 @@ class _Inspector:
                 self.note(place, f"the constant {name} is {getattr(config, name)}, but {first} in earlier shards")
         return config
 
-    def read_requests(self, place: str, sequences: object) -> list[Request | None]:
+    def read_requests(self, place: str, sequences: object) -> list[SequenceEntry | None]:
         if not isinstance(sequences, list):
             self.note(place, "sequences must be a list")
             return [None]
         return [self.read_request(f"{place}, sequence {number}", item) for number, item in enumerate(sequences, 1)]
 
-    def read_request(self, place: str, item: object) -> Request | None:
-        request = self.parse(place, Request, item)
+    def read_request(self, place: str, item: object) -> SequenceEntry | None:
+        request = self.parse(place, SequenceEntry, item)
         if request is None:
             return None
         if not request.source_docs and not request.prompt_sha256:

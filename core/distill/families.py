@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from tokenmill.distill.format import Request
+from tokenmill.distill.format import SequenceEntry
 from tokenmill.io.hashing import fingerprint
 
 Unit = tuple[str, str | int]
 
 
-def source_families(split: str, requests: Sequence[Request]) -> dict[str | int, str]:
+def source_families(split: str, requests: Sequence[SequenceEntry]) -> dict[str | int, str]:
     """Map each seq_id to its family's id. Requests that share a unit, directly or through others, are one family."""
     parents: dict[Unit, Unit] = {}
 
@@ -30,5 +30,5 @@ def source_families(split: str, requests: Sequence[Request]) -> dict[str | int, 
     return {request.seq_id: ids[root(_units(request)[0])] for request in requests}
 
 
-def _units(request: Request) -> list[Unit]:
+def _units(request: SequenceEntry) -> list[Unit]:
     return [("document", document) for document in request.source_docs] or [("prompt", request.prompt_sha256 or "")]

@@ -51,7 +51,7 @@ class FileEntry(BaseModel):
     sidecar_sha256: StrictStr
 
 
-class Request(BaseModel):
+class SequenceEntry(BaseModel):
     """A sequence, as its sidecar lists it: a prompt, and from `gen_start` on what was generated."""
 
     seq_id: Id

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tensor_layout import NUMPY_TYPES, map_file
-from tokenmill.distill.format import SHARD_SCHEMA, D2Config, Request, sequence_index, tensor_shapes, tokens_sha256
+from tokenmill.distill.format import SHARD_SCHEMA, D2Config, SequenceEntry, sequence_index, tensor_shapes, tokens_sha256
 
 _INDEX_COLUMNS = ("tok_off", "L", "gen", "r0", "row_off", "nr", "span_off", "ns")
 _INTEGERS = {name for name in NUMPY_TYPES if name[0] in "IU"}
@@ -15,7 +15,7 @@ _ROUNDING = 1e-3  # a writer that takes 1 - sum(p) in low precision lands a litt
 
 
 def shard_problems(
-    path: Path, split: str, config: D2Config | None, requests: Sequence[Request] | None
+    path: Path, split: str, config: D2Config | None, requests: Sequence[SequenceEntry] | None
 ) -> Iterator[str]:
     """Yield each rule that a shard breaks. Without its sidecar's constants and sequences, only the header is checked.
 
@@ -46,7 +46,7 @@ def shard_problems(
 
 
 def _sequence_problems(
-    tensors: Mapping[str, Array], number: int, row: list[int], request: Request, config: D2Config
+    tensors: Mapping[str, Array], number: int, row: list[int], request: SequenceEntry, config: D2Config
 ) -> Iterator[str]:
     """Check one sequence in those tensors that have the right type and shape. `row` is what its index row must be."""
     token_at, length, _, first_row, row_at, rows, span_at, span = row

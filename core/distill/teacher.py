@@ -121,7 +121,7 @@ def _check_tokenizers(teacher: Any, dataset: Any, embeddings: int) -> None:
     )
 
 
-class Lesson(NamedTuple):
+class TeacherOutput(NamedTuple):
     """What the teacher gave for one sequence. `taps` holds bfloat16 bits."""
 
     taps: Array
@@ -151,7 +151,7 @@ class Teacher:
         self._model = model.to(device).eval()
         self._can_skip_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
 
-    def teach(self, sequences: Sequence[Array], gen_starts: Sequence[int], config: D2Config) -> Iterator[Lesson]:
+    def teach(self, sequences: Sequence[Array], gen_starts: Sequence[int], config: D2Config) -> Iterator[TeacherOutput]:
         """Run one batch. Padding goes on the right, where a causal model's earlier positions cannot see it."""
         torch, longest = self._torch, max(map(len, sequences))
         ids, attended = np.zeros((2, len(sequences), longest), np.int64)
@@ -175,7 +175,7 @@ class Teacher:
             logits = output.logits[row, gen_start - 1 - skipped : length - 1 - skipped]
             parts = zip(*(self._top(rows, config.topk) for rows in logits.split(_SOFTMAX_ROWS)), strict=True)
             bits = taps.to(torch.bfloat16).view(torch.int16).cpu().numpy().view(np.uint16)
-            yield Lesson(bits, *(torch.cat(part).cpu().numpy() for part in parts))
+            yield TeacherOutput(bits, *(torch.cat(part).cpu().numpy() for part in parts))
 
     def _top(self, logits: Any, count: int) -> tuple[Any, Any, Any]:
         logp = logits.float().log_softmax(dim=1)

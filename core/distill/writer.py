@@ -15,7 +15,7 @@ from tokenmill.distill.format import (
     SHARD_SCHEMA,
     D2Config,
     FileEntry,
-    Request,
+    SequenceEntry,
     sequence_index,
     tensor_shapes,
     tokens_sha256,
@@ -48,12 +48,12 @@ def _write_tensors(
         put("seq_index", 0, index)
         for batch in _batches(index[:, 1], batch_tokens):
             progress.check_cancelled()
-            lessons = teacher.teach([sequences[number] for number in batch], gen_starts[batch].tolist(), config)
-            for number, lesson in zip(batch, lessons, strict=True):
+            outputs = teacher.teach([sequences[number] for number in batch], gen_starts[batch].tolist(), config)
+            for number, output in zip(batch, outputs, strict=True):
                 token_at, length, _, first_row, row_at, _, span_at, _ = index[number].tolist()
                 put("tokens", token_at, sequences[number])
                 put("row_pos", row_at, np.arange(first_row, length))
-                for name, values in lesson._asdict().items():
+                for name, values in output._asdict().items():
                     put(name, row_at if name == "taps" else span_at, values)
 
 
@@ -81,7 +81,7 @@ def write_shard(
     chosen = list(zip(selection.rows.tolist(), selection.lengths.tolist(), selection.gen_starts.tolist(), strict=True))
     sequences = [documents.ragged("tokens")[row][:length] for row, length, _ in chosen]
     requests = [
-        Request(
+        SequenceEntry(
             seq_id=f"{stem}-{row}",
             family=documents.ragged("domain").string(row),
             source_docs=_source_docs(documents, row),

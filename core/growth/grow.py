@@ -9,7 +9,7 @@ from tokenmill.errors import InputError
 from tokenmill.growth.foreign import extended, inner_model
 from tokenmill.growth.history import History
 from tokenmill.growth.marks import settle_marks
-from tokenmill.growth.merging import Request, grow_byte_bpe, grow_piece_bpe
+from tokenmill.growth.merging import GrowthTarget, grow_byte_bpe, grow_piece_bpe
 from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.segment import segment
 from tokenmill.growth.sources import credit, weigh
@@ -108,29 +108,29 @@ def grow_child(parent: Parent, tables: Mapping[str, WordCounts], options: Growth
     banned = [name.encode() for name in options.special_tokens]
     limit = min(options.add, parent.room(options))
     start, table = settle_marks(parent.model, add_counts([*weighted.values()]), options.join_marks)
-    model = learn_tokens(start, Request(table, limit, options.min_frequency, banned))
+    model = learn_tokens(start, GrowthTarget(table, limit, options.min_frequency, banned))
     tokens = vocabulary_of(model).tokens[parent.model.vocab_size :]
     added = credit(tokens, weighted)
     history = replace(parent.history.adding(added), ceiling=parent.ceiling(options))
     return Child(model.with_controls(options.special_tokens), history, tokens, added)
 
 
-def learn_tokens(parent: Model, request: Request) -> Model:
+def learn_tokens(parent: Model, target: GrowthTarget) -> Model:
     """Return the parent with new tokens, each of which is what its own text encodes to.
 
     SentencePiece joins any two neighbours that spell a piece, so a new piece can wake an old one that was out of reach,
     and that can cut off a later new one. Then the later one is banned, and learning starts over.
     """
-    while request.limit and len(request.table):
+    while target.limit and len(target.table):
         if isinstance(parent, MergeModel):
-            child: Model = grow_byte_bpe(parent, request)
+            child: Model = grow_byte_bpe(parent, target)
         else:
-            child = (grow_unigram if parent.model_type == "unigram" else grow_piece_bpe)(parent, request)
+            child = (grow_unigram if parent.model_type == "unigram" else grow_piece_bpe)(parent, target)
         tokens = vocabulary_of(child).tokens[parent.vocab_size :]
         encoded = enumerate(zip(tokens, segment(child, Ragged.of_bytes(tokens)), strict=True), parent.vocab_size)
         lost = [token for token_id, (token, ids) in encoded if ids.tolist() != [token_id]]
         if not lost:
             return child
-        assert lost[0] not in request.banned
-        request = replace(request, banned=[*request.banned, *lost])
+        assert lost[0] not in target.banned
+        target = replace(target, banned=[*target.banned, *lost])
     return parent

@@ -21,7 +21,7 @@ from tokenmill.training.words import code_points
 
 
 @dataclass(frozen=True)
-class Request:
+class GrowthTarget:
     """Learn up to `limit` tokens from `table`. None may spell a `banned` text."""
 
     table: WordCounts
@@ -30,12 +30,12 @@ class Request:
     banned: Sequence[bytes] = ()
 
 
-def grow_byte_bpe(parent: MergeModel, request: Request) -> MergeModel:
-    return parent.with_merges(_continue(parent, request).pairs.tolist())
+def grow_byte_bpe(parent: MergeModel, target: GrowthTarget) -> MergeModel:
+    return parent.with_merges(_continue(parent, target).pairs.tolist())
 
 
-def grow_piece_bpe(parent: PieceModel, request: Request) -> PieceModel:
-    pieces = propose_pieces(parent, request)
+def grow_piece_bpe(parent: PieceModel, target: GrowthTarget) -> PieceModel:
+    pieces = propose_pieces(parent, target)
     lowest = min(
         (score for score, kind in zip(parent.scores, parent.kinds, strict=True) if kind == Kind.NORMAL), default=0
     )
@@ -44,33 +44,33 @@ def grow_piece_bpe(parent: PieceModel, request: Request) -> PieceModel:
     return parent.with_pieces(pieces, (float(np.float32(lowest - step * (rank + 1))) for rank in range(len(pieces))))
 
 
-def propose_pieces(parent: PieceModel, request: Request) -> list[str]:
+def propose_pieces(parent: PieceModel, target: GrowthTarget) -> list[str]:
     """Return new characters and merged pieces, those that save the most tokens first.
 
     A character that has no piece costs a token for each of its bytes. It is at least as frequent as any pair that it
     is part of, so it comes before every piece that needs it.
     """
-    savings = _missing_characters(parent, request)
+    savings = _missing_characters(parent, target)
     extended = parent.with_pieces(list(savings), [min(parent.scores)] * len(savings))
-    merges = _continue(extended, request)
+    merges = _continue(extended, target)
     texts = merges.spell([piece.replace(SPACE_MARK, " ") for piece in extended.pieces])
     for text, count in zip(texts, merges.counts.tolist(), strict=True):
         savings.setdefault(text, count)
-    taken = {piece.replace(SPACE_MARK, " ") for piece in parent.pieces} | {text.decode() for text in request.banned}
-    return sorted((text for text in savings if text not in taken), key=lambda text: -savings[text])[: request.limit]
+    taken = {piece.replace(SPACE_MARK, " ") for piece in parent.pieces} | {text.decode() for text in target.banned}
+    return sorted((text for text in savings if text not in taken), key=lambda text: -savings[text])[: target.limit]
 
 
-def _missing_characters(parent: PieceModel, request: Request) -> dict[str, int]:
-    points, known = code_points(request.table.words), {piece.replace(SPACE_MARK, " ") for piece in parent.pieces}
+def _missing_characters(parent: PieceModel, target: GrowthTarget) -> dict[str, int]:
+    points, known = code_points(target.table.words), {piece.replace(SPACE_MARK, " ") for piece in parent.pieces}
     counts = np.zeros(int(points.data.max(initial=0)) + 1, np.int64)
     for span in points.spans(1 << 20):
         block = points.slice(*span)
-        np.add.at(counts, block.data, np.repeat(request.table.counts[slice(*span)], block.lengths))
-    frequent = (chr(point) for point in np.flatnonzero(counts >= request.min_frequency).tolist())
+        np.add.at(counts, block.data, np.repeat(target.table.counts[slice(*span)], block.lengths))
+    frequent = (chr(point) for point in np.flatnonzero(counts >= target.min_frequency).tolist())
     return {text: int(counts[ord(text)]) * max(len(text.encode()) - 1, 1) for text in frequent if text not in known}
 
 
-def _continue(model: Model, request: Request) -> Merges:
+def _continue(model: Model, target: GrowthTarget) -> Merges:
     tokens = vocabulary_of(model).tokens
     if isinstance(model, MergeModel):
         sizes, max_size = np.array(list(map(len, tokens))), MAX_TOKEN_BYTES
@@ -79,18 +79,18 @@ def _continue(model: Model, request: Request) -> Merges:
     sizes[np.array(model.kinds) != Kind.NORMAL] = max_size  # so bytes, symbols and the unknown token join nothing
     # An old token that its own text does not encode to could be learned a second time, and a file holds it only once.
     names = tokens if isinstance(model, MergeModel) else [p.replace(SPACE_MARK, " ").encode() for p in model.pieces]
-    spoken_for = Ragged.of_bytes([] if model.model_type == "unigram" else [*names, *request.banned])
-    ids = segment(model, Ragged.concat([request.table.words, spoken_for]))
+    spoken_for = Ragged.of_bytes([] if model.model_type == "unigram" else [*names, *target.banned])
+    ids = segment(model, Ragged.concat([target.table.words, spoken_for]))
     several = np.flatnonzero(ids.lengths > 1)
-    rows, banned = several[several < len(request.table)], several[several >= len(request.table)]
-    with progress.stage("Merging", request.limit, "merges") as advance:
+    rows, banned = several[several < len(target.table)], several[several >= len(target.table)]
+    with progress.stage("Merging", target.limit, "merges") as advance:
         return learn_merges(
             gather(ids, rows),
-            request.table.counts[rows],
+            target.table.counts[rows],
             sizes,
-            limit=request.limit,
+            limit=target.limit,
             max_size=max_size,
-            min_frequency=request.min_frequency,
+            min_frequency=target.min_frequency,
             banned=gather(ids, banned),
             advance=advance,
         )

@@ -20,7 +20,7 @@ def check_source(name: str) -> str:
     return name
 
 
-Source = Annotated[str, AfterValidator(check_source)]
+SourceName = Annotated[str, AfterValidator(check_source)]
 
 
 class GrowthOptions(Options):

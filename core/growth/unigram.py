@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill import progress
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.growth.merging import Request, propose_pieces
+from tokenmill.growth.merging import GrowthTarget, propose_pieces
 from tokenmill.growth.segment import segment
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, PieceModel
 from tokenmill.training.counts import WordCounts
@@ -24,22 +24,22 @@ _SCORE_WITHOUT_OLD_PIECES = -10.0
 _EMPTY = PieceModel("unigram", ("\0",), (0.0,), (Kind.UNKNOWN,))
 
 
-def grow_unigram(parent: PieceModel, request: Request) -> PieceModel:
-    candidates = propose_pieces(parent, replace(request, limit=CANDIDATES_PER_PIECE * request.limit))
+def grow_unigram(parent: PieceModel, target: GrowthTarget) -> PieceModel:
+    candidates = propose_pieces(parent, replace(target, limit=CANDIDATES_PER_PIECE * target.limit))
     old = _ordinary_pieces(parent)
     # A character earns its id in the order of proposal, and a piece needs ids for all of its characters.
-    late = {text for text in candidates[request.limit :] if len(text) == 1}
+    late = {text for text in candidates[target.limit :] if len(text) == 1}
     candidates = [text for text in candidates if late.isdisjoint(text)]
     if not candidates:
         return parent
     # With one score for all new pieces, the best cut among them is the shortest.
     floor = median_low(old.values()) if old else _SCORE_WITHOUT_OLD_PIECES
-    alphabet = set(request.table.words.data.tobytes().decode())
+    alphabet = set(target.table.words.data.tobytes().decode())
     old = {text: score for text, score in old.items() if alphabet.issuperset(text)}
-    with progress.stage("Pruning", max(len(candidates) - request.limit, 0), "pieces") as advance:
-        while (held := len(candidates)) > request.limit:
-            worth = _worth(old, candidates, floor, request.table)
-            kept = np.argsort(-worth, kind="stable")[: max(request.limit, int(held * _KEPT_PER_ROUND))]
+    with progress.stage("Pruning", max(len(candidates) - target.limit, 0), "pieces") as advance:
+        while (held := len(candidates)) > target.limit:
+            worth = _worth(old, candidates, floor, target.table)
+            kept = np.argsort(-worth, kind="stable")[: max(target.limit, int(held * _KEPT_PER_ROUND))]
             candidates = [candidates[index] for index in np.sort(kept).tolist()]
             advance(held - len(candidates))
     return parent.with_pieces(candidates, _score(old, candidates, floor)[0])

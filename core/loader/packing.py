@@ -21,7 +21,7 @@ class PackingStats:
     """Documents that lie in more than one item."""
 
 
-class Plan(NamedTuple):
+class PackedItems(NamedTuple):
     """Item i is made of pieces `first_piece[i]` to `first_piece[i + 1]`. A piece is a range of the shard's tokens."""
 
     starts: Array
@@ -34,7 +34,7 @@ def count_concat_cuts(offsets: Array, seq_len: int) -> int:
     return int(np.count_nonzero((offsets[1:] - 1) // seq_len > offsets[:-1] // seq_len))
 
 
-def plan_items(offsets: Array, seq_len: int, *, share: bool) -> Plan:
+def plan_items(offsets: Array, seq_len: int, *, share: bool) -> PackedItems:
     """Keep documents whole, cutting only those over `seq_len`. Pieces share an item only if `share` is set."""
     counts = -(-np.diff(offsets) // seq_len)
     within = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
@@ -44,7 +44,7 @@ def plan_items(offsets: Array, seq_len: int, *, share: bool) -> Plan:
     order = np.argsort(items, kind="stable")
     columns = starts[order], lengths[order], offsets_of(np.bincount(items))
     starts, lengths, first_piece = (column.astype(np.min_scalar_type(column.max(initial=0))) for column in columns)
-    return Plan(starts, lengths, first_piece, int(np.count_nonzero(counts > 1)))
+    return PackedItems(starts, lengths, first_piece, int(np.count_nonzero(counts > 1)))
 
 
 def best_fit(lengths: Array, capacity: int) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tokenmill.arrays.ragged import Array
-from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Layout, read_layout
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, TensorLayout, read_layout
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.errors import CheckError, InputError, suggest
@@ -23,7 +23,7 @@ MAX_MAPPED_REMOTE = 128  # each of these is looked for in the cache whenever ano
 _REMEDY = "Restore the file from a copy, or build the dataset again."
 
 
-class Shard(NamedTuple):
+class ShardHeader(NamedTuple):
     """What is needed to map a shard without parsing its header again. `*_at` are byte offsets."""
 
     file: str
@@ -88,16 +88,16 @@ class Shards:
         self._mapped[number] = mapped
         return mapped
 
-    def _read_offsets(self, shard: Shard) -> Array:
+    def _read_offsets(self, shard: ShardHeader) -> Array:
         offsets = np.frombuffer(self._folder.read(shard.file, shard.offsets_at, 8 * (shard.documents + 1)), np.int64)
         if offsets[0] != 0 or offsets[-1] != shard.tokens or (offsets[1:] < offsets[:-1]).any():
             raise self.damaged_offsets(shard)
         return offsets
 
-    def damaged_offsets(self, shard: Shard) -> CheckError:
+    def damaged_offsets(self, shard: ShardHeader) -> CheckError:
         return CheckError(f"{self._folder.label(shard.file)}: its offsets do not fit its tokens. {_REMEDY}")
 
-    def _inspect(self, entry: ShardEntry, *, masked: bool) -> Shard:
+    def _inspect(self, entry: ShardEntry, *, masked: bool) -> ShardHeader:
         label = self._folder.label(entry.file)
         if entry.file.startswith("/") or ".." in entry.file.split("/") or "\0" in entry.file:
             raise CheckError(f"{label}: the manifest names a file outside its folder. Restore the manifest.")
@@ -112,10 +112,10 @@ class Shards:
         mask_at = layout.tensors["loss_mask"].start if masked else None
         counts = entry.documents, entry.tokens
         dtype = NUMPY_TYPES[tokens.dtype]
-        return Shard(entry.file, entry.sha256, size, *counts, dtype, tokens.start, offsets.start, mask_at)
+        return ShardHeader(entry.file, entry.sha256, size, *counts, dtype, tokens.start, offsets.start, mask_at)
 
 
-def _header_problem(layout: Layout, entry: ShardEntry, masked: bool) -> str | None:
+def _header_problem(layout: TensorLayout, entry: ShardEntry, masked: bool) -> str | None:
     if (schema := layout.metadata.get("schema")) != SHARD_SCHEMA:
         return f"its schema is {schema!r}, not {SHARD_SCHEMA!r}"
     wanted = {"tokens": (["U16", "U32"], entry.tokens), "offsets": (["I64"], entry.documents + 1)}

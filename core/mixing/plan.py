@@ -18,7 +18,7 @@ from tokenmill.splits import TRAIN, in_precedence
 
 
 @dataclass(frozen=True)
-class Source:
+class MixSource:
     """A dataset, or one domain of it. Shares add up to 1."""
 
     label: str
@@ -54,7 +54,7 @@ class Pick:
 class Draw:
     """What one source gives to one split: a list of picks for each pass over it."""
 
-    source: Source
+    source: MixSource
     split: str
     available: int
     passes: list[list[Pick]]
@@ -64,11 +64,11 @@ class Draw:
         return sum(pick.tokens for picks in self.passes for pick in picks)
 
 
-def split_names(sources: Sequence[Source]) -> list[str]:
+def split_names(sources: Sequence[MixSource]) -> list[str]:
     return in_precedence({name for source in sources for name in source.manifest.splits})
 
 
-def find_conflicts(sources: Sequence[Source], scratch: Path) -> dict[Path, Array]:
+def find_conflicts(sources: Sequence[MixSource], scratch: Path) -> dict[Path, Array]:
     """Return, by shard, the rows whose content or group is also in an earlier split of any source.
 
     Whole sources are compared, not just what is drawn, so that the answer does not depend on the budget.
@@ -89,7 +89,7 @@ def find_conflicts(sources: Sequence[Source], scratch: Path) -> dict[Path, Array
     return {path: rows - start for path, rows, start in zip(paths, by_shard, shards.starts, strict=False)}
 
 
-def _scan(source: Source, split: str, conflicts: Mapping[Path, Array], seed: int) -> Iterator[Candidates]:
+def _scan(source: MixSource, split: str, conflicts: Mapping[Path, Array], seed: int) -> Iterator[Candidates]:
     for entry in source.entries(split):
         documents = read_shard(source.folder / entry.file)
         wanted = np.ones(len(documents), bool)
@@ -103,7 +103,7 @@ def _scan(source: Source, split: str, conflicts: Mapping[Path, Array], seed: int
 
 
 def plan_mix(
-    sources: Sequence[Source], conflicts: Mapping[Path, Array], *, tokens: int, max_epochs: float, seed: int
+    sources: Sequence[MixSource], conflicts: Mapping[Path, Array], *, tokens: int, max_epochs: float, seed: int
 ) -> Iterator[Draw]:
     """Fill the train split to `tokens`. A held-out split gives the same fraction of itself, and is never repeated."""
     quotas = [max(1, round(source.share * tokens)) for source in sources]
@@ -126,7 +126,7 @@ def _passes(entries: Sequence[ShardEntry], scan: Scan, buckets: Array, quota: in
     return ([picks(scan())] * whole if whole else []) + ([picks(select(scan, buckets, rest))] if rest else [])
 
 
-def _refuse_short(sources: Sequence[Source], quotas: Sequence[int], sizes: Sequence[int], max_epochs: float) -> None:
+def _refuse_short(sources: Sequence[MixSource], quotas: Sequence[int], sizes: Sequence[int], max_epochs: float) -> None:
     lines = []
     for source, quota, size in zip(sources, quotas, sizes, strict=True):
         if not size:

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
-from tokenmill.growth.options import BLANK, GrowthOptions, Source
+from tokenmill.growth.options import BLANK, GrowthOptions, SourceName
 from tokenmill.options import Count, Flag, Weights
 from tokenmill.splits import TRAIN, SplitOptions
 
@@ -31,7 +31,7 @@ class ContributeSettings(_CountSettings):
     corpus: CorpusPaths
     """Folders, files, globs or URLs."""
 
-    source: Source
+    source: SourceName
     """This site's name, under which its tokens are recorded."""
 
     out: Annotated[str, Flag(path=True)] = Field(min_length=1)
@@ -45,7 +45,7 @@ class GrowSettings(_CountSettings, GrowthOptions):
     corpus: Annotated[list[str], Flag(positional=True, path=True)] = Field(default=[])
     """The new text: folders, files, globs or URLs."""
 
-    source: Source | None = None
+    source: SourceName | None = None
     """The name under which the corpus's tokens are recorded."""
 
     contributions: Annotated[list[str], Flag(name="from", path=True, many=True)] = Field(

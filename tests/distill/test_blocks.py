@@ -9,7 +9,7 @@ from tests.distill.d2_files import SMALL, STOCK, Shard, example, sha256, write
 from tokenmill import InputError
 from tokenmill.distill import D2Blocks, D2Config, SyntheticBlocks, collate
 from tokenmill.distill.families import source_families
-from tokenmill.distill.format import Request
+from tokenmill.distill.format import SequenceEntry
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_what_describes_the_dataset(blocks, tmp_path):
 
 def request(seq_id, documents, prompt=None):
     fields = {"family": "f", "L": 3, "gen_start": 1, "tokens_sha256": ""}
-    return Request(seq_id=seq_id, source_docs=documents, prompt_sha256=prompt, **fields)
+    return SequenceEntry(seq_id=seq_id, source_docs=documents, prompt_sha256=prompt, **fields)
 
 
 def test_families_join_through_others_and_by_prompt():

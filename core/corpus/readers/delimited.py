@@ -10,18 +10,18 @@ from itertools import islice
 from tokenmill.corpus import items
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.items import Bad, DamageError, Item, Request, Row
+from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
 from tokenmill.corpus.streams import open_text
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _TITLE_LINES = 10
 
 
-def read_csv(file: InputFile, request: Request) -> Iterator[Item]:
+def read_csv(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     return _read(file, request, ",;\t|")
 
 
-def read_tsv(file: InputFile, request: Request) -> Iterator[Item]:
+def read_tsv(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     return _read(file, request, "\t,;|")
 
 
@@ -55,7 +55,7 @@ class _Lines:
         return line
 
 
-def _read(file: InputFile, request: Request, delimiters: str) -> Iterator[Item]:
+def _read(file: InputFile, request: ReadRequest, delimiters: str) -> Iterator[Item]:
     """Yield records numbered by the line on which they start."""
     csv.field_size_limit(max(csv.field_size_limit(), items.MAX_RECORD_BYTES))
     number = 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from tokenmill.corpus import items
 from tokenmill.corpus.blocks import read_blocks
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
-from tokenmill.corpus.items import Bad, DamageError, Item, Lines, Request
+from tokenmill.corpus.items import Bad, DamageError, Item, Lines, ReadRequest
 from tokenmill.corpus.readers.json_arrays import read_values
 from tokenmill.corpus.streams import count_line_breaks, is_plain_utf8, open_text
 
@@ -15,11 +15,11 @@ _ARRAY_OR_INDENTED = re.compile(rb"\s*+(\[\s*+\{|[\[{][ \t\r]*+\n|\[\]\s*+\Z)")
 _OBJECT_ON_ONE_LINE = re.compile(rb"\s*+\{[^\n]*+(\Z|(?<=\})\n|(?<=\}[\r ])\n)")
 
 
-def read_jsonl(file: InputFile, request: Request) -> Iterator[Item]:
+def read_jsonl(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     return _read(file, request, _jsonl_has_lines)
 
 
-def read_json(file: InputFile, request: Request) -> Iterator[Item]:
+def read_json(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     return _read(file, request, _json_has_lines)
 
 
@@ -43,7 +43,7 @@ def _has_mac_line_ends(head: bytes) -> bool:
     return b"\n" not in head and b"}\r" in head[:-1]
 
 
-def _read(file: InputFile, request: Request, has_lines: Callable[[bytes], bool]) -> Iterator[Item]:
+def _read(file: InputFile, request: ReadRequest, has_lines: Callable[[bytes], bool]) -> Iterator[Item]:
     if (part := request.part) is not None:
         return _split_lines(_range_chunks(file, part), file.ranges[part] + (2 if part else 1))
     try:

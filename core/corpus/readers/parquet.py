@@ -7,7 +7,7 @@ from tokenmill.corpus import items
 from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
-from tokenmill.corpus.items import Bad, Item, Request, Row
+from tokenmill.corpus.items import Bad, Item, ReadRequest, Row
 from tokenmill.corpus.streams import IS_LFS_POINTER, LFS_POINTER
 from tokenmill.io.locations import is_passing
 
@@ -15,7 +15,7 @@ _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 256  # a value stored once may fill every row, so a batch's size on disk says little
 
 
-def read_parquet(file: InputFile, request: Request) -> Iterator[Item]:
+def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     import pyarrow.parquet
 
     try:
@@ -40,7 +40,7 @@ def read_parquet(file: InputFile, request: Request) -> Iterator[Item]:
         number, start = number + max(0, group.num_rows), start + size
 
 
-def _needed_columns(names: list[str], request: Request) -> list[str] | None:
+def _needed_columns(names: list[str], request: ReadRequest) -> list[str] | None:
     """Leave out columns such as images and embeddings when the text is a column of its own."""
     has_text = any(same_name(name, field) for name in names for field in request.text_fields)
     if request.other_fields is None or not has_text:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokenmill.corpus import items
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.items import Bad, DamageError, Item, Request, Row
+from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
 from tokenmill.corpus.streams import open_text
 
 _PROSE = "txt text md markdown mdx rst adoc org tex bib log srt vtt html htm xhtml xml pod texi"
@@ -20,7 +20,7 @@ BARE_NAMES = frozenset({"readme", "license", "licence", "copying", "notice", "ch
 _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])  # all but those of terminals and page layout
 
 
-def read_text(file: InputFile, request: Request) -> Iterator[Item]:
+def read_text(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     try:
         yield _document(*open_text(file), request.text_fields[0])
     except DamageError as error:

@@ -39,7 +39,7 @@ Encode = Callable[[Sequence[str]], list[list[int]]]
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportedModel:
     format: str
     model: Model | ForeignModel
     original: Encode | None = None
@@ -64,14 +64,14 @@ def source_files(path: Path) -> list[Path]:
     return found
 
 
-def read_source(path: Path, options: ImportOptions | None = None) -> Source:
+def read_source(path: Path, options: ImportOptions | None = None) -> ImportedModel:
     options = options or ImportOptions()
     files = source_files(path)
     folder = path if path.is_dir() else path.parent
     if not files:
         refuse_actions(folder)
     if folder / INFO_FILE in files and (model := _unedited(folder)):
-        source = Source("tokenmill", model)
+        source = ImportedModel("tokenmill", model)
     else:
         source = _read_by_content(_main_file(path, files), options)
     if source.format != "tiktoken" and (options.split_pattern or options.special_tokens):
@@ -97,26 +97,26 @@ def _main_file(path: Path, files: list[Path]) -> Path:
     return lone[0] if lone else path
 
 
-def _read_by_content(path: Path, options: ImportOptions) -> Source:
+def _read_by_content(path: Path, options: ImportOptions) -> ImportedModel:
     head = b"{" if path.is_dir() else _head(path)
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: a Git LFS pointer, not the file itself. Run `git lfs pull`, or download it.")
     if is_ranks(head):
         ranks = read_ranks(path, options)
-        return Source("tiktoken", ranks.model(), ranks.library_encode)
+        return ImportedModel("tiktoken", ranks.model(), ranks.library_encode)
     if not head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         if not head.startswith(b"\n"):  # the tag of a ModelProto's first piece
             raise InputError(
                 f"{path}: not a tokenizer. Give a SentencePiece .model, a Hugging Face folder or tokenizer.json, "
                 "a tiktoken rank file, or a NeuroTokenizer JSON."
             )
-        return Source("sentencepiece", read_spm(path), lambda texts: sentencepiece_ids(path, texts))
+        return ImportedModel("sentencepiece", read_spm(path), lambda texts: sentencepiece_ids(path, texts))
     if path.is_file() and is_neuro(content := read_json(path)) and (content or path.name != HF_FILE):
         neuro = read_neuro(path)
-        return Source("neuro", neuro, plain_encoder(neuro))
+        return ImportedModel("neuro", neuro, plain_encoder(neuro))
     foreign = read_hf(path, options.roles)
     model = merge_model_of(foreign.description, foreign.settings, ()) or foreign
-    return Source("hf", model, lambda texts: TokenizersLibrary(foreign.description).encode(texts))
+    return ImportedModel("hf", model, lambda texts: TokenizersLibrary(foreign.description).encode(texts))
 
 
 def sentencepiece_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
