@@ -3,11 +3,12 @@
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.registry.common import plain
 from tokenmill.flows.server import serving
 from tokenmill.flows.server.connection import DEFAULT_PORT, LOOPBACK
 from tokenmill.storage.home import resolve_home
@@ -27,18 +28,23 @@ def serve(
     """Run the Prefect server and its UI, with a deployment for each flow and each recipe, until stopped."""
     with ExitStack() as stack:
 
-        def on_ready(served: dict[str, Any]) -> None:
-            (print_json if json else _print_served)(served)
+        def on_ready(served: serving.Served) -> None:
+            if json:
+                print_json(plain(served))
+            else:
+                _print_served(served)
             sys.stdout.flush()
             stack.enter_context(redirect_stdout(sys.stderr))  # whatever the runs print
 
         serving.serve(recipes, resolve_home(home), host=host, port=port, on_ready=on_ready)
 
 
-def _print_served(served: dict[str, Any]) -> None:
-    rows = [(d["name"], d["flow"], " ".join((d["schedule"] or {}).values())) for d in served["deployments"]]
+def _print_served(served: serving.Served) -> None:
+    rows = [
+        (d.name, d.flow, f"{d.schedule.cron} {d.schedule.timezone}" if d.schedule else "") for d in served.deployments
+    ]
     print_table(["deployment", "flow", "schedule"], rows)
-    say(f"\nThe UI is at {served['url']}", style="bold")
-    if file := served["password_file"]:  # shown to a person, but kept out of a service's log
-        say(f"Password: {Path(file).read_text().strip()}" if sys.stdout.isatty() else f"Its password is in {file}")
+    say(f"\nThe UI is at {served.url}", style="bold")
+    if file := served.password_file:  # shown to a person, but kept out of a service's log
+        say(f"Password: {file.read_text().strip()}" if sys.stdout.isatty() else f"Its password is in {file}")
     say("Ctrl-C stops it.", style="dim")

@@ -19,7 +19,7 @@ from tokenmill.storage.db import schema
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import SQLITE_FILE, Registry
-from tokenmill.storage.upkeep.bundle import Parcel, is_bundle, read_bundle, write_bundle
+from tokenmill.storage.upkeep.bundle import Bundle, is_bundle, read_bundle, write_bundle
 from tokenmill.storage.upkeep.transfer import Arrival, pack, receive
 
 _Everything = Annotated[Switch, Parameter(name="--all", help="Every version, alias and finished run.")]
@@ -42,14 +42,14 @@ def push(
         to: Another home, a database URL, or a file or URL that ends in .tar or .bundle.
     """
     with open_registry(home) as registry, progress_bars():
-        parcel = pack(registry, _selection(refs, everything))
+        bundle = pack(registry, _selection(refs, everything))
         if _is_bundle_name(to):
-            _write(parcel, to)
-            result = {"bundle": redact(to), "versions": [_listed(row) for row in parcel.rows(schema.versions)]}
+            _write(bundle, to)
+            result = {"bundle": redact(to), "versions": [_listed(row) for row in bundle.rows(schema.versions)]}
         else:
             with _other_registry(registry, to, store, must_exist=False) as other:
-                result = {"versions": plain(receive(other, parcel))}
-    if text := sum(row["size"] for row in parcel.rows(schema.artifacts) if (row["kind"], row["state"]) == _SAMPLE):
+                result = {"versions": plain(receive(other, bundle))}
+    if text := sum(row["size"] for row in bundle.rows(schema.artifacts) if (row["kind"], row["state"]) == _SAMPLE):
         warn(f"The lineage includes the tokenizer's sample: {size(text)} of the corpus's own text went with it.")
     _report(result, json=json)
 
@@ -116,17 +116,17 @@ def _other_registry(this: Registry, place: str, store: str | None, *, must_exist
         yield other
 
 
-def _write(parcel: Parcel, place: str) -> None:
+def _write(bundle: Bundle, place: str) -> None:
     if is_url(place):
         filesystem, remote = open_filesystem(place)
         with tempfile.TemporaryDirectory() as folder:
-            write_bundle(parcel, Path(folder, "bundle"))
+            write_bundle(bundle, Path(folder, "bundle"))
             retrying(lambda: filesystem.put_file(f"{folder}/bundle", remote))
         return
     path = expand_home(place)
     if path.exists() and path.stat().st_size and not is_bundle(path):
         raise InputError(f"{place} exists, and is not a bundle. Choose another name, or remove it first.")
-    write_bundle(parcel, path)
+    write_bundle(bundle, path)
 
 
 def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Arrival]:
@@ -139,11 +139,11 @@ def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Ar
             path.stat()
         except FileNotFoundError:
             raise InputError(f"{redact(place)}: no such file. Check the path.") from None
-        with read_bundle(path, redact(place)) as parcel:
+        with read_bundle(path, redact(place)) as bundle:
             if not refs:
-                return receive(registry, parcel)
+                return receive(registry, bundle)
             with Registry(scratch / "home") as unpacked:  # to resolve the references in
-                receive(unpacked, parcel)
+                receive(unpacked, bundle)
                 return receive(registry, pack(unpacked, refs))
 
 

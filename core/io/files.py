@@ -11,6 +11,9 @@ from typing import Any
 
 from tokenmill.errors import InputError
 
+JsonObject = dict[str, Any]
+"""JSON whose keys are not known beforehand, such as a version's details or a run's settings."""
+
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 

@@ -1,4 +1,4 @@
-"""What `serve` offers: a deployment for each flow, and one for each recipe."""
+"""The deployments of `serve`: one for each flow, and one for each recipe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.report.markdown import text
+from tokenmill.io.files import JsonObject
 
 if TYPE_CHECKING:
     from prefect import Flow
@@ -20,42 +21,47 @@ _NOT_IN_NAMES = "/%&<>"  # Prefect's rule
 
 
 @dataclass(frozen=True)
-class Offer:
+class Schedule:
+    cron: str
+    timezone: str
+
+
+@dataclass(frozen=True)
+class DeploymentSpec:
     """A deployment to be. Without a recipe it is just the flow's empty form."""
 
     flow: str
     name: str
     recipe: Path | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    cron: str | None = None
-    timezone: str | None = None
+    settings: JsonObject = field(default_factory=dict)
+    schedule: Schedule | None = None
 
 
-def read_offers(recipes: Sequence[Path]) -> list[Offer]:
-    """Return the recipes' offers and then the flows' own. A recipe named like its flow takes that flow's place."""
-    offers: dict[tuple[str, str], Offer] = {}
-    for offer in map(_read_offer, dict.fromkeys(path.absolute() for path in recipes)):
-        if (other := offers.setdefault((offer.flow, offer.name), offer)) is not offer:
-            raise InputError(f'{other.recipe} and {offer.recipe} would both be served as "{offer.name}". Rename one.')
+def read_specs(recipes: Sequence[Path]) -> list[DeploymentSpec]:
+    """Return the recipes' specs and then the flows' own. A recipe named like its flow takes that flow's place."""
+    specs: dict[tuple[str, str], DeploymentSpec] = {}
+    for spec in map(_read_spec, dict.fromkeys(path.absolute() for path in recipes)):
+        if (other := specs.setdefault((spec.flow, spec.name), spec)) is not spec:
+            raise InputError(f'{other.recipe} and {spec.recipe} would both be served as "{spec.name}". Rename one.')
     for flow in FLOWS:
         name = flow.replace(" ", "-")
-        offers.setdefault((flow, name), Offer(flow, name))
-    return list(offers.values())
+        specs.setdefault((flow, name), DeploymentSpec(flow, name))
+    return list(specs.values())
 
 
-def _read_offer(path: Path) -> Offer:
+def _read_spec(path: Path) -> DeploymentSpec:
     recipe = read_recipe(path)
     if set(path.stem) & set(_NOT_IN_NAMES) or not path.stem.isprintable():
         raise InputError(f"{path}: a deployment is named after its recipe, and cannot have {_NOT_IN_NAMES}. Rename it.")
     model, values = FLOWS[recipe.flow].load_settings(), recipe.values
-    cron, timezone = (None, None) if recipe.schedule is None else _read_schedule(path, recipe.schedule)
-    if cron and "on_rerun" in model.model_fields:
+    schedule = None if recipe.schedule is None else _read_schedule(path, recipe.schedule)
+    if schedule and "on_rerun" in model.model_fields:
         values = {"on_rerun": "keep", **values}  # retraining would change nearly every id, each night
     settings = check_settings(model, values, path).model_dump(mode="json", exclude_unset=True)
-    return Offer(recipe.flow, path.stem, path, settings, cron, timezone)
+    return DeploymentSpec(recipe.flow, path.stem, path, settings, schedule)
 
 
-def _read_schedule(path: Path, schedule: Any) -> tuple[str, str]:
+def _read_schedule(path: Path, schedule: Any) -> Schedule:
     table = {"cron": schedule} if isinstance(schedule, str) else schedule
     for key in table if isinstance(table, dict) else ():
         if key not in ("cron", "timezone"):
@@ -68,31 +74,33 @@ def _read_schedule(path: Path, schedule: Any) -> tuple[str, str]:
     timezone = table.get("timezone", "UTC")
     if timezone != "UTC" and timezone not in (zones := available_timezones()):
         raise InputError(f'{path}: there is no time zone "{timezone}".{suggest(timezone, zones)} Use its IANA name.')
-    return table["cron"], timezone
+    return Schedule(table["cron"], timezone)
 
 
-def to_deployment(offer: Offer) -> "RunnerDeployment":
+def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
     from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
     from prefect.deployments.runner import RunnerDeployment
     from prefect.schedules import Cron
     from prefect.types.entrypoint import EntrypointType
 
-    try:
-        schedules = [] if offer.cron is None else [Cron(offer.cron, timezone=offer.timezone)]
-    except ValueError as error:
-        raise InputError(
-            f'{offer.recipe}: "{offer.cron}" is not a cron expression (minute, hour, day, month, weekday). '
-            f"Write it like this: {_SCHEDULE_EXAMPLE}"
-        ) from error
-    entry = FLOWS[offer.flow]
+    schedules = []
+    if schedule := spec.schedule:
+        try:
+            schedules = [Cron(schedule.cron, timezone=schedule.timezone)]
+        except ValueError as error:
+            raise InputError(
+                f'{spec.recipe}: "{schedule.cron}" is not a cron expression (minute, hour, day, month, weekday). '
+                f"Write it like this: {_SCHEDULE_EXAMPLE}"
+            ) from error
+    entry = FLOWS[spec.flow]
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     return RunnerDeployment.from_flow(
-        _stand_in(offer.flow),
-        name=offer.name,
-        description=f"{entry.summary} The settings come from {text(offer.recipe)}." if offer.recipe else entry.summary,
-        parameters={"settings": offer.settings} if offer.recipe else {},
+        _stand_in(spec.flow),
+        name=spec.name,
+        description=f"{entry.summary} The settings come from {text(spec.recipe)}." if spec.recipe else entry.summary,
+        parameters={"settings": spec.settings} if spec.recipe else {},
         schedules=schedules,
-        concurrency_limit=one_at_a_time if offer.recipe else None,
+        concurrency_limit=one_at_a_time if spec.recipe else None,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
 

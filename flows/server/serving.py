@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 from tokenmill.errors import InputError
 from tokenmill.flows.server import connection as server
-from tokenmill.flows.server.deployments import Offer, read_offers, to_deployment
+from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, read_specs, to_deployment
 from tokenmill.io.locations import redact
 from tokenmill.storage.registry import Registry
 
@@ -36,14 +36,28 @@ class _Server:
     password_file: Path | None = None
 
 
-def serve(
-    recipes: Sequence[Path], home: Path, *, host: str, port: int, on_ready: Callable[[dict[str, Any]], None]
-) -> None:
+@dataclass(frozen=True)
+class Deployment:
+    id: str
+    name: str
+    flow: str
+    schedule: Schedule | None
+
+
+@dataclass(frozen=True)
+class Served:
+    url: str
+    api_url: str
+    password_file: Path | None
+    deployments: list[Deployment]
+
+
+def serve(recipes: Sequence[Path], home: Path, *, host: str, port: int, on_ready: Callable[[Served], None]) -> None:
     """Serve until a signal says to stop. `on_ready` is told the addresses and the deployments."""
-    offers = read_offers(recipes)
+    specs = read_specs(recipes)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     with _open_server(home, host, port) as opened:
-        asyncio.run(_serve(opened, offers, Registry.open(home), on_ready))
+        asyncio.run(_serve(opened, specs, Registry.open(home), on_ready))
         if opened.process and opened.process.poll() is not None:
             raise server.server_failure(server.prefect_folder(home))
 
@@ -85,7 +99,7 @@ def _listen(host: str, port: int, *, has_password: bool) -> socket.socket:
 
 
 async def _serve(
-    opened: _Server, offers: Sequence[Offer], registry: Registry, on_ready: Callable[[dict[str, Any]], None]
+    opened: _Server, specs: Sequence[DeploymentSpec], registry: Registry, on_ready: Callable[[Served], None]
 ) -> None:
     from prefect.context import AsyncClientContext
     from prefect.runner import Runner
@@ -93,7 +107,7 @@ async def _serve(
 
     from tokenmill.flows.server.watch import SERVED_BY
 
-    deployments = [to_deployment(offer) for offer in offers]
+    deployments = [to_deployment(spec) for spec in specs]
     runner = Runner(name="tokenmill", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS)
     async with AsyncClientContext.get_or_create():  # one client for all: each new one loads the certificates
         ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
@@ -115,21 +129,11 @@ async def _serve(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    on_ready(
-        {
-            "url": redact(get_current_settings().ui_url or opened.api_url),
-            "api_url": redact(opened.api_url),
-            "password_file": opened.password_file and str(opened.password_file),
-            "deployments": [_describe(offer, id_) for offer, id_ in zip(offers, ids, strict=True)],
-        }
-    )
+    url = get_current_settings().ui_url or opened.api_url
+    listed = [Deployment(str(id_), spec.name, spec.flow, spec.schedule) for spec, id_ in zip(specs, ids, strict=True)]
+    on_ready(Served(redact(url), redact(opened.api_url), opened.password_file, listed))
     await _supervise(opened, registry, stop)
     await _stop(runner, running, opened)
-
-
-def _describe(offer: Offer, deployment_id: UUID) -> dict[str, Any]:
-    schedule = offer.cron and {"cron": offer.cron, "timezone": offer.timezone}
-    return {"id": str(deployment_id), "name": offer.name, "flow": offer.flow, "schedule": schedule}
 
 
 def _clear_up_after_last_time(served: Sequence[UUID]) -> None:

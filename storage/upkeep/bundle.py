@@ -41,7 +41,7 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}").fullmatch
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Bundle:
     """Rows, and a way to read each file by its hash. `origin` names the source in messages."""
 
     origin: str
@@ -156,9 +156,9 @@ def _fits(column: Column[Any], value: Any) -> bool:
         return False
 
 
-def write_bundle(parcel: Parcel, path: Path) -> None:
-    record = json.dumps({"schema": SCHEMA, "tables": parcel.record}, sort_keys=True).encode()
-    files = parcel.stored_files().values()
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    record = json.dumps({"schema": SCHEMA, "tables": bundle.record}, sort_keys=True).encode()
+    files = bundle.stored_files().values()
     with (
         atomic_file(path) as temporary,
         temporary.open("wb") as out,
@@ -169,7 +169,7 @@ def write_bundle(parcel: Parcel, path: Path) -> None:
                 out.write(data)
         for file in files:
             with _member(out, object_key(file.sha256), file.size):
-                parcel.copy(file, out)
+                bundle.copy(file, out)
             advance(file.size)
         out.write(bytes(2 * tarfile.BLOCKSIZE))
 
@@ -193,7 +193,7 @@ def is_bundle(path: Path) -> bool:
 
 
 @contextmanager
-def read_bundle(path: Path, origin: str) -> Iterator[Parcel]:
+def read_bundle(path: Path, origin: str) -> Iterator[Bundle]:
     try:
         archive = tarfile.open(path, "r:")  # noqa: SIM115 - only the opening's errors mean "not a bundle"
     except tarfile.TarError:
@@ -214,7 +214,7 @@ def read_bundle(path: Path, origin: str) -> Iterator[Parcel]:
         if members["record.json"].size > MAX_RECORD_BYTES:
             raise InputError(f"{origin}: its record is over {MAX_RECORD_BYTES:,} bytes. Push fewer versions at once.")
         record = _parse_record(open_member("record.json").read(), open_member("record.sha256").read(64), origin)
-        yield Parcel(origin, record, lambda sha256: open_member(object_key(sha256)))
+        yield Bundle(origin, record, lambda sha256: open_member(object_key(sha256)))
 
 
 def _parse_record(data: bytes, sha256: bytes, origin: str) -> Record:

@@ -24,7 +24,7 @@ from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import object_key
 from tokenmill.storage.upkeep.aliases import point_alias, target_number
-from tokenmill.storage.upkeep.bundle import RUN_TABLES, Parcel, Record
+from tokenmill.storage.upkeep.bundle import RUN_TABLES, Bundle, Record
 
 _versions = schema.versions
 
@@ -40,11 +40,11 @@ class Arrival:
     new: bool
 
 
-def pack(registry: Registry, refs: Sequence[str] | None) -> Parcel:
+def pack(registry: Registry, refs: Sequence[str] | None) -> Bundle:
     """Gather versions with their ancestors; or with None, all versions, aliases and finished runs."""
     mark_crashed(registry.database)
     record = registry.database.read(lambda connection: _gather(connection, refs))
-    return Parcel(registry.database.location, record, lambda sha256: registry.store.open(object_key(sha256)))
+    return Bundle(registry.database.location, record, lambda sha256: registry.store.open(object_key(sha256)))
 
 
 def _gather(connection: Connection, refs: Sequence[str] | None) -> Record:
@@ -83,20 +83,20 @@ def _name_ancestors(candidates: Sequence[Row[Any]], chosen: Sequence[Row[Any]]) 
     return {row.digest: row for row in worst_first if row.digest not in digests}.values()
 
 
-def receive(registry: Registry, parcel: Parcel) -> list[Arrival]:
-    """Check a parcel, store its files, and then register all of it in one transaction.
+def receive(registry: Registry, bundle: Bundle) -> list[Arrival]:
+    """Check a bundle, store its files, and then register all of it in one transaction.
 
     This is a recorded run, which also keeps `gc` away from the files until they are registered.
     """
-    parcel.check()
-    recorder = Recorder.start(registry, "pull", {"from": parcel.origin}, {"tokenmill": __version__})
+    bundle.check()
+    recorder = Recorder.start(registry, "pull", {"from": bundle.origin}, {"tokenmill": __version__})
     try:
-        _respect_purges(registry, parcel)
-        _copy_files(registry, parcel)
-        artifacts = parcel.artifacts()
-        for digest in {row["digest"] for row in parcel.rows(_versions) if row["state"] == "stored"}:
+        _respect_purges(registry, bundle)
+        _copy_files(registry, bundle)
+        artifacts = bundle.artifacts()
+        for digest in {row["digest"] for row in bundle.rows(_versions) if row["state"] == "stored"}:
             registry.store.publish(artifacts[digest])
-        arrivals = registry.database.write(lambda connection: _register(connection, parcel))
+        arrivals = registry.database.write(lambda connection: _register(connection, bundle))
     except BaseException as error:
         recorder.fail(str(error) or "Interrupted.", "failed" if isinstance(error, Exception) else "cancelled")
         raise
@@ -104,66 +104,66 @@ def receive(registry: Registry, parcel: Parcel) -> list[Arrival]:
     return arrivals
 
 
-def _respect_purges(registry: Registry, parcel: Parcel) -> None:
+def _respect_purges(registry: Registry, bundle: Bundle) -> None:
     """What was purged here does not come back: an intermediate stays a tombstone, a version is refused."""
     table = schema.artifacts.c
-    offered = {row["digest"]: row for row in parcel.rows(schema.artifacts) if row["state"] == "stored"}
+    offered = {row["digest"]: row for row in bundle.rows(schema.artifacts) if row["state"] == "stored"}
     query = select(table.digest).where(table.state == "purged")
     purged = {row.digest for row in registry.database.read(lambda c: select_in(c, query, table.digest, offered))}
-    for row in parcel.rows(_versions):
+    for row in bundle.rows(_versions):
         if row["digest"] in purged and row["state"] == "stored":
             raise InputError(
                 f"{_ref(row)} was purged from the registry at {registry.database.location}, so it is not taken back. "
-                f"Purge it from {parcel.origin} too."
+                f"Purge it from {bundle.origin} too."
             )
     for digest in purged:
         offered[digest]["state"] = "purged"
 
 
-def _copy_files(registry: Registry, parcel: Parcel) -> None:
-    store, files = registry.store, parcel.stored_files()
+def _copy_files(registry: Registry, bundle: Bundle) -> None:
+    store, files = registry.store, bundle.stored_files()
     intact = intact_objects(registry.database, store, files)
     missing: list[StoredFile] = [file for sha256, file in files.items() if sha256 not in intact]
     with store.scratch() as scratch, progress.stage("Copying", sum(file.size for file in missing)) as advance:
         for file in missing:
             with (scratch / "arriving").open("wb") as target:
-                parcel.copy(file, target)
+                bundle.copy(file, target)
             store.write_object(scratch / "arriving", file.sha256)
             advance(file.size)
     remember_objects(registry.database, store, [file.sha256 for file in missing])
 
 
-def _register(connection: Connection, parcel: Parcel) -> list[Arrival]:
+def _register(connection: Connection, bundle: Bundle) -> list[Arrival]:
     """A run that is known here keeps the record that it has."""
-    ids = {row["id"] for row in parcel.rows(schema.runs)}
+    ids = {row["id"] for row in bundle.rows(schema.runs)}
     new_runs = ids - {row.id for row in select_in(connection, select(schema.runs.c.id), schema.runs.c.id, ids)}
-    of_runs = {table: [row for row in parcel.rows(table) if row["run"] in new_runs] for table in RUN_TABLES}
+    of_runs = {table: [row for row in bundle.rows(table) if row["run"] in new_runs] for table in RUN_TABLES}
     links = of_runs.pop(schema.run_versions)
-    _add(connection, schema.runs, ({**row, "lease": None, "heartbeat": None} for row in parcel.rows(schema.runs)))
+    _add(connection, schema.runs, ({**row, "lease": None, "heartbeat": None} for row in bundle.rows(schema.runs)))
     for table, rows in of_runs.items():
         _add(connection, table, rows)
-    _register_artifacts(connection, parcel)
+    _register_artifacts(connection, bundle)
 
-    why = f"pulled from {parcel.origin}"
-    placed = {_ref(row): _place(connection, row, why) for row in parcel.rows(_versions)}
+    why = f"pulled from {bundle.origin}"
+    placed = {_ref(row): _place(connection, row, why) for row in bundle.rows(_versions)}
     here = {ref: version for ref, (version, _) in placed.items()}
     renumbered = ({**link, "number": here[_ref(link)].number} if _ref(link) in here else link for link in links)
     _add(connection, schema.run_versions, renumbered)
-    for alias in parcel.rows(schema.aliases):
+    for alias in bundle.rows(schema.aliases):
         target, taken = here.get(_ref(alias)), target_number(connection, alias["kind"], alias["name"], alias["alias"])
         if target and target.state == "stored" and not taken:
             point_alias(connection, target, alias["alias"], why)
     return [Arrival(ref, ref_of(row), row.digest, row.state, new) for ref, (row, new) in placed.items()]
 
 
-def _register_artifacts(connection: Connection, parcel: Parcel) -> None:
-    states = {row["digest"]: row["state"] for row in parcel.rows(schema.artifacts)}
+def _register_artifacts(connection: Connection, bundle: Bundle) -> None:
+    states = {row["digest"]: row["state"] for row in bundle.rows(schema.artifacts)}
     for known in select_in(connection, select(schema.artifacts), schema.artifacts.c.digest, states):
         if known.state == "removed" and states[known.digest] == "stored":
             connection.execute(update(schema.artifacts).filter_by(digest=known.digest).values(state="stored"))
     for table in (schema.artifacts, schema.parents):
-        _add(connection, table, parcel.rows(table))
-    _add(connection, schema.files, (row for row in parcel.rows(schema.files) if row["digest"] in states))
+        _add(connection, table, bundle.rows(table))
+    _add(connection, schema.files, (row for row in bundle.rows(schema.files) if row["digest"] in states))
 
 
 def _add(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:

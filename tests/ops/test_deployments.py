@@ -8,7 +8,7 @@ from prefect.flows import load_flow_from_entrypoint
 from tests.fixtures.commands import Cli
 from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.server.deployments import read_offers, to_deployment
+from tokenmill.flows.server.deployments import read_specs, to_deployment
 
 BASE = 'name = "web"\ncorpus = "corpus"\n'
 
@@ -29,7 +29,7 @@ def recipe(folder, text, name="nightly"):
     ],
 )
 def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_path, text, cron, timezone, on_rerun):
-    deployment = to_deployment(read_offers([recipe(tmp_path, text)])[0])
+    deployment = to_deployment(read_specs([recipe(tmp_path, text)])[0])
     schedules = [(entry.schedule.cron, entry.schedule.timezone) for entry in deployment.schedules or ()]
     assert schedules == ([(cron, timezone)] if cron else [])
     assert deployment.parameters["settings"].get("on_rerun") == on_rerun
@@ -54,22 +54,22 @@ def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_pat
 )
 def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"nightly\.toml.*{message}"):
-        to_deployment(read_offers([recipe(tmp_path, text)])[0])
+        to_deployment(read_specs([recipe(tmp_path, text)])[0])
 
 
 def test_deployments_get_distinct_names(tmp_path):
     one, other = recipe(tmp_path / "a", ""), recipe(tmp_path / "b", "")
-    assert len(read_offers([one, one, recipe(tmp_path, "", "build")])) == len(FLOWS) + 1
+    assert len(read_specs([one, one, recipe(tmp_path, "", "build")])) == len(FLOWS) + 1
     with pytest.raises(InputError, match="would both be served"):
-        read_offers([one, other])
+        read_specs([one, other])
     with pytest.raises(InputError, match="Rename it"):
-        read_offers([recipe(tmp_path, "", "100%")])
+        read_specs([recipe(tmp_path, "", "100%")])
 
 
 @pytest.mark.parametrize("flow", FLOWS)
 def test_each_form_is_its_flows_own_and_describes_every_field(flow):
-    (offer,) = [offer for offer in read_offers([]) if offer.flow == flow]
-    deployment = to_deployment(offer)
+    (spec,) = [spec for spec in read_specs([]) if spec.flow == flow]
+    deployment = to_deployment(spec)
     schema, real = deployment._parameter_openapi_schema, load_flow_from_entrypoint(deployment.entrypoint)
     assert (real.name, real.parameters) == (deployment.flow_name, schema)
     fields = schema.definitions[FLOWS[flow].settings]["properties"]
