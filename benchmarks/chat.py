@@ -27,7 +27,7 @@ from benchmarks.harness import CORES, print_table, timed, tokenmill, verdict
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.encoder import ChatEncoder
-from tokenmill.chat.records import read_conversation
+from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.scan import scan_files

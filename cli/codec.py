@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from tokenmill.api import Tokenizer, load_tokenizer
 from tokenmill.cli.output import Home, Json, print_json, say
 from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
-from tokenmill.tokenizer import Tokenizer, load_tokenizer
 
 Ref = Annotated[str, Parameter(help="A tokenizer's reference, or the path of its folder or file.")]
 

@@ -6,9 +6,9 @@ from tokenmill.errors import CheckError, InputError, TokenmillError
 from tokenmill.imports import lazy_attributes
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer import Tokenizer, load_tokenizer
+    from tokenmill.api import Tokenizer, load_tokenizer
 
 __all__ = ["CheckError", "InputError", "Tokenizer", "TokenmillError", "load_tokenizer"]
 __version__ = "0.1.0"
 
-__getattr__ = lazy_attributes(__name__, {"Tokenizer": "tokenmill.tokenizer", "load_tokenizer": "tokenmill.tokenizer"})
+__getattr__ = lazy_attributes(__name__, {"Tokenizer": "tokenmill.api", "load_tokenizer": "tokenmill.api"})

@@ -9,7 +9,6 @@ from tokenmill.corpus.options import ReadOptions
 from tokenmill.errors import CheckError, InputError
 from tokenmill.growth.counted import COUNTS_FILE, HELD_OUT_BYTES
 from tokenmill.growth.grow import Parent, grow_child
-from tokenmill.growth.history import growth_details
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import checked_texts, measure_change
 from tokenmill.sampling.sample import Sample
@@ -24,6 +23,7 @@ from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.neuro import blank_model
 from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.history import growth_details
 from tokenmill.training.counts import WordCounts
 
 _PACKAGES = ("sentencepiece", "tokenizers")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tokenmill.growth.history import growth_details
 from tokenmill.storage.records import StepRecord
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.run import Run
@@ -10,6 +9,7 @@ from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.sources import source_files
+from tokenmill.tokenizer.history import growth_details
 from tokenmill.tokenizer.options import ImportOptions
 
 

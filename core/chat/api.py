@@ -8,8 +8,8 @@ import numpy as np
 
 from tokenmill.chat.formatter import open_formatter
 from tokenmill.chat.marks import ESCAPE
-from tokenmill.chat.messages import BadConversation
-from tokenmill.chat.records import Conversation, read_conversation
+from tokenmill.corpus.conversations import Conversation, read_conversation
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
 

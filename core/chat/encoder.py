@@ -10,12 +10,12 @@ import numpy as np
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.formatter import Prepared, open_formatter
-from tokenmill.chat.messages import BadConversation, shown
 from tokenmill.chat.options import ChatOptions
-from tokenmill.chat.records import Conversation, read_conversation
 from tokenmill.chat.tokenizing import Encoded
 from tokenmill.chat.truncation import truncate
+from tokenmill.corpus.conversations import Conversation, read_conversation
 from tokenmill.corpus.inputs import Unit
+from tokenmill.corpus.messages import BadConversation, shown
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import Record, describe, read_records, reject
 from tokenmill.corpus.tally import Tally

@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 
 from tokenmill.chat.marks import ESCAPE
-from tokenmill.chat.messages import BadConversation
-from tokenmill.chat.records import Conversation
+from tokenmill.corpus.conversations import Conversation
+from tokenmill.corpus.messages import BadConversation
 
 MAX_DEPTH = 200
 

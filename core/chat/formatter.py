@@ -8,10 +8,10 @@ from tokenmill.chat.chatml import CHATML, CHATML_TOKENS
 from tokenmill.chat.escaping import Escaper, any_of, replace_surrogates
 from tokenmill.chat.layout import TurnLayout, find_layout, unrendered_parts
 from tokenmill.chat.marks import ESCAPE, keep_spans, without_spans
-from tokenmill.chat.messages import BadConversation, Message
-from tokenmill.chat.records import Conversation
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.chat.tokenizing import ChatTokenizer
+from tokenmill.corpus.conversations import Conversation
+from tokenmill.corpus.messages import BadConversation, Message
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
 

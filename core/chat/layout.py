@@ -14,9 +14,9 @@ from itertools import takewhile
 
 from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, START, without_spans
-from tokenmill.chat.messages import BadConversation, Message
-from tokenmill.chat.records import Conversation
 from tokenmill.chat.template import ChatTemplate
+from tokenmill.corpus.conversations import Conversation
+from tokenmill.corpus.messages import BadConversation, Message
 from tokenmill.errors import InputError
 
 # Digits, which survive a template's filters.

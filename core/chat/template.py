@@ -17,9 +17,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill.chat.chatml import CHATML, render_chatml
 from tokenmill.chat.marks import END, START
-from tokenmill.chat.messages import BadConversation
 from tokenmill.chat.options import MAX_TEMPLATE_BYTES
-from tokenmill.chat.records import Conversation
+from tokenmill.corpus.conversations import Conversation
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 
 TEMPLATE_DATE = datetime(2025, 1, 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.chat.records import conversation_text
+from tokenmill.corpus.conversations import conversation_text
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.corpus.fields import MISSING, Fields, as_label, find, parse_filter
 from tokenmill.corpus.inputs import InputFile

@@ -7,7 +7,6 @@ from pathlib import Path
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.foreign import extended, inner_model
-from tokenmill.growth.history import History
 from tokenmill.growth.marks import settle_marks
 from tokenmill.growth.merging import GrowthTarget, grow_byte_bpe, grow_piece_bpe
 from tokenmill.growth.options import GrowthOptions
@@ -18,6 +17,7 @@ from tokenmill.growth.words import ParentWords
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.ancestry import read_ancestors, write_ancestors
 from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
+from tokenmill.tokenizer.history import History
 from tokenmill.tokenizer.layout import Extras
 from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model
 from tokenmill.tokenizer.vocabulary import vocabulary_of

@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, field_validator
 
 from tokenmill.options import Count, Flag, Options, Weights
+from tokenmill.tokenizer.options import DEFAULT_CEILING
 
 BLANK = "blank"
-DEFAULT_CEILING = 10_000_000
 MAX_ADDED = 5_000_000
 MAX_SOURCE_CHARACTERS = 200
 

@@ -24,7 +24,7 @@ from tokenmill.loader.vocabulary import check_tokenizer, read_pad_id
 if TYPE_CHECKING:
     import torch
 
-    from tokenmill.tokenizer import Tokenizer
+    from tokenmill.api import Tokenizer
 else:
     torch = require("torch", extra="torch")
 

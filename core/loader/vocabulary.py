@@ -14,7 +14,7 @@ from tokenmill.loader.folders import Folder
 from tokenmill.tokenizer.ancestry import read_ancestors
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer import Tokenizer
+    from tokenmill.api import Tokenizer
 
 _MODEL_FILES = ("tokenizer.json", "spm.model")
 _MAX_TOKENIZER_FILES = 100  # a larger folder is not a tokenizer's artifact, and is not worth hashing

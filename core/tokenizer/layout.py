@@ -94,5 +94,5 @@ def new_merge_model(pairs: Iterable[Sequence[int]], *, split: str | None, extras
 
 
 def _settings(roles: dict[str, str]) -> Settings:
-    template = resources.files("tokenmill").joinpath("chat", "chatml.jinja").read_text(encoding="utf-8")
+    template = resources.files("tokenmill.tokenizer").joinpath("chatml.jinja").read_text(encoding="utf-8")
     return Settings(config=dict(roles), chat_template=template)

@@ -4,6 +4,9 @@ from pydantic import Field
 
 from tokenmill.options import Counts, Options
 
+DEFAULT_CEILING = 10_000_000
+"""The most ids that a tokenizer may grow to, unless it sets its own limit."""
+
 
 class ImportOptions(Options):
     bos_token: str | None = None

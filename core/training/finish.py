@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
-from tokenmill.growth.history import growth_details
 from tokenmill.io.files import write_json
 from tokenmill.sampling.sample import Sample, read_passages
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.history import growth_details
 from tokenmill.tokenizer.model import Model
 from tokenmill.training.options import DEFAULT_MODEL_MAX_LENGTH, TrainOptions
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from tokenmill.chat.formatter import open_formatter
-from tokenmill.chat.records import read_conversation
+from tokenmill.corpus.conversations import read_conversation
 from tokenmill.tokenizer.engine import open_engine
 
 AWKWARD = ["Yes", " Yes", "Yes ", "\nYes", "\n\n", "  ", "", "a\r\n\tb", "é😀\0", "<think>", "assistant\n", '"<&>"']

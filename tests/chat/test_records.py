@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tokenmill.chat.messages import BadConversation
 from tokenmill.chat.options import ChatOptions
-from tokenmill.chat.records import conversation_text, read_conversation
+from tokenmill.corpus.conversations import conversation_text, read_conversation
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 
 PAIR = [{"role": "user", "content": "Add\n1 2"}, {"role": "assistant", "content": "3"}]

@@ -5,9 +5,9 @@ import pytest
 from tests.chat.dialogues import TOOLS, dialogue, encode, random_records, trained_text
 from tests.chat.templates import FAMILIES, HEADER, MARK, UNMARK, USER, turns
 from tokenmill.chat.chatml import CHATML
-from tokenmill.chat.messages import BadConversation
-from tokenmill.chat.records import read_conversation
 from tokenmill.chat.template import ChatTemplate
+from tokenmill.corpus.conversations import read_conversation
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 
 

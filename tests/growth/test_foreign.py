@@ -9,11 +9,11 @@ from tests.tokenizer.models import piece_model, random_texts
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent
-from tokenmill.growth.history import growth_details
 from tokenmill.growth.segment import old_pieces
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.save import describe
+from tokenmill.tokenizer.history import growth_details
 from tokenmill.tokenizer.model import ForeignModel
 from tokenmill.tokenizer.options import ImportOptions
 

@@ -5,9 +5,9 @@ import pytest
 import sentencepiece
 
 from tests.tokenizer.models import MODELS, merge_model, piece_model, random_texts
+from tokenmill.api import load_tokenizer
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.hashing import hash_folder
-from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokenizer.agreement import AWKWARD, check_agreement
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.save import read_model, save_tokenizer

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import CheckError
-from tokenmill.growth.options import DEFAULT_CEILING
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model
+from tokenmill.tokenizer.options import DEFAULT_CEILING
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 HISTORY_FILE = "growth.json"

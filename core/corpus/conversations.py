@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tokenmill.chat.messages import BadConversation, Message, compact_json, parse_json, read_message
+from tokenmill.corpus.messages import BadConversation, Message, compact_json, parse_json, read_message
 
 Fields = Mapping[str, Any]
 
