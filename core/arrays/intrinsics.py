@@ -4,66 +4,63 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
+from tokenmill.arrays.numba_internals import element_address
 from tokenmill.arrays.ragged import Array
 
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
+    address = element_address(context, builder, signature, arguments, touched_bytes=size)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
 
 
 def _load_eight(typing: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        return _load(context, builder, signature, arguments, _INT64, 8)
 
     return types.int64(array, index), build
 
 
 def _store_eight(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(64).as_pointer())
-        builder.store(arguments[2], address, align=1)
-        return context.get_dummy_value()
+        address = element_address(context, builder, signature, arguments, touched_bytes=8)
+        builder.store(arguments[2], builder.bitcast(address, _INT64.as_pointer()), align=1)
 
     return types.void(array, index, types.int64), build
-
-
-def _load_sixteen(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Any) -> Any:
-    return builder.load(builder.bitcast(_address(context, builder, signature, arguments), lanes.as_pointer()), align=1)
 
 
 def _sixteen_within(typing: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = ir.VectorType(ir.IntType(8), 16)
-        values = _load_sixteen(context, builder, signature, arguments, lanes)
-        first = ir.Constant(ir.VectorType(cgutils.int32_t, 16), None)
+        values = _load(context, builder, signature, arguments, lanes, 16)
+        first = ir.Constant(ir.VectorType(_INT32, 16), None)
         lows, highs = (
-            builder.shuffle_vector(builder.insert_element(lanes(None), bound, cgutils.int32_t(0)), lanes(None), first)
+            builder.shuffle_vector(builder.insert_element(lanes(None), bound, _INT32(0)), lanes(None), first)
             for bound in arguments[2:]
         )
         within = builder.and_(builder.icmp_unsigned(">=", values, lows), builder.icmp_unsigned("<=", values, highs))
-        return builder.zext(builder.bitcast(within, ir.IntType(16)), ir.IntType(64))
+        return builder.zext(builder.bitcast(within, ir.IntType(16)), _INT64)
 
     return types.int64(array, index, types.uint8, types.uint8), build
 
 
 def _least_of_sixteen(typing: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = ir.VectorType(cgutils.int32_t, 16)
-        kind = ir.FunctionType(cgutils.int32_t, [lanes])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.vector.reduce.smin.v16i32")
-        return builder.call(function, [_load_sixteen(context, builder, signature, arguments, lanes)])
+        lanes = ir.VectorType(_INT32, 16)
+        kind = ir.FunctionType(_INT32, [lanes])
+        function = builder.module.declare_intrinsic("llvm.vector.reduce.smin.v16i32", fnty=kind)
+        return builder.call(function, [_load(context, builder, signature, arguments, lanes, 64)])
 
     return types.int32(array, index), build
 
 
 def _trailing_zeros(typing: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), build
 
@@ -79,11 +76,11 @@ def _select(typing: Any, condition: Any, first: Any, second: Any) -> Any:
 
 def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, keep close, data
-        return context.get_dummy_value()
+        address = element_address(context, builder, signature, arguments, touched_bytes=0)
+        address = builder.bitcast(address, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_INT32] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, *map(_INT32, (0, 3, 1))])  # to read, keep close, data
 
     return types.void(array, index), build
 
