@@ -6,30 +6,25 @@ import inspect
 import ipaddress
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from prefect import Task
-from prefect.context import SettingsContext, get_settings_context
-from prefect.events.worker import EventsWorker
 from prefect.futures import PrefectFuture
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
-from pydantic import PrivateAttr
 
 from tokenmill.errors import InputError
 from tokenmill.imports import load, require
 from tokenmill.io.locations import redact
+from tokenmill.tasks.prefect_internals import send_events, settings_serialized_once
 
 T = TypeVar("T")
 
 _LOOPBACK = "127.0.0.1"
-_DRAIN_SECONDS = 60
 
 # A step's key names the flow's versions of these, so a worker with others would store its output under a wrong key.
 _SHAPING = ("tokenmill", "jinja2", "numpy", "pyarrow", "regex", "safetensors", "sentencepiece", "tokenizers")
@@ -56,22 +51,10 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
             ) from error
         _check_workers(client, warn)
         client.submit = partial(client.submit, pure=False)  # or Dask hashes each call, to find none alike
-        current = get_settings_context()
-        with _SettingsSerializedOnce(profile=current.profile, settings=current.settings):
+        with settings_serialized_once():
             yield dask_runner
         with suppress(OSError):
             client.run(_send_workers_events, on_error="ignore")
-
-
-class _SettingsSerializedOnce(SettingsContext):
-    """Prefect serializes all its settings anew for each remote task, which is most of the cost of submitting one."""
-
-    _serialized: dict[bool, dict[str, Any]] = PrivateAttr(default_factory=dict)
-
-    def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
-        if include_secrets not in self._serialized:
-            self._serialized[include_secrets] = super().serialize(include_secrets)
-        return self._serialized[include_secrets]
 
 
 def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]) -> PrefectFuture[T]:
@@ -141,13 +124,6 @@ def _versions() -> dict[str, str | None]:
     from tokenmill.tasks.steps import package_version
 
     return {name: package_version(name) for name in _SHAPING}
-
-
-def send_events() -> None:
-    """Wait until the server has this process's queued events and logs. Task runs reach it only as events."""
-    with ThreadPoolExecutor(1) as pool:  # under an event loop, as in a notebook, Prefect would not wait
-        for worker in (EventsWorker, APILogWorker):
-            pool.submit(worker.drain_all, timeout=_DRAIN_SECONDS, at_exit=False).result()
 
 
 async def _send_workers_events() -> None:

@@ -15,12 +15,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
 from tokenmill.io.files import atomic_file
 from tokenmill.io.locations import redact
+from tokenmill.tasks.prefect_internals import send_events, settings_from_environment
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4200
@@ -160,10 +160,7 @@ def connected(folder: Path, api_url: str, password: str, ui_url: str) -> Iterato
         try:
             yield
         finally:
-            if "prefect.events.worker" in sys.modules:
-                from tokenmill.tasks.runners import send_events
-
-                send_events()
+            send_events()
 
 
 @contextmanager
@@ -171,24 +168,13 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
     """Set environment variables for the block, so that an already imported Prefect sees them too."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
-    context = sys.modules.get("prefect.context")
-    settings_before = context.GLOBAL_SETTINGS_CONTEXT if context else None
-    if context and (before != values or not _is_current(settings_before)):  # reading them again takes a while
-        context.refresh_global_settings_context()
     try:
-        yield
+        with settings_from_environment(changed=before != values):
+            yield
     finally:
         for name in values:
             os.environ.pop(name, None)
         os.environ.update({name: value for name, value in before.items() if value is not None})
-        if context:  # put back, not read again: reading would create ~/.prefect
-            vars(context)["GLOBAL_SETTINGS_CONTEXT"] = settings_before
-
-
-def _is_current(settings_context: Any) -> bool:
-    api = settings_context.settings.api
-    password = api.auth_string and api.auth_string.get_secret_value()
-    return (api.url, password) == (os.environ.get("PREFECT_API_URL"), os.environ.get("PREFECT_API_AUTH_STRING"))
 
 
 @contextmanager

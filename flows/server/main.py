@@ -19,6 +19,7 @@ from uuid import UUID
 from tokenmill.flows.server.connection import LOOPBACK
 from tokenmill.flows.server.retry import with_retries
 from tokenmill.io.files import atomic_file
+from tokenmill.tasks.prefect_internals import create_server_app, migrate_server_database
 
 if TYPE_CHECKING:
     import uvicorn
@@ -98,10 +99,9 @@ def main(listener: socket.socket, *, ui: bool) -> None:
 
     gc.disable()  # the imports make many objects and no garbage
     import uvicorn
-    from prefect.server.api.server import create_app
 
     _prepare_database()
-    app = create_app() if ui else supervisor.noting_runs(create_app(ephemeral=True))
+    app = create_server_app(ui=True) if ui else supervisor.noting_runs(create_server_app(ui=False))
     config = uvicorn.Config(with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
     gc.freeze()
     gc.enable()
@@ -121,7 +121,7 @@ def _prepare_database() -> None:
         migrated_by = marker.read()
         if migrated_by and DATABASE.exists():
             if migrated_by != __version__:
-                asyncio.run(_migrate())
+                asyncio.run(migrate_server_database())
         else:
             _create_database(template)
         if migrated_by != __version__:
@@ -136,7 +136,7 @@ def _create_database(template: Path) -> None:
         with atomic_file(DATABASE) as copy:
             shutil.copyfile(template, copy)
         return
-    asyncio.run(_migrate())
+    asyncio.run(migrate_server_database())
     with (
         suppress(OSError, sqlite3.OperationalError),  # the cache is only a shortcut
         atomic_file(template) as copy,
@@ -144,12 +144,6 @@ def _create_database(template: Path) -> None:
         closing(sqlite3.connect(copy)) as target,
     ):
         source.backup(target)
-
-
-async def _migrate() -> None:
-    from prefect.server.database import provide_database_interface
-
-    await provide_database_interface().create_db()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from tests.ops.processes import eventually, family, listening_hosts, own_environ
 from tests.ops.served import DEPLOYMENTS, serving
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks.runners import send_events
+from tokenmill.tasks.prefect_internals import send_events
 
 MARKUP = "<img src=x onerror=alert(1)> **bold** [link](b) www.a.example {x}"
 
