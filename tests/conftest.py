@@ -6,20 +6,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import pytest
-
 pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted((Path(__file__).parent / "fixtures").glob("*.py"))]
 
 for _name in [name for name in os.environ if name.startswith(("TOKENMILL_", "TOKENIZER_", "KAGGLE_", "PREFECT_API"))]:
     del os.environ[_name]
 os.environ |= {"DO_NOT_TRACK": "1", "PREFECT_HOME": tempfile.mkdtemp(prefix="prefect-")}
 atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
-
-
-@pytest.fixture(scope="session")
-def shared():
-    """The folder of outside data, beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared is absent")
-    return folder

@@ -1,7 +1,6 @@
 import base64
 import io
 import json
-import os
 import shutil
 
 import pytest
@@ -34,8 +33,6 @@ def from_hub(hub_id):
     try:
         return download(hub_id, None)
     except InputError:
-        if os.environ.get("CI"):
-            raise
         pytest.skip(f"{hub_id} cannot be downloaded")
 
 
