@@ -78,12 +78,9 @@ class Ragged:
 
     def take(self, rows: Array) -> "Ragged":
         """Return a copy of the rows with these indices, in this order."""
-        starts, ends = self.offsets[rows], self.offsets[rows + 1]
-        # Neighbouring rows are copied as one run, so dropping a few rows costs a few slices.
-        breaks = np.flatnonzero(starts[1:] != ends[:-1])
-        runs = zip([*starts[:1], *starts[breaks + 1]], [*ends[breaks], *ends[-1:]], strict=True)
-        data = np.concatenate([self.data[:0], *(self.data[start:end] for start, end in runs)])
-        return Ragged(data, offsets_of(ends - starts))
+        from tokenmill.arrays.gather import gather
+
+        return gather(self.data, self.offsets[rows], self.offsets[rows + 1])
 
     def spans(self, size: int) -> Iterator[tuple[int, int]]:
         """Yield (start, stop) over all rows, each span holding at most `size` items, or else a single row."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.gather import gather
 from tokenmill.arrays.kernels import inlined, kernel
 from tokenmill.arrays.ragged import Array, Ragged
 
@@ -35,7 +36,7 @@ class Extracted(NamedTuple):
 
     def column(self, rows: Array, fields: Array | int) -> Ragged:
         """Return one field of each of these lines: a string's text, an integer's digits, and else nothing."""
-        return Ragged(*_gather(self.values, self.spans[rows, fields]))
+        return gather(self.values, *self.spans[rows, fields].T)
 
 
 def extract(data: bytes, lines: int, names: Sequence[str]) -> Extracted:
@@ -227,16 +228,3 @@ def _scan_lines(
             at += 1
         at += 1
         line_offsets[line + 1] = at
-
-
-@kernel
-def _gather(values: Array, spans: Array) -> tuple[Array, Array]:
-    offsets = np.zeros(len(spans) + 1, np.int64)
-    for row in range(len(spans)):
-        offsets[row + 1] = offsets[row] + spans[row, 1] - spans[row, 0]
-    data = np.empty(offsets[-1], np.uint8)
-    for row in range(len(spans)):
-        source, target = values[spans[row, 0] : spans[row, 1]], data[offsets[row] : offsets[row + 1]]
-        for index in range(len(source)):
-            target[index] = source[index]
-    return data, offsets

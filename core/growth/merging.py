@@ -15,7 +15,7 @@ from tokenmill.growth.segment import segment
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.bpe import Merges, learn_merges
-from tokenmill.training.counts import WordCounts, gather
+from tokenmill.training.counts import WordCounts
 from tokenmill.training.rules import MAX_PIECE_CHARACTERS, MAX_TOKEN_BYTES
 from tokenmill.training.words import code_points
 
@@ -85,12 +85,12 @@ def _continue(model: Model, target: GrowthTarget) -> Merges:
     rows, banned = several[several < len(target.table)], several[several >= len(target.table)]
     with progress.stage("Merging", target.limit, "merges") as advance:
         return learn_merges(
-            gather(ids, rows),
+            ids.take(rows),
             target.table.counts[rows],
             sizes,
             limit=target.limit,
             max_size=max_size,
             min_frequency=target.min_frequency,
-            banned=gather(ids, banned),
+            banned=ids.take(banned),
             advance=advance,
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.training.counts import WordCounts, gather
+from tokenmill.training.counts import WordCounts
 
 _BYTES_PER_BATCH = 4_000_000
 _CHECKED = 5000
@@ -20,7 +20,7 @@ def checked_texts(tokens: Sequence[bytes], tables: Iterable[WordCounts]) -> list
     texts = [token.decode(errors="ignore") for token in tokens[:: len(tokens) // _CHECKED + 1]]
     for table in tables:
         rows = np.flatnonzero(table.words.lengths[:_CHECKED] <= _LONGEST_CHECKED_WORD)  # in hash order, so at random
-        words = gather(table.words, rows).strings()
+        words = table.words.take(rows).strings()
         texts += ["".join(words[start : start + _WORDS_PER_TEXT]) for start in range(0, len(words), _WORDS_PER_TEXT)]
     return texts
 

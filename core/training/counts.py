@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.intrinsics import prefetch
-from tokenmill.arrays.kernels import bare_kernel, helper, read_only
-from tokenmill.arrays.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
 
 SCHEMA = "tokenmill.counts.v1"
@@ -56,7 +56,7 @@ class WordCounts:
         tied = np.flatnonzero(hashes[order[1:]] == hashes[order[:-1]])
         tied = np.union1d(tied, tied + 1)
         order[tied] = sorted(order[tied], key=lambda index: (hashes[index], words[rows[index]].tobytes()))
-        return cls(gather(Ragged(padded, offsets), rows[order]), counts[order], hashes[order])
+        return cls(words.take(rows[order]), counts[order], hashes[order])
 
     @classmethod
     def of_dict(cls, counts: Mapping[bytes, int]) -> "WordCounts":
@@ -87,7 +87,7 @@ class WordCounts:
         """Return the rows for which `keep` is true, and record the others as pruned."""
         rows = np.flatnonzero(keep)
         pruned = self.pruned_words + len(self) - len(rows), self.pruned_count + int(self.counts[~keep].sum())
-        return WordCounts(gather(self.words, rows), self.counts[rows], self.hashes[rows], *pruned)
+        return WordCounts(self.words.take(rows), self.counts[rows], self.hashes[rows], *pruned)
 
 
 def add_counts(
@@ -140,25 +140,7 @@ def by_prefix(table: WordCounts) -> tuple[Ragged, Array]:
     padded = np.concatenate([table.words.data, np.zeros(8, np.uint8)])
     starts = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[table.words.offsets[:-1]]
     order = np.argsort(starts.astype(np.uint64), kind="stable")
-    return gather(table.words, order), table.counts[order]
-
-
-def gather(words: Ragged, rows: Array) -> Ragged:
-    """Do what `Ragged.take` does, without a Python step for each of many short, scattered rows."""
-    starts = words.offsets[rows]
-    lengths = words.offsets[rows + 1] - starts
-    result = Ragged(np.empty(int(lengths.sum()), words.data.dtype), offsets_of(lengths))
-    size = words.data.itemsize
-    _copy_rows(read_only(words.data).view(np.uint8), starts * size, result.offsets * size, result.data.view(np.uint8))
-    return result
-
-
-@bare_kernel
-def _copy_rows(data: Array, starts: Array, offsets: Array, out: Array) -> None:
-    for row in range(len(starts)):
-        prefetch(data, starts[min(row + 8, len(starts) - 1)])
-        for at in range(offsets[row + 1] - offsets[row]):
-            out[np.uint64(offsets[row] + at)] = data[np.uint64(starts[row] + at)]
+    return table.words.take(order), table.counts[order]
 
 
 @helper

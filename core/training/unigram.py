@@ -13,7 +13,6 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.model import SCORE_STEP
-from tokenmill.training.counts import gather
 from tokenmill.training.lattice import MAX_WORD_SYMBOLS, Trie, best_cuts, expected_counts, probability_table
 
 _KEPT_PER_ROUND = 0.75
@@ -134,6 +133,6 @@ class _Model:
         numbers = np.full(len(heirs), -1, np.int32)
         numbers[rows] = np.arange(len(rows))
         relabel = numbers[heirs]
-        self.inner, self.kept, self.counts = gather(self.inner, rows), self.kept[rows], self.counts[rows]
+        self.inner, self.kept, self.counts = self.inner.take(rows), self.kept[rows], self.counts[rows]
         for lattice in (self.inner, *(lattice for lattice, _ in self.blocks)):
             lattice.data[:] = relabel[lattice.data]
