@@ -10,7 +10,6 @@ import mmap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -33,15 +32,17 @@ _FIRST_READ_BYTES = 4096  # holds any header of ours, so that a remote file cost
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """One tensor: its safetensors type, its shape, and its first byte in the file."""
+    """One tensor: its safetensors type, its shape, its first byte in the file, and its number of bytes."""
 
     dtype: str
     shape: tuple[int, ...]
     start: int
+    size: int
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * NUMPY_TYPES[self.dtype].itemsize
+    @classmethod
+    def of(cls, dtype: str, shape: tuple[int, ...]) -> "Placement":
+        """Describe a tensor that has no place yet."""
+        return cls(dtype, shape, 0, math.prod(shape) * NUMPY_TYPES[dtype].itemsize)
 
     def view(self, memory: mmap.mmap | bytes) -> Array:
         """Return the tensor, given the whole file's bytes."""
@@ -58,6 +59,27 @@ class TensorLayout:
     tensors: Mapping[str, Placement]
 
 
+def parse_header(text: bytes) -> tuple[dict[str, str] | None, dict[str, Placement]]:
+    """Return the metadata and the tensors, unchecked. `text` is the header, without the 8 bytes of its length."""
+    header = json.loads(text)
+    metadata, tensors = header.pop("__metadata__", None), {}
+    for name, entry in header.items():
+        start, end = entry["data_offsets"]
+        tensors[name] = Placement(entry["dtype"], tuple(entry["shape"]), 8 + len(text) + start, end - start)
+    return metadata, tensors
+
+
+def pack_header(metadata: Mapping[str, str] | None, tensors: Mapping[str, Placement], *, sort_keys: bool) -> bytes:
+    """Return the first bytes of a file in which these tensors follow one another, wherever they lay before."""
+    header: dict[str, object] = {} if metadata is None else {"__metadata__": dict(metadata)}
+    end = 0
+    for name, tensor in tensors.items():
+        header[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [end, end := end + tensor.size]}
+    text = json.dumps(header, sort_keys=sort_keys, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
 def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> TensorLayout:
     """Parse a header and check it against the file's size. `read(start, count)` returns bytes of the file."""
     try:
@@ -65,9 +87,13 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Ten
         body = 8 + int.from_bytes(head[:8], "little")
         if body > min(size, MAX_HEADER_BYTES):
             raise ValueError("it has no whole header")
-        header = json.loads(head[8:body] if body <= len(head) else read(8, body - 8))
-        metadata = dict(header.pop("__metadata__", None) or {})
-        tensors = {name: _placement(name, entry, body) for name, entry in header.items()}
+        metadata, tensors = parse_header(head[8:body] if body <= len(head) else read(8, body - 8))
+        for name, tensor in tensors.items():
+            if not all(type(number) is int and number >= 0 for number in (tensor.start, tensor.size, *tensor.shape)):
+                raise ValueError(f"tensor {name!r} has an impossible shape")
+            if tensor.size != Placement.of(tensor.dtype, tensor.shape).size:
+                raise ValueError(f"the shape of tensor {name!r} does not match its bytes")
+        layout = TensorLayout(dict(metadata or {}), tensors)
         end = body
         for start, length in sorted((tensor.start, tensor.size) for tensor in tensors.values()):
             if start != end:
@@ -78,17 +104,7 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Ten
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         problem = error if type(error) is ValueError else "its header is damaged"
         raise CheckError(f"{label}: not a whole safetensors file ({problem}). Restore it, or make it again.") from error
-    return TensorLayout(metadata, tensors)
-
-
-def _placement(name: str, entry: Any, body: int) -> Placement:
-    start, end = entry["data_offsets"]
-    placement = Placement(entry["dtype"], tuple(entry["shape"]), body + start)
-    if not all(type(number) is int and number >= 0 for number in (start, end, *placement.shape)):
-        raise ValueError(f"tensor {name!r} has an impossible shape")
-    if placement.size != end - start:
-        raise ValueError(f"the shape of tensor {name!r} does not match its bytes")
-    return placement
+    return layout
 
 
 def map_file(path: Path) -> tuple[mmap.mmap | bytes, TensorLayout]:
@@ -101,14 +117,8 @@ def map_file(path: Path) -> tuple[mmap.mmap | bytes, TensorLayout]:
 def plan_layout(
     metadata: Mapping[str, str], shapes: Mapping[str, tuple[str, tuple[int, ...]]]
 ) -> tuple[bytes, TensorLayout]:
-    """Return the first bytes of a file with these (type, shape) tensors, and where their data must go."""
-    header: dict[str, object] = {"__metadata__": dict(metadata)}
-    starts, end = {}, 0
-    for name in sorted(shapes, key=lambda name: (-NUMPY_TYPES[shapes[name][0]].itemsize, name)):  # keeps all aligned
-        dtype, shape = shapes[name]
-        starts[name], end = end, end + Placement(dtype, shape, 0).size
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [starts[name], end]}
-    text = json.dumps(header, sort_keys=True, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    tensors = {name: Placement(*shapes[name], 8 + len(text) + start) for name, start in starts.items()}
-    return len(text).to_bytes(8, "little") + text, TensorLayout(metadata, tensors)
+    """Return the first bytes of a file with these (type, shape) tensors, and where their data goes, in order."""
+    names = sorted(shapes, key=lambda name: (-NUMPY_TYPES[shapes[name][0]].itemsize, name))  # keeps all aligned
+    header = pack_header(metadata, {name: Placement.of(*shapes[name]) for name in names}, sort_keys=True)
+    placed = parse_header(header[8:])[1]
+    return header, TensorLayout(metadata, {name: placed[name] for name in names})

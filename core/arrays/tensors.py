@@ -18,7 +18,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Array], *, schema: str) -> N
     header, layout = plan_layout({"schema": schema}, shapes)
     with path.open("wb") as file:
         file.write(header)
-        for name in sorted(tensors, key=lambda name: layout.tensors[name].start):
+        for name in layout.tensors:
             file.write(np.ascontiguousarray(tensors[name]).reshape(-1).data)
 
 

@@ -1,6 +1,5 @@
 """Give a safetensors checkpoint a row for each new token, as a stream: no tensor is ever held whole."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 import safetensors
 
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.arrays.tensor_layout import NUMPY_TYPES
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Placement, pack_header, parse_header
 from tokenmill.errors import InputError, suggest
 from tokenmill.io.files import atomic_file
 
@@ -26,22 +25,12 @@ _OTHER_NAME = re.compile(r"(^|[./])\d+[./]|pos|wpe|token_type|norm|(^|[./])ln_",
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """`start` and `stop` are places in the file."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    start: int
-    stop: int
-
-
-@dataclass(frozen=True)
 class Checkpoint:
     """A file's header. Tensors are in the order of their bytes, and may be of any type."""
 
     path: Path
     metadata: Mapping[str, str] | None
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, Placement]
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -56,17 +45,11 @@ class Checkpoint:
                 "again. A PyTorch .bin file must first be saved as safetensors."
             ) from error
         with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length))
-        metadata = header.pop("__metadata__", None)
-        tensors = {
-            name: Tensor(entry["dtype"], tuple(entry["shape"]), *(8 + length + at for at in entry["data_offsets"]))
-            for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"])
-        }
-        return cls(path, metadata, tensors)
+            metadata, tensors = parse_header(file.read(int.from_bytes(file.read(8), "little")))
+        return cls(path, metadata, dict(sorted(tensors.items(), key=lambda item: (item[1].start, item[1].size))))
 
 
-def vocabulary_axes(tensors: Mapping[str, Tensor], old: int, new: int, named: Sequence[str]) -> dict[str, int]:
+def vocabulary_axes(tensors: Mapping[str, Placement], old: int, new: int, named: Sequence[str]) -> dict[str, int]:
     """Return the tensors that have an entry for each id, with the axis that the ids run along.
 
     Those that are not `named` are found by their size, which may be padded past the `old` vocabulary's.
@@ -81,7 +64,7 @@ def vocabulary_axes(tensors: Mapping[str, Tensor], old: int, new: int, named: Se
     return axes
 
 
-def _named_axis(tensors: Mapping[str, Tensor], name: str, old: int) -> int:
+def _named_axis(tensors: Mapping[str, Placement], name: str, old: int) -> int:
     if name not in tensors:
         raise InputError(f'The checkpoint has no tensor "{name}".{suggest(name, tensors)}')
     fitting = [(size != old, axis) for axis, size in enumerate(tensors[name].shape) if size >= old]
@@ -90,7 +73,7 @@ def _named_axis(tensors: Mapping[str, Tensor], name: str, old: int) -> int:
     return min(fitting)[1]
 
 
-def _find_axes(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, int]:
+def _find_axes(tensors: Mapping[str, Placement], old: int, new: int) -> dict[str, int]:
     shapes = {name: tensor.shape for name, tensor in tensors.items() if len(tensor.shape) <= 2}
     likely = {name: shape for name, shape in shapes.items() if _SURE_NAME.search(name) or not _OTHER_NAME.search(name)}
     sizes = {
@@ -125,28 +108,17 @@ def resized_shape(shape: Sequence[int], axis: int, ids: int) -> tuple[int, ...]:
 
 def write_resized(checkpoint: Checkpoint, out: Path, axes: Mapping[str, int], old: int, pieces: Ragged) -> None:
     """Write a copy in which entry `old + i` of each tensor in `axes` is the mean of its entries `pieces[i]`."""
+    tensors = dict(checkpoint.tensors)
+    for name in tensors.keys() & axes:
+        shape = resized_shape(tensors[name].shape, axes[name], old + len(pieces))
+        tensors[name] = Placement.of(tensors[name].dtype, shape)
     with atomic_file(out) as temporary, temporary.open("wb") as target, checkpoint.path.open("rb") as source:
-        target.write(_header(checkpoint, axes, old + len(pieces)))
+        target.write(pack_header(checkpoint.metadata, tensors, sort_keys=False))
         for name, tensor in checkpoint.tensors.items():
             if name in axes:
                 _extend(source, target, tensor, axes[name], old, pieces)
             else:
-                _copy(source, target, tensor.start, tensor.stop)
-
-
-def _header(checkpoint: Checkpoint, axes: Mapping[str, int], ids: int) -> bytes:
-    header: dict[str, object] = {} if checkpoint.metadata is None else {"__metadata__": checkpoint.metadata}
-    end = 0
-    for name, tensor in checkpoint.tensors.items():
-        shape, size = tensor.shape, tensor.stop - tensor.start
-        if name in axes:
-            shape = resized_shape(shape, axes[name], ids)
-            size = math.prod(shape) * NUMPY_TYPES[tensor.dtype].itemsize
-        header[name] = {"dtype": tensor.dtype, "shape": shape, "data_offsets": [end, end + size]}
-        end += size
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
+                _copy(source, target, tensor.start, tensor.start + tensor.size)
 
 
 def _copy(source: BinaryIO, target: BinaryIO, start: int, stop: int) -> None:
@@ -155,7 +127,7 @@ def _copy(source: BinaryIO, target: BinaryIO, start: int, stop: int) -> None:
         target.write(source.read(min(_CHUNK_BYTES, stop - at)))
 
 
-def _extend(source: BinaryIO, target: BinaryIO, tensor: Tensor, axis: int, old: int, pieces: Ragged) -> None:
+def _extend(source: BinaryIO, target: BinaryIO, tensor: Placement, axis: int, old: int, pieces: Ragged) -> None:
     """Seen as [outer, ids, inner], each outer slab gets its old rows, the new ones, and any padding that is left."""
     shape = (math.prod(tensor.shape[:axis]), tensor.shape[axis], math.prod(tensor.shape[axis + 1 :]))
     if not math.prod(shape):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.arrays.ragged import Ragged
-from tokenmill.arrays.tensor_layout import NUMPY_TYPES
+from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Placement
 from tokenmill.errors import InputError
-from tokenmill.growth.checkpoint import Checkpoint, Tensor, resized_shape, vocabulary_axes, write_resized
+from tokenmill.growth.checkpoint import Checkpoint, resized_shape, vocabulary_axes, write_resized
 from tokenmill.io.files import fsync, read_json
 
 _CONFIG_FILE = "config.json"
@@ -76,7 +76,7 @@ def _write_descriptions(source: Path, folder: Path, old_rows: set[int], rows: in
 
 
 def _write_indexes(
-    source: Path, folder: Path, tensors: Mapping[str, Tensor], shapes: Mapping[str, Sequence[int]]
+    source: Path, folder: Path, tensors: Mapping[str, Placement], shapes: Mapping[str, Sequence[int]]
 ) -> None:
     """Tensors stay in their shards, so only the totals change."""
     sizes = [(tensors[name], math.prod(shape) - math.prod(tensors[name].shape)) for name, shape in shapes.items()]
