@@ -14,7 +14,7 @@ from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import Switch, open_registry, plain, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
-from tokenmill.io.locations import is_url, open_filesystem, redact, retrying
+from tokenmill.io.locations import download, is_url, redact, remotely
 from tokenmill.storage.db import schema
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.refs import format_ref
@@ -118,10 +118,9 @@ def _other_registry(this: Registry, place: str, store: str | None, *, must_exist
 
 def _write(bundle: Bundle, place: str) -> None:
     if is_url(place):
-        filesystem, remote = open_filesystem(place)
         with tempfile.TemporaryDirectory() as folder:
             write_bundle(bundle, Path(folder, "bundle"))
-            retrying(lambda: filesystem.put_file(f"{folder}/bundle", remote))
+            remotely(place, lambda fs, path: fs.put_file(f"{folder}/bundle", path))
         return
     path = expand_home(place)
     if path.exists() and path.stat().st_size and not is_bundle(path):
@@ -134,8 +133,7 @@ def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Ar
         path = scratch / "bundle" if is_url(place) else expand_home(place)
         try:
             if is_url(place):
-                filesystem, remote = open_filesystem(place)
-                retrying(lambda: filesystem.get_file(remote, str(path)))
+                download(place, path)
             path.stat()
         except FileNotFoundError:
             raise InputError(f"{redact(place)}: no such file. Check the path.") from None

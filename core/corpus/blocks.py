@@ -5,12 +5,11 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
-from tokenmill.io.locations import is_passing, open_filesystem, redact, retrying
+from tokenmill.io.locations import is_passing, read_bytes, redact
 
 
 class ChangedError(InputError):
@@ -30,7 +29,7 @@ def checksum(block: bytes) -> bytes:
 def fetch(address: str, start: int, length: int) -> bytes:
     """Return up to `length` bytes from `start`, trying again after a passing error."""
     try:
-        return retrying(partial(_fetch, address, start, length))
+        return read_bytes(address, start, length)
     except FileNotFoundError:
         raise InputError(f"{shown(address)}: the file is gone. Restore it, or run again without it.") from None
     except OSError as error:
@@ -38,17 +37,6 @@ def fetch(address: str, start: int, length: int) -> bytes:
             raise
         reason = redact(error.strerror or str(error))
         raise InputError(f"{shown(address)}: cannot be read ({reason}). Check its permissions.") from None
-
-
-def _fetch(address: str, start: int, length: int) -> bytes:
-    if not address.startswith("/"):
-        filesystem, path = open_filesystem(address)
-        return bytes(filesystem.cat_file(path, start=start, end=start + length)) if length else b""
-    descriptor = os.open(address, os.O_RDONLY)  # a third of the system calls of open(), which tells on small files
-    try:
-        return os.pread(descriptor, length, start)
-    finally:
-        os.close(descriptor)
 
 
 def read_block(file: InputFile, number: int) -> bytes:

@@ -17,7 +17,7 @@ from tokenmill.exports.target import Batch, Stream, Target, expect
 from tokenmill.imports import load
 from tokenmill.io.files import write_json
 from tokenmill.io.hashing import hash_folder
-from tokenmill.loader.folders import LocalFolder
+from tokenmill.loader.folders import Folder
 from tokenmill.loader.shards import Shards
 from tokenmill.tokenizer.engine import open_engine
 
@@ -31,7 +31,7 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> dict[
     reframing = _choose_reframing(target)
     splits = {}
     for split in manifest.splits:
-        shards = Shards(LocalFolder(dataset), manifest, split, max_mapped=1)
+        shards = Shards(Folder(dataset), manifest, split, max_mapped=1)
         if any(shard.documents for shard in shards.all):
             splits[split] = _export_split(target, split, shards, reframing)
         else:

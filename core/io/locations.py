@@ -1,6 +1,7 @@
-"""Paths and fsspec URLs: telling them apart, keeping passwords out of sight, and retrying passing errors."""
+"""Paths and fsspec URLs: telling them apart, reading either, hiding passwords, and retrying passing errors."""
 
 import errno
+import os
 import re
 import time
 from collections.abc import Callable
@@ -67,14 +68,41 @@ def retrying(action: Callable[[], T]) -> T:
     return action()
 
 
+def remotely(url: str, action: Callable[[Any, str], T]) -> T:
+    """Call `action(filesystem, path)`, retrying. A connection does not survive a fork, so callers keep none."""
+    return retrying(lambda: action(*open_filesystem(url)))  # fsspec caches one for each process
+
+
+def read_bytes(location: str, start: int = 0, count: int | None = None, *, below: str = "") -> bytes:
+    """Return up to `count` bytes from `start`, or the whole file, retrying. `location` is an absolute path or a URL.
+
+    `below`, such as "/a.json", leads from it to the file. Not every URL ends with its path.
+    """
+    if location.startswith("/"):
+        return retrying(partial(_read_local, location + below, start, count))
+    limits = {} if count is None else {"start": start, "end": start + count}
+    return b"" if count == 0 else bytes(remotely(location, lambda fs, path: fs.cat_file(path + below, **limits)))
+
+
+def _read_local(path: str, start: int, count: int | None) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)  # a third of the system calls of open(), which tells on small files
+    try:
+        return os.pread(descriptor, os.fstat(descriptor).st_size if count is None else count, start)
+    finally:
+        os.close(descriptor)
+
+
+def download(url: str, target: Path, *, below: str = "") -> None:
+    remotely(url, lambda fs, path: fs.get_file(path + below, str(target)))
+
+
 def download_folder(url: str, folder: Path) -> None:
     """Copy every file below a URL into a local folder."""
-    filesystem, root = open_filesystem(url)
-    keys = retrying(lambda: filesystem.find(root))
-    if not keys:
+    names = remotely(url, lambda fs, root: [key.removeprefix(root) for key in fs.find(root)])
+    if not names:
         raise InputError(f"{redact(url)}: nothing is there. Check the URL and the credentials.")
-    for key in keys:
-        name = key.removeprefix(root).lstrip("/")
-        if is_inside(folder, name) and not key.endswith("/"):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            retrying(partial(filesystem.get_file, key, str(folder / name)))
+    for name in names:
+        if is_inside(folder, name.lstrip("/")) and not name.endswith("/"):
+            target = folder / name.lstrip("/")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            download(url, target, below=name)

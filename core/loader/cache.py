@@ -5,10 +5,11 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from tokenmill.errors import CheckError
+from tokenmill.io.cache import evict, mark_used
 from tokenmill.loader.mapping import map_path
 
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.shard")  # nothing else in the folder is ever deleted
@@ -41,7 +42,7 @@ class ShardCache:
             partial = self.folder / ".tokenmill-download"
             partial.unlink(missing_ok=True)  # left by a process that was killed
             self._path(sha256).unlink(missing_ok=True)
-            self._make_room(size)
+            evict((path for path in self.folder.iterdir() if _OWN_FILE.fullmatch(path.name)), self.max_bytes - size)
             try:
                 download(partial)
                 memory = map_path(partial)
@@ -64,8 +65,7 @@ class ShardCache:
         if len(memory) != size or (sha256 not in self._checked and _sha256(memory) != sha256):
             return None
         self._checked.add(sha256)
-        with suppress(OSError):  # evicted just now, or another user's
-            os.utime(self._path(sha256))
+        mark_used(self._path(sha256))
         return memory
 
     @contextmanager
@@ -77,15 +77,6 @@ class ShardCache:
                 yield
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-
-    def _make_room(self, size: int) -> None:
-        files = {path: path.stat() for path in self.folder.iterdir() if _OWN_FILE.fullmatch(path.name)}
-        used = sum(status.st_size for status in files.values())
-        for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
-            if used + size <= self.max_bytes:
-                break
-            path.unlink()
-            used -= files[path].st_size
 
 
 def _sha256(memory: memoryview) -> str:

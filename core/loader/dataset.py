@@ -16,7 +16,7 @@ from tokenmill.imports import require
 from tokenmill.io.hashing import fingerprint
 from tokenmill.loader.arguments import whole_number
 from tokenmill.loader.cache import ShardCache, default_cache_folder
-from tokenmill.loader.folders import open_folder, read_manifest
+from tokenmill.loader.folders import Folder, read_manifest
 from tokenmill.loader.packing import PackingStats, count_concat_cuts, plan_items
 from tokenmill.loader.shards import Shards
 from tokenmill.loader.vocabulary import check_tokenizer, read_pad_id
@@ -68,7 +68,7 @@ class TokenDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         if packing not in (None, *get_args(Packing)):
             raise InputError(f"packing must be one of {', '.join(get_args(Packing))}, not {packing!r}.")
         cache = ShardCache(Path(cache_dir or default_cache_folder()).expanduser().absolute(), cache_bytes)
-        folder = open_folder(os.fspath(path), cache)
+        folder = Folder(os.fspath(path), cache)
         manifest = read_manifest(folder)
         if tokenizer is not None:
             check_tokenizer(folder, manifest, tokenizer)

@@ -13,7 +13,7 @@ from tokenmill.arrays.tensor_layout import NUMPY_TYPES, TensorLayout, read_layou
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.errors import CheckError, InputError, suggest
-from tokenmill.loader.folders import Folder, RemoteFolder
+from tokenmill.loader.folders import Folder
 
 R = TypeVar("R")
 
@@ -51,11 +51,11 @@ class Shards:
                 f'{folder.label("")}: no split "{split}" (it has {names}).{suggest(split, manifest.splits)}'
             )
         self._folder = folder
-        self._max_mapped = min(max_mapped, MAX_MAPPED_REMOTE) if isinstance(folder, RemoteFolder) else max_mapped
+        self._max_mapped = min(max_mapped, MAX_MAPPED_REMOTE) if folder.cache else max_mapped
         self._mapped: dict[int, Mapped] = {}
         self.all = folder.each(partial(self._inspect, masked=manifest.kind == "chat"), manifest.splits[split].files)
         largest = max((shard.size for shard in self.all), default=0)
-        if isinstance(folder, RemoteFolder) and largest > folder.cache.max_bytes:
+        if folder.cache and largest > folder.cache.max_bytes:
             raise InputError(f"{folder.label('')}: a shard has {largest:,} bytes. Raise cache_bytes to at least that.")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Shards:
             None if shard.mask_at is None else np.frombuffer(memory, np.uint8, shard.tokens, shard.mask_at),
         )
         unwanted = list(islice(self._mapped, max(0, len(self._mapped) + 1 - self._max_mapped)))  # the oldest
-        if isinstance(folder, RemoteFolder):  # an evicted file takes up space for as long as it is mapped
+        if folder.cache:  # an evicted file takes up space for as long as it is mapped
             unwanted += [other for other in list(self._mapped) if not folder.cache.holds(self.all[other].sha256)]
         for other in unwanted:
             self._mapped.pop(other, None)

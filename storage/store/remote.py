@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 from tokenmill.errors import InputError
+from tokenmill.io.cache import evict, mark_used
 from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import is_passing, open_filesystem, redact, retrying
+from tokenmill.io.locations import is_passing, redact, remotely
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
 from tokenmill.storage.store.local import LocalStore
@@ -50,8 +51,7 @@ class RemoteStore(Store):
                 self._keep(download, file.sha256)
         # Seldom, since a changed time makes a process load a tokenizer afresh.
         if time.time() - (cache.root / key).stat().st_mtime > IN_USE_SECONDS / 4:
-            with suppress(PermissionError):
-                os.utime(cache.root / key)
+            mark_used(cache.root / key)
         return cache.root / key
 
     def folder(self, artifact: Artifact) -> Path:
@@ -164,9 +164,8 @@ class RemoteStore(Store):
             raise InputError(f"{self.location('')}: {error}. Create the bucket, or correct TOKENMILL_STORE.") from None
 
     def _call(self, action: Callable[[Any, str], T]) -> T:
-        filesystem, root = open_filesystem(self.url)
         try:
-            return retrying(lambda: action(filesystem, root.rstrip("/")))
+            return remotely(self.url, lambda fs, root: action(fs, root.rstrip("/")))
         except Exception as error:
             refused = isinstance(error, PermissionError) or type(error).__name__.endswith("CredentialsError")
             if not refused or is_passing(error):
@@ -194,20 +193,8 @@ class RemoteStore(Store):
 
 def trim_cache(cache: LocalStore, limit: int) -> None:
     """Drop the files that were asked for longest ago, with the folders that link to them, until the rest fit."""
-    sizes = cache.listing("objects")
-    excess = sum(sizes.values()) - limit
-    if excess <= 0:
-        return
-    with suppress(FileNotFoundError):  # another process is trimming
-        used = {key: (cache.root / key).stat() for key in sizes}
-        dropped = set()
-        for key in sorted(used, key=lambda key: used[key].st_mtime):
-            if excess > 0 and time.time() - used[key].st_mtime > IN_USE_SECONDS:
-                excess -= sizes[key]
-                dropped.add(used[key].st_ino)
-                cache.delete(key)
-        linking = {
-            key.split("/")[1] for key in cache.listing("artifacts") if (cache.root / key).stat().st_ino in dropped
-        }
-        for name in linking:
-            cache.delete(f"artifacts/{name}")
+    dropped = evict((cache.root / key for key in cache.objects()), limit, spare_seconds=IN_USE_SECONDS)
+    for key in cache.listing("artifacts") if dropped else ():
+        with suppress(FileNotFoundError):  # its folder has just gone
+            if (cache.root / key).stat().st_ino in dropped:
+                cache.delete(f"artifacts/{key.split('/')[1]}")

@@ -57,8 +57,8 @@ def test_a_listing_is_followed_through_its_pages(s3):
 
 def test_an_unchanged_object_is_not_downloaded_again(uploaded, tmp_path, monkeypatch):
     first = scan_in_a_run(tmp_path / "home", uploaded.url)
-    fetched, fetch = set(), blocks._fetch
-    monkeypatch.setattr(blocks, "_fetch", lambda address, *span: fetched.add(address) or fetch(address, *span))
+    fetched, fetch = set(), blocks.read_bytes
+    monkeypatch.setattr(blocks, "read_bytes", lambda address, *span: fetched.add(address) or fetch(address, *span))
     assert scan_in_a_run(tmp_path / "home", uploaded.url) == first
     assert not fetched
 

@@ -82,6 +82,12 @@ def test_a_group_shares_a_split():
     assert set(assigned) == {0, 1}
 
 
+@pytest.mark.parametrize("offsets", [[-1, 2], [3, 1], [0, 5]])
+def test_take_refuses_offsets_that_leave_the_data(offsets):
+    with pytest.raises(IndexError):
+        Ragged(np.zeros(4, np.uint16), np.array(offsets)).take(np.array([0]))
+
+
 def test_take_matches_lists():
     rng = np.random.default_rng(0)
     for _ in range(100):
