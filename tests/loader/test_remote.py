@@ -6,7 +6,8 @@ import pytest
 from torch.utils.data import DataLoader
 
 from tests.loader.made import make_dataset, numbered_shards, shard_paths
-from tokenmill import CheckError, InputError, locations
+from tokenmill import CheckError, InputError
+from tokenmill.io import locations
 from tokenmill.loader import TokenDataset, TokenSampler
 
 
