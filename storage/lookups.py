@@ -9,26 +9,28 @@ from tokenmill.storage.registry import Registry
 
 def load_artifacts(registry: Registry, digests: Iterable[str]) -> dict[str, Artifact]:
     """Return artifacts by digest, intermediates too."""
-    listed = list(digests)
-    return registry.database.read(lambda connection: artifacts.load_artifacts(connection, listed))
+    return registry.database.read(artifacts.load_artifacts, list(digests))
 
 
 def holders(registry: Registry, sha256: str) -> list[Holder]:
     """Return the versions that have a file with this hash, oldest first."""
-    return registry.database.read(lambda connection: versions.holders(connection, sha256))
+    return registry.database.read(versions.holders, sha256)
 
 
 def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
     """Return what each of a run's references meant at the time."""
-    return registry.database.read(lambda connection: versions.used_by(connection, run))
+    return registry.database.read(versions.used_by, run)
 
 
 def nearest_ancestors(registry: Registry, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:
     """Return these artifacts and what they were made from, by digest, the nearest first."""
-    listed = list(digests)
-    return registry.database.read(lambda connection: lineage.outline(connection, listed, limit))
+    return registry.database.read(lineage.outline, list(digests), limit)
 
 
 def packages_of_release(registry: Registry, release: str) -> list[dict[str, str]]:
     """Return the distinct records of packages among the runs that this release of tokenmill made here."""
     return runs.packages_of_release(registry.database, release)
+
+
+def is_same(one: Registry, other: Registry) -> bool:
+    return one.database.location == other.database.location

@@ -1,10 +1,11 @@
 """What the store and the registry hand out: plain frozen records, never database rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self, TypedDict
 
+from tokenmill.io.files import JsonObject
 from tokenmill.io.hashing import artifact_digest
 
 Status = Literal["running", "succeeded", "failed", "cancelled", "crashed"]
@@ -55,7 +56,7 @@ class StepRecord:
     key: str
     kind: str
     artifact: Artifact | None
-    details: dict[str, Any]
+    details: JsonObject
     reused: bool
 
 
@@ -69,7 +70,7 @@ class Version:
     number: int
     digest: str
     path: str
-    details: dict[str, Any]
+    details: JsonObject
     artifact: Artifact = field(repr=False)
     verified: bool
     aliases: tuple[str, ...]
@@ -87,7 +88,7 @@ class Run:
     flow: str
     name: str | None
     status: Status
-    settings: dict[str, Any]
+    settings: JsonObject
     packages: dict[str, str]
     result: Any
     message: str | None
@@ -99,6 +100,17 @@ class Run:
     prefect_run_id: str | None
     prefect_url: str | None
     settings_version: int = 1
+
+
+class ReadFile(Protocol):
+    @property
+    def location(self) -> str: ...
+    @property
+    def sha256(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def domain(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -172,7 +184,7 @@ class Event:
     who: str
     at: datetime
     why: str
-    detail: dict[str, Any]
+    detail: JsonObject
     hash: str
 
 
@@ -224,3 +236,12 @@ class Holder:
 class Rows:
     columns: tuple[str, ...]
     rows: list[tuple[Any, ...]]
+
+
+class Filters(TypedDict):
+    """What narrows a list of versions or of runs."""
+
+    since: datetime | None
+    until: datetime | None
+    settings: Mapping[str, Any] | None
+    limit: int | None

@@ -9,8 +9,8 @@ from tokenmill import progress
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
 from tokenmill.pairing import pair_off
-from tokenmill.storage.recorder import ReadFile, Recorder
-from tokenmill.storage.records import Artifact, Input, StepRecord, Version, is_corpus
+from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.records import Artifact, Input, ReadFile, StepRecord, Version, is_corpus
 
 F = TypeVar("F", bound=ReadFile)
 

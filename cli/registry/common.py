@@ -16,7 +16,7 @@ from tokenmill.cli.output import say
 from tokenmill.errors import InputError
 from tokenmill.storage.db.values import as_time
 from tokenmill.storage.home import resolve_home
-from tokenmill.storage.records import Version
+from tokenmill.storage.records import Filters, Version
 from tokenmill.storage.registry import SQLITE_FILE, Registry
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -48,7 +48,7 @@ def open_registry(home: str | None) -> Iterator[Registry]:
         yield registry
 
 
-def filters(since: str | None, until: str | None, settings: list[str] | None, limit: int) -> dict[str, Any]:
+def filters(since: str | None, until: str | None, settings: list[str] | None, limit: int) -> Filters:
     """Turn the flags into `Registry`'s keywords. One more than the limit is fetched, to learn whether any is left."""
     wanted: dict[str, list[str]] = {}
     for setting in settings or ():

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -15,12 +15,13 @@ from tokenmill.cli.registry.common import Switch, open_registry, plain, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import download, is_url, redact, remotely
-from tokenmill.storage.db import schema
+from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.transfer import Arrival
 from tokenmill.storage.home import resolve_home
-from tokenmill.storage.refs import format_ref
+from tokenmill.storage.lookups import is_same
 from tokenmill.storage.registry import SQLITE_FILE, Registry
 from tokenmill.storage.upkeep.bundle import Bundle, is_bundle, read_bundle, write_bundle
-from tokenmill.storage.upkeep.transfer import Arrival, pack, receive
+from tokenmill.storage.upkeep.transfer import pack, receive
 
 _Everything = Annotated[Switch, Parameter(name="--all", help="Every version, alias and finished run.")]
 _Store = Annotated[
@@ -42,19 +43,18 @@ def push(
         to: Another home, a database URL, or a file or URL that ends in .tar or .bundle.
     """
     with open_registry(home) as registry, progress_bars():
-        bundle = pack(registry, _selection(refs, everything))
+        bundle, arrivals = pack(registry, _selection(refs, everything)), None
         if _is_bundle_name(to):
             _write(bundle, to)
-            result = {"bundle": redact(to), "versions": [_listed(row) for row in bundle.rows(schema.versions)]}
         else:
             with _other_registry(registry, to, store, must_exist=False) as other:
-                result = {"versions": plain(receive(other, bundle))}
-    if text := sum(row["size"] for row in bundle.rows(schema.artifacts) if (row["kind"], row["state"]) == _SAMPLE):
+                arrivals = receive(other, bundle)
+    if text := sum(row["size"] for row in bundle.tables.stored("sample").values()):
         warn(f"The lineage includes the tokenizer's sample: {size(text)} of the corpus's own text went with it.")
-    _report(result, json=json)
-
-
-_SAMPLE = ("sample", "stored")
+    if arrivals is None:
+        _report_bundle(bundle.tables.versions(), redact(to), json=json)
+    else:
+        _report(arrivals, json=json)
 
 
 def pull(
@@ -81,7 +81,7 @@ def pull(
         else:
             with _other_registry(registry, source, store, must_exist=True) as other:
                 arrivals = receive(registry, pack(other, _selection(refs, everything)))
-    _report({"versions": plain(arrivals)}, json=json)
+    _report(arrivals, json=json)
 
 
 def _selection(refs: Sequence[str], everything: bool) -> Sequence[str] | None:
@@ -111,7 +111,7 @@ def _other_registry(this: Registry, place: str, store: str | None, *, must_exist
     else:
         other = Registry(resolve_home(place), None, store)
     with other:
-        if other.database.location == this.database.location:
+        if is_same(other, this):
             raise InputError(f"{redact(place)} is this same registry. Name another.")
         yield other
 
@@ -145,19 +145,26 @@ def _pull_bundle(registry: Registry, place: str, refs: Sequence[str]) -> list[Ar
                 return receive(registry, pack(unpacked, refs))
 
 
-def _listed(row: dict[str, Any]) -> dict[str, Any]:
-    return {"ref": format_ref(row["kind"], row["name"], row["number"]), "digest": row["digest"], "state": row["state"]}
-
-
-def _report(result: dict[str, Any], *, json: bool) -> None:
+def _report_bundle(versions: Sequence[VersionRow], place: str, *, json: bool) -> None:
     if json:
-        print_json(result)
+        listed = [{"ref": each.ref, "digest": each.digest, "state": each.state} for each in versions]
+        print_json({"bundle": place, "versions": listed})
         return
-    for version in result["versions"]:
-        notes = [f"as a record only: it is {version['state']}"] if version["state"] != "stored" else []
-        if version.get("source_ref", version["ref"]) != version["ref"]:
-            notes.append(f"{version['source_ref']} at the source; that number was taken")
-        verb = "Bundled" if "bundle" in result else "Copied" if version["new"] else "Already there:"
-        say(f"{verb} {version['ref']}" + (f" ({'; '.join(notes)})" if notes else ""))
-    if "bundle" in result:
-        say(f"Next, on the other machine: tokenmill pull {result['bundle']}", style="dim")
+    for version in versions:
+        _say("Bundled", version.ref, version.state, version.ref)
+    say(f"Next, on the other machine: tokenmill pull {place}", style="dim")
+
+
+def _report(arrivals: Sequence[Arrival], *, json: bool) -> None:
+    if json:
+        print_json({"versions": plain(arrivals)})
+        return
+    for arrival in arrivals:
+        _say("Copied" if arrival.new else "Already there:", arrival.ref, arrival.state, arrival.source_ref)
+
+
+def _say(verb: str, ref: str, state: str, source_ref: str) -> None:
+    notes = [f"as a record only: it is {state}"] if state != "stored" else []
+    if source_ref != ref:
+        notes.append(f"{source_ref} at the source; that number was taken")
+    say(f"{verb} {ref}" + (f" ({'; '.join(notes)})" if notes else ""))

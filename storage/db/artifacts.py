@@ -6,12 +6,12 @@ These rows outlive the files. An artifact that was collected or purged keeps the
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import insert, select_in
+from tokenmill.storage.db.database import batches, change, insert, rows_in, rows_of, select_in
 from tokenmill.storage.db.values import now
-from tokenmill.storage.records import PART, Artifact, StoredFile
+from tokenmill.storage.records import PART, Artifact, State, StoredFile
 
 
 def save_artifact(connection: Connection, artifact: Artifact, kind: str, run: str, parents: Iterable[str] = ()) -> None:
@@ -22,23 +22,51 @@ def save_artifact(connection: Connection, artifact: Artifact, kind: str, run: st
         insert(connection, table, [(digest, kind, artifact.size, "stored", run, now())])
         insert(connection, schema.files, [(digest, file.name, file.sha256, file.size) for file in artifact.files])
     elif known.state != "stored" or (known.kind != kind and kind != PART):
-        changes = {"state": "stored", "kind": known.kind if kind == PART else kind}
-        connection.execute(update(table).where(table.c.digest == digest).values(changes))
+        change(connection, table, {"state": "stored", "kind": known.kind if kind == PART else kind}, digest=digest)
     insert(connection, schema.parents, [(digest, parent) for parent in parents if parent != digest])
 
 
 def load_artifacts(connection: Connection, digests: Iterable[str]) -> dict[str, Artifact]:
     files: dict[str, list[StoredFile]] = {digest: [] for digest in digests}
-    for row in select_in(connection, select(schema.files), schema.files.c.digest, files):
+    for row in rows_in(connection, schema.files.c.digest, files):
         files[row.digest].append(StoredFile(row.name, row.sha256, row.size))
-    return {
-        digest: Artifact(digest, tuple(sorted(found, key=lambda file: file.name))) for digest, found in files.items()
-    }
+    return {digest: Artifact(digest, tuple(found)) for digest, found in files.items()}
 
 
-def stored_among(connection: Connection, digests: Iterable[str]) -> set[str]:
-    query = select(schema.artifacts.c.digest).where(schema.artifacts.c.state == "stored")
-    return {row.digest for row in select_in(connection, query, schema.artifacts.c.digest, digests)}
+def all_states(connection: Connection) -> dict[str, State]:
+    return {row.digest: row.state for row in rows_of(connection, schema.artifacts)}
+
+
+def all_edges(connection: Connection) -> set[tuple[str, str]]:
+    return {(row.digest, row.parent) for row in rows_of(connection, schema.parents)}
+
+
+def with_state(connection: Connection, digests: Iterable[str], state: State) -> set[str]:
+    return {row.digest for row in rows_in(connection, schema.artifacts.c.digest, digests, state=state)}
+
+
+def kinds_of(connection: Connection, digests: Iterable[str], **equal: str) -> dict[str, str]:
+    """Return the artifacts' kinds by digest, oldest first."""
+    rows = rows_in(connection, schema.artifacts.c.digest, digests, **equal)
+    return {row.digest: row.kind for row in sorted(rows, key=lambda row: row.created_at)}
+
+
+def hashes_in(connection: Connection, digests: Iterable[str]) -> set[str]:
+    return {row.sha256 for row in select_in(connection, select(schema.files.c.sha256), schema.files.c.digest, digests)}
+
+
+def held_among(connection: Connection, hashes: Iterable[str]) -> set[str]:
+    """Return those files' hashes that a stored artifact has."""
+    files, artifacts = schema.files.c, schema.artifacts.c
+    query = select(files.sha256).where(artifacts.digest == files.digest, artifacts.state == "stored").distinct()
+    return {row.sha256 for row in select_in(connection, query, files.sha256, hashes)}
+
+
+def end_artifacts(connection: Connection, digests: Iterable[str], state: State) -> None:
+    """Make tombstones of artifacts, and forget the steps that gave them."""
+    for batch in batches(digests):
+        connection.execute(update(schema.artifacts).where(schema.artifacts.c.digest.in_(batch)).values(state=state))
+        connection.execute(delete(schema.results).where(schema.results.c.digest.in_(batch)))
 
 
 def walk(connection: Connection, start: Iterable[str], *, upward: bool, parts: bool = True) -> dict[str, list[str]]:

@@ -8,12 +8,12 @@ import errno
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
-from sqlalchemy import URL, Column, ColumnElement, Connection, Row, Select, Table
+from sqlalchemy import URL, Column, ColumnElement, Row, Select, Table
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from tokenmill.errors import InputError, TokenmillError
@@ -23,6 +23,10 @@ from tokenmill.storage.db import schema
 from tokenmill.storage.db.values import is_plain
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+Connection = sql.Connection
+"""An open transaction. Outside this folder it is only handed from one of its functions to the next."""
 
 PATIENCE_SECONDS = 120.0
 """How long an open registry waits for a database that is busy or restarting."""
@@ -36,6 +40,10 @@ class RegistryError(TokenmillError):
     """The database cannot be reached, read or written."""
 
 
+def sqlite_url(path: Path) -> URL:
+    return URL.create("sqlite", database=str(path))
+
+
 def parse_url(text: str) -> URL:
     advice = "Write sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE, with any @ in the password as %40."
     try:
@@ -47,7 +55,7 @@ def parse_url(text: str) -> URL:
         require("psycopg", extra="postgres")
         return url.set(drivername="postgresql+psycopg")
     if backend == "sqlite" and url.database and url.database != ":memory:":
-        return URL.create("sqlite", database=str(Path(url.database).expanduser().absolute()))
+        return sqlite_url(Path(url.database).expanduser().absolute())
     raise InputError(f"{redact(text)} cannot be a registry. {advice}")
 
 
@@ -66,18 +74,19 @@ class Database:
         self._patience = PATIENCE_SECONDS
         self.id: str = self.read(lambda connection: connection.execute(sql.select(schema.identity.c.id)).scalar_one())
 
-    def read(self, work: Callable[[Connection], T]) -> T:
+    def read(self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` on one consistent view of the database."""
-        return self._transact(work, "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        return self._transact(lambda connection: work(connection, *args, **kwargs), begin)
 
-    def write(self, work: Callable[[Connection], T]) -> T:
+    def write(self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` in one transaction, as the only writer.
 
         After a lost connection it is called again, perhaps although its commit went through, so it must be harmless
-        to repeat.
+        to repeat, and no argument may be an iterator.
         """
         begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-        return self._transact(work, begin, commit=True)
+        return self._transact(lambda connection: work(connection, *args, **kwargs), begin, commit=True)
 
     def commit(self, connection: Connection) -> None:
         """Everything that becomes visible in the registry passes through here."""
@@ -204,3 +213,22 @@ def select_in(
 ) -> list[Row[Any]]:
     """Return the rows of `query` whose `column` has one of any number of values."""
     return [row for batch in batches(values) for row in connection.execute(query.where(column.in_(batch)))]
+
+
+def rows_in(connection: Connection, /, column: Column[Any], values: Iterable[Any], **equal: Any) -> list[Row[Any]]:
+    """The same for whole rows, in the order of their keys."""
+    return sorted(select_in(connection, sql.select(column.table).filter_by(**equal), column, values), key=tuple)
+
+
+def rows_of(connection: Connection, table: Table, **equal: Any) -> list[Row[Any]]:
+    """Return the rows whose columns have these values, in the order of their keys."""
+    return sorted(connection.execute(sql.select(table).filter_by(**equal)), key=tuple)
+
+
+def change(connection: Connection, table: Table, changes: Mapping[str, Any], **equal: Any) -> None:
+    connection.execute(sql.update(table).filter_by(**equal).values(changes))
+
+
+def given(**equal: Any) -> dict[str, Any]:
+    """Keep those of a listing's filters that were given."""
+    return {name: value for name, value in equal.items() if value is not None}

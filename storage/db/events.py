@@ -9,9 +9,11 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from tokenmill.errors import InputError
+from tokenmill.io.files import JsonObject
 from tokenmill.io.hashing import fingerprint
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import insert
+from tokenmill.storage.db.database import given, insert, rows_of
+from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.values import as_json, as_redacted, current_user, now
 from tokenmill.storage.records import Event
 from tokenmill.storage.refs import format_ref
@@ -19,23 +21,26 @@ from tokenmill.storage.refs import format_ref
 GENESIS = "0" * 64
 MAX_NOTE_LENGTH = 10_000
 
+EventRow = Row[Any]
+"""An event as it lies, which the audit must read even when it is no longer well formed."""
+
 
 def event_hash(previous: str, fields: Sequence[Any]) -> str:
     """`fields` are the event's columns, in order, without its own hash."""
     return fingerprint([previous, *fields])
 
 
-def append_event(connection: Connection, action: str, version: Row[Any], why: str, **detail: Any) -> None:
+def append_event(connection: Connection, action: str, version: VersionRow, why: str, **detail: Any) -> None:
     """Call this in the transaction that makes the change."""
     _append(connection, action, (version.kind, version.name, version.number, version.digest), why, detail)
 
 
-def append_erasure(connection: Connection, artifact: Row[Any], why: str) -> None:
+def append_erasure(connection: Connection, kind: str, digest: str, why: str) -> None:
     """Record the purge of an intermediate, which has no name."""
-    _append(connection, "erase", (artifact.kind, "", 0, artifact.digest), why, {})
+    _append(connection, "erase", (kind, "", 0, digest), why, {})
 
 
-def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: dict[str, Any]) -> None:
+def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: JsonObject) -> None:
     if len(why) > MAX_NOTE_LENGTH:
         raise InputError(f"The note has {len(why):,} characters. Shorten it to {MAX_NOTE_LENGTH:,}.")
     table = schema.events
@@ -45,7 +50,7 @@ def _append(connection: Connection, action: str, subject: Sequence[Any], why: st
     insert(connection, table, [(*fields, event_hash(previous, fields))])
 
 
-def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -> dict[str, Any]:
+def seal(connection: Connection, version: VersionRow, inputs: int | None = None) -> JsonObject:
     """Hash what the registry says of a version's origin: its own row, its run's settings, and that run's inputs.
 
     A run may read more files after it has published, so the seal says how many it covers.
@@ -60,7 +65,12 @@ def seal(connection: Connection, version: Row[Any], inputs: int | None = None) -
     return {"inputs": len(rows), "seal": fingerprint([own, list(run or ()), listed])}
 
 
-def as_event(row: Row[Any]) -> Event:
+def event_rows(connection: Connection, /, **equal: str | None) -> list[EventRow]:
+    """Oldest first."""
+    return rows_of(connection, schema.events, **given(**equal))
+
+
+def as_event(row: EventRow) -> Event:
     ref = format_ref(row.kind, row.name, row.version) if row.name else row.kind
     moment = datetime.fromisoformat(row.happened_at)
     return Event(row.number, row.action, ref, row.digest, row.who, moment, row.why, json.loads(row.detail), row.hash)

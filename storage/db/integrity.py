@@ -4,10 +4,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from sqlalchemy import select
-
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, insert, select_in
+from tokenmill.storage.db.database import Database, insert, rows_in
 from tokenmill.storage.store.base import Store, object_key
 
 THREADS = 8
@@ -22,8 +20,8 @@ def known_hashes(database: Database, tags: Mapping[str, str]) -> dict[str, str]:
     """Given each location's present ETag or version id, return the SHA-256 of those that are unchanged."""
     if not tags:
         return {}
-    table, locations = schema.known_hashes, {_location_hash(location): location for location in tags}
-    rows = database.read(lambda connection: select_in(connection, select(table), table.c.location_hash, locations))
+    locations = {_location_hash(location): location for location in tags}
+    rows = database.read(rows_in, schema.known_hashes.c.location_hash, locations)
     found = ((locations[row.location_hash], row) for row in rows)
     return {location: row.sha256 for location, row in found if row.tag == tags[location]}
 
@@ -31,7 +29,7 @@ def known_hashes(database: Database, tags: Mapping[str, str]) -> dict[str, str]:
 def remember_hashes(database: Database, hashes: Mapping[str, tuple[str, str]]) -> None:
     """Record location -> (ETag or version id, SHA-256)."""
     if rows := [(_location_hash(location), tag, sha256) for location, (tag, sha256) in hashes.items()]:
-        database.write(lambda connection: insert(connection, schema.known_hashes, rows, replace=True))
+        database.write(insert, schema.known_hashes, rows, replace=True)
 
 
 def remember_objects(database: Database, store: Store, hashes: Iterable[str]) -> None:

@@ -9,15 +9,16 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.artifacts import walk
-from tokenmill.storage.db.database import select_in
+from tokenmill.storage.db.artifacts import kinds_of, walk
+from tokenmill.storage.db.database import rows_in, select_in
 from tokenmill.storage.db.events import as_event
 from tokenmill.storage.db.runs import load_inputs
-from tokenmill.storage.db.versions import ref_of
-from tokenmill.storage.records import Ancestor, Input, Lineage, Node, is_corpus
+from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.versions import versions_of
+from tokenmill.storage.records import Ancestor, Input, Lineage, Node, State, is_corpus
 
 
-def trace(connection: Connection, version: Row[Any]) -> Lineage:
+def trace(connection: Connection, version: VersionRow) -> Lineage:
     above = walk(connection, [version.digest], upward=True, parts=False)
     below = walk(connection, [version.digest], upward=False, parts=False)
     parents = defaultdict(list, above)
@@ -31,7 +32,7 @@ def trace(connection: Connection, version: Row[Any]) -> Lineage:
     for digest in above:
         nodes[digest] = replace(nodes[digest], inputs=tuple(_own_inputs(nodes[digest], nodes, read)))
     return Lineage(
-        ref=ref_of(version),
+        ref=version.ref,
         node=nodes[version.digest],
         ancestors=tuple(nodes[digest] for digest in above if digest != version.digest),
         descendants=tuple(nodes[digest] for digest in below if digest not in above),
@@ -40,28 +41,24 @@ def trace(connection: Connection, version: Row[Any]) -> Lineage:
 
 def outline(connection: Connection, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:
     """Return the nearest ancestors, without the input files that make a full lineage slow to load."""
-    artifacts, versions = schema.artifacts, schema.versions
     parents = dict(islice(walk(connection, digests, upward=True, parts=False).items(), limit))
-    kinds = {row.digest: row.kind for row in select_in(connection, select(artifacts), artifacts.c.digest, parents)}
-    named = select_in(connection, select(versions).order_by(versions.c.created_at), versions.c.digest, parents)
-    refs = {row.digest: ref_of(row) for row in named}
+    kinds, refs = kinds_of(connection, parents), {row.digest: row.ref for row in versions_of(connection, parents)}
     return {d: Ancestor(kinds[d], refs.get(d), parents[d]) for d in parents if d in kinds}
 
 
-def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: Row[Any]) -> dict[str, Node]:
+def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: VersionRow) -> dict[str, Node]:
     """An artifact is credited to the run that first made it, and the subject to the run that gave it its version."""
-    artifacts, versions, events = schema.artifacts, schema.versions, schema.events
-    rows = select_in(connection, select(artifacts), artifacts.c.digest, parents)
+    rows = rows_in(connection, schema.artifacts.c.digest, parents)
     runs = {row.digest: row.run for row in rows} | {subject.digest: subject.run}
     query = select(schema.runs.c.id, schema.runs.c.flow)
     flows = {row.id: row.flow for row in select_in(connection, query, schema.runs.c.id, set(runs.values()))}
     named = defaultdict(list)
-    for version in select_in(connection, select(versions).order_by(versions.c.created_at), versions.c.digest, parents):
+    for version in versions_of(connection, parents):
         named[version.digest].append(version)
     states = {row.digest: _state(row, named[row.digest]) for row in rows}
     gone = [digest for digest, state in states.items() if state != "stored"]
-    endings = select(events).where(events.c.action.in_(["remove", "purge", "erase"])).order_by(events.c.number)
-    tombstones = {row.digest: as_event(row) for row in select_in(connection, endings, events.c.digest, gone)}
+    events = rows_in(connection, schema.events.c.digest, gone)
+    tombstones = {row.digest: as_event(row) for row in events if row.action in ("remove", "purge", "erase")}
     return {
         row.digest: Node(
             digest=row.digest,
@@ -87,11 +84,11 @@ def _credit_intermediates(connection: Connection, nodes: dict[str, Node], ancest
                 nodes[step.digest] = replace(nodes[step.digest], run=run, flow=flow)
 
 
-def _refs(versions: Sequence[Row[Any]]) -> tuple[str, ...]:
-    return tuple(map(ref_of, [version for version in versions if version.state == "stored"] or versions))
+def _refs(versions: Sequence[VersionRow]) -> tuple[str, ...]:
+    return tuple(row.ref for row in [row for row in versions if row.state == "stored"] or versions)
 
 
-def _state(artifact: Row[Any], versions: Sequence[Row[Any]]) -> Any:
+def _state(artifact: Row[Any], versions: Sequence[VersionRow]) -> State:
     """An artifact whose versions are all gone counts as gone, even before `gc` takes its files."""
     states = [version.state for version in versions]
     return states[-1] if artifact.state == "stored" and states and "stored" not in states else artifact.state

@@ -1,19 +1,19 @@
 """Runs in the registry: reading them back, and telling the live from the dead."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select, update
+from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, select, update
 
 from tokenmill.errors import InputError
 from tokenmill.io.locations import redact
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, clock, insert
+from tokenmill.storage.db.database import Database, clock, given, insert, rows_of, select_in
 from tokenmill.storage.db.values import as_json, as_time, now
-from tokenmill.storage.records import Check, Input, Run, RunStep
+from tokenmill.storage.records import Check, Filters, Input, Run, RunStep
 from tokenmill.storage.store.leases import is_held
 
 HEARTBEAT_SECONDS = 10.0
@@ -29,25 +29,27 @@ _CRASHED = "Its process ended without a word. Run the same command again: finish
 _table = schema.runs
 
 
-def setting_text(value: Any) -> str:
-    return value if isinstance(value, str) else as_json(value)
-
-
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield settings as SQL can filter them: a row for each item of a list, and `splits.val` for a table's entry."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")
         else:
-            yield from ((prefix + name, setting_text(item)) for item in (value if isinstance(value, list) else [value]))
+            for item in value if isinstance(value, list) else [value]:
+                yield prefix + name, item if isinstance(item, str) else as_json(item)
 
 
-def has_settings(run: ColumnElement[str], wanted: Mapping[str, Any]) -> list[ColumnElement[bool]]:
-    columns = schema.settings.c
-    return [
-        exists().where(columns.run == run, columns.name == name.replace("-", "_"), columns.value.in_(_spellings(value)))
-        for name, value in flatten(wanted)
-    ]
+def newest(run: Column[str], time: Column[str], filters: Filters, **equal: str | None) -> Select[Any]:
+    """Select a listing from the table that has these columns."""
+    query, settings = select(run.table).filter_by(**given(**equal)), schema.settings.c
+    for name, value in flatten(filters["settings"] or {}):
+        named = settings.name == name.replace("-", "_")
+        query = query.where(exists().where(settings.run == run, named, settings.value.in_(_spellings(value))))
+    if since := filters["since"]:
+        query = query.where(time >= as_time(since))
+    if until := filters["until"]:
+        query = query.where(time < as_time(until))
+    return query.order_by(time.desc()).limit(filters["limit"])
 
 
 def _spellings(text: str) -> list[str]:
@@ -55,7 +57,7 @@ def _spellings(text: str) -> list[str]:
     return [text, f"{text}.0", text.removesuffix(".0")] if text.removesuffix(".0").isdigit() else [text, redact(text)]
 
 
-def find_run(connection: Connection, prefix: str) -> Row[Any]:
+def find_run(connection: Connection, prefix: str) -> Run:
     """Find a run by its id, or the start of it."""
     rows: list[Row[Any]] = []
     if prefix.isascii() and prefix.isalnum():
@@ -63,10 +65,18 @@ def find_run(connection: Connection, prefix: str) -> Row[Any]:
     if len(rows) != 1:
         problem = "Several runs begin with" if rows else "There is no run"
         raise InputError(f"{problem} {prefix!r}. `tokenmill runs` lists them.")
-    return rows[0]
+    return _as_run(rows[0])
 
 
-def as_run(row: Row[Any]) -> Run:
+def list_runs(connection: Connection, /, filters: Filters, **equal: str | None) -> list[Run]:
+    return [_as_run(row) for row in connection.execute(newest(_table.c.id, _table.c.started_at, filters, **equal))]
+
+
+def count_runs(connection: Connection) -> int:
+    return connection.execute(select(func.count()).select_from(_table)).scalar_one()
+
+
+def _as_run(row: Row[Any]) -> Run:
     settings = json.loads(row.settings)
     version = settings.pop(SETTINGS_VERSION, 1)
     return Run(
@@ -105,7 +115,7 @@ def packages_of_release(database: Database, release: str) -> list[dict[str, str]
 
     found = database.read(read)
     row = (key, "packages", as_json([until, found]), None)
-    database.write(lambda connection: insert(connection, schema.results, [row], replace=True))
+    database.write(insert, schema.results, [row], replace=True)
     return [json.loads(text) for text in found]
 
 
@@ -125,13 +135,29 @@ def load_inputs(connection: Connection, run: str) -> list[Input]:
 
 
 def load_steps(connection: Connection, run: str) -> list[RunStep]:
-    rows = connection.execute(select(schema.steps).where(schema.steps.c.run == run).order_by(schema.steps.c.position))
+    rows = rows_of(connection, schema.steps, run=run)
     return [RunStep(row.name, row.key, row.kind, row.digest, row.reused) for row in rows]
 
 
-def as_check(row: Row[Any]) -> Check:
-    moment = datetime.fromisoformat(row.checked_at)
-    return Check(row.digest, row.name, row.passed, json.loads(row.detail), row.run, moment)
+def readers_of(connection: Connection, sha256: str) -> list[str]:
+    """Return the runs that read the file with this hash."""
+    return sorted({row.run for row in rows_of(connection, schema.inputs, sha256=sha256)})
+
+
+def made_by(connection: Connection, runs: Iterable[str]) -> set[str]:
+    """Return the digests of what these runs' steps made or reused."""
+    steps = schema.steps.c
+    return {row.digest for row in select_in(connection, select(steps.digest).distinct(), steps.run, runs) if row.digest}
+
+
+def load_checks(connection: Connection, digest: str, limit: int | None, without: Collection[str] = ()) -> list[Check]:
+    """Newest first, leaving out the checks with the names in `without`."""
+    checks = schema.checks.c
+    query = select(schema.checks).where(checks.digest == digest, checks.name.not_in(without))
+    return [
+        Check(digest, row.name, row.passed, json.loads(row.detail), row.run, datetime.fromisoformat(row.checked_at))
+        for row in connection.execute(query.order_by(checks.checked_at.desc()).limit(limit))
+    ]
 
 
 def running(connection: Connection) -> dict[str, bool]:

@@ -3,23 +3,14 @@
 JSON is kept as text, and times as ISO 8601 text in UTC: both then read, sort and hash the same on each database.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Dialect,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Dialect, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy.types import TypeDecorator
 
 from tokenmill.storage.db.values import as_redacted, as_text
+from tokenmill.storage.records import State
+from tokenmill.storage.refs import format_ref
 
 REVISION = "0001"
 REVISION_TABLE = "tm_revision"  # not Alembic's usual name, which Prefect may use in the same database
@@ -43,6 +34,25 @@ class Redacted(UserText):
 
     cache_ok = True
     clean = staticmethod(as_redacted)
+
+
+class VersionRow(NamedTuple):
+    """A version as its table has it. The chain of events hashes these values, so the JSON and the time stay text."""
+
+    name: str
+    kind: str
+    number: int
+    digest: str
+    details: str
+    verified: bool
+    state: State
+    run: str
+    created_at: str
+    created_by: str
+
+    @property
+    def ref(self) -> str:
+        return format_ref(self.kind, self.name, self.number)
 
 
 def _table(name: str, key: dict[str, Any], required: dict[str, Any], optional: dict[str, Any] | None = None) -> Table:

@@ -2,60 +2,91 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
 from tokenmill.errors import InputError, suggest
 from tokenmill.storage.db import schema
+from tokenmill.storage.db.aliases import drop_alias, load_aliases, target_number
 from tokenmill.storage.db.artifacts import load_artifacts, walk
-from tokenmill.storage.db.database import insert, select_in
+from tokenmill.storage.db.database import change, given, insert, rows_in, rows_of
 from tokenmill.storage.db.events import append_event, seal
-from tokenmill.storage.records import Holder, UsedVersion, Version
+from tokenmill.storage.db.runs import newest
+from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.records import Filters, Holder, UsedVersion, Version
 from tokenmill.storage.refs import Ref, UnknownRefError, digest_prefix, format_ref, parse_ref
 from tokenmill.storage.store.base import Store
 
-_table = schema.versions
+_table, _links = schema.versions, schema.run_versions
 
 
-def named(kind: str, name: str, number: int | None = None) -> ColumnElement[bool]:
-    condition = and_(_table.c.name == name, _table.c.kind == kind)
-    return condition if number is None else and_(condition, _table.c.number == number)
+def _load(connection: Connection, query: Select[Any]) -> list[VersionRow]:
+    return [VersionRow._make(row) for row in connection.execute(query)]
 
 
-def ref_of(row: Row[Any]) -> str:
+def _highest(connection: Connection, query: Select[Any]) -> VersionRow | None:
+    return next(iter(_load(connection, query.order_by(_table.c.number.desc()).limit(1))), None)
+
+
+def _oldest_first(rows: Iterable[Row[Any]]) -> list[VersionRow]:
+    return sorted((VersionRow._make(row) for row in rows), key=lambda version: version.created_at)
+
+
+def _ref_of(row: Row[Any]) -> str:
+    """The version that an alias or a run's link names."""
     return format_ref(row.kind, row.name, row.number)
 
 
-def latest_row(connection: Connection, kind: str, name: str) -> Row[Any] | None:
-    query = select(_table).where(named(kind, name), _table.c.state == "stored")
-    return connection.execute(query.order_by(_table.c.number.desc()).limit(1)).first()
+def version_rows(connection: Connection, **equal: str | int) -> list[VersionRow]:
+    return _oldest_first(rows_of(connection, _table, **equal))
+
+
+def versions_of(connection: Connection, digests: Iterable[str], **equal: str) -> list[VersionRow]:
+    return _oldest_first(rows_in(connection, _table.c.digest, digests, **equal))
+
+
+def latest_row(connection: Connection, kind: str, name: str) -> VersionRow | None:
+    return _highest(connection, select(_table).filter_by(name=name, kind=kind, state="stored"))
 
 
 def next_number(connection: Connection, kind: str, name: str) -> int:
-    return int(connection.execute(select(func.max(_table.c.number)).where(named(kind, name))).scalar() or 0) + 1
+    return int(connection.scalar(select(func.max(_table.c.number)).filter_by(name=name, kind=kind)) or 0) + 1
 
 
-def add_version(connection: Connection, values: Sequence[Any], why: str) -> Row[Any]:
-    """Insert a version's row, given in column order, with the event that vouches for it."""
-    insert(connection, _table, [values])
-    name, kind, number, digest = values[:4]
-    row = connection.execute(select(_table).where(named(kind, name, number))).one()
-    parents = walk(connection, [digest], upward=True, parts=False)[digest]
+def add_version(connection: Connection, new: VersionRow, why: str) -> VersionRow:
+    """Insert a version's row, with the event that vouches for it."""
+    insert(connection, _table, [new])
+    [row] = version_rows(connection, name=new.name, kind=new.kind, number=new.number)
+    parents = walk(connection, [row.digest], upward=True, parts=False)[row.digest]
     append_event(connection, "version", row, why, parents=parents, **seal(connection, row))
     return row
 
 
-def as_versions(connection: Connection, store: Store, rows: Sequence[Row[Any]]) -> list[Version]:
+def end_version(connection: Connection, row: VersionRow, action: Literal["remove", "purge"], why: str) -> None:
+    """Make a tombstone of a version, which loses its aliases."""
+    for alias in load_aliases(connection, row):
+        drop_alias(connection, row, alias.alias, why)
+    change(connection, _table, {"state": f"{action}d"}, name=row.name, kind=row.kind, number=row.number)
+    append_event(connection, action, row, why)
+
+
+def list_versions(connection: Connection, /, store: Store, filters: Filters, **equal: str | None) -> list[Version]:
+    return as_versions(
+        connection, store, _load(connection, newest(_table.c.run, _table.c.created_at, filters, **equal))
+    )
+
+
+def as_versions(connection: Connection, store: Store, rows: Sequence[VersionRow]) -> list[Version]:
     artifacts = load_artifacts(connection, {row.digest for row in rows})
     aliases = defaultdict(list)
-    for alias in select_in(connection, select(schema.aliases), schema.aliases.c.name, {row.name for row in rows}):
-        aliases[ref_of(alias)].append(alias.alias)
+    for alias in rows_in(connection, schema.aliases.c.name, {row.name for row in rows}):
+        aliases[_ref_of(alias)].append(alias.alias)
     return [
         Version(
-            ref=ref_of(row),
+            ref=row.ref,
             kind=row.kind,
             name=row.name,
             number=row.number,
@@ -64,7 +95,7 @@ def as_versions(connection: Connection, store: Store, rows: Sequence[Row[Any]]) 
             details=json.loads(row.details),
             artifact=artifacts[row.digest],
             verified=row.verified,
-            aliases=tuple(sorted(aliases[ref_of(row)])),
+            aliases=tuple(aliases[row.ref]),
             state=row.state,
             run=row.run,
             created_at=datetime.fromisoformat(row.created_at),
@@ -79,15 +110,38 @@ def holders(connection: Connection, sha256: str) -> list[Holder]:
     files = schema.files.c
     query = select(_table, files.name.label("file")).join(schema.files, files.digest == _table.c.digest)
     rows = sorted(connection.execute(query.where(files.sha256 == sha256)), key=lambda row: (row.created_at, row.file))
-    return [Holder(ref_of(row), row.digest, row.file, row.state) for row in rows]
+    return [Holder(_ref_of(row), row.digest, row.file, row.state) for row in rows]
+
+
+def link(connection: Connection, run: str, position: int, role: str, ref: str, row: VersionRow) -> None:
+    """Record that a run used a version, made it, or found it unchanged."""
+    insert(connection, _links, [(run, position, role, ref, row.kind, row.name, row.number, row.digest)])
+
+
+def linked(connection: Connection, run: str, position: int) -> tuple[VersionRow, bool] | None:
+    """Return the version of a link that is already there, and whether the run made it."""
+    rows = rows_of(connection, _links, run=run, position=position)
+    return (resolve(connection, _ref_of(rows[0]), gone=True), rows[0].role == "made") if rows else None
 
 
 def used_by(connection: Connection, run: str) -> list[UsedVersion]:
-    rows = connection.execute(select(schema.run_versions).filter_by(run=run, role="used").order_by("position"))
-    return [UsedVersion(row.given, ref_of(row), row.kind, row.digest) for row in rows]
+    rows = rows_of(connection, _links, run=run, role="used")
+    return [UsedVersion(row.given, _ref_of(row), row.kind, row.digest) for row in rows]
 
 
-def resolve(connection: Connection, text: str, kind: str | None = None, *, gone: bool = False) -> Row[Any]:
+def touched_by(connection: Connection, runs: Iterable[str]) -> dict[str, str]:
+    """Return, by the digest of each version that these runs used or made, one of those runs."""
+    return {row.digest: row.run for row in rows_in(connection, _links.c.run, runs)}
+
+
+def published(connection: Connection) -> list[tuple[str, str]]:
+    """Return a run and a ref for each version that a run which succeeded made, or found unchanged."""
+    succeeded = select(schema.runs.c.id).filter_by(status="succeeded")
+    rows = connection.execute(select(_links).where(_links.c.role != "used", _links.c.run.in_(succeeded)))
+    return [(row.run, _ref_of(row)) for row in rows]
+
+
+def resolve(connection: Connection, text: str, kind: str | None = None, *, gone: bool = False) -> VersionRow:
     """Return the row that a reference means. A name wins over a digest that begins the same way.
 
     With `gone`, a version that was removed or purged is found too.
@@ -100,9 +154,9 @@ def resolve(connection: Connection, text: str, kind: str | None = None, *, gone:
         raise UnknownRefError(_not_found(connection, text, kind))
     rows = [row for row in rows if row.state == "stored"] or rows
     if len(rows) > 1:
-        raise InputError(f'"{text}" could mean {" or ".join(sorted(map(ref_of, rows)))}. Write one of those.')
+        raise InputError(f'"{text}" could mean {" or ".join(sorted(row.ref for row in rows))}. Write one of those.')
     if rows[0].state != "stored" and not gone:
-        ref = ref_of(rows[0])
+        ref = rows[0].ref
         raise UnknownRefError(f"{ref} was {rows[0].state}. `tokenmill show {ref}` says when and why.")
     return rows[0]
 
@@ -116,26 +170,23 @@ def _kinds_of(connection: Connection, name: str) -> list[str]:
     return kinds[1:]
 
 
-def _by_name(connection: Connection, ref: Ref, wanted: str | None) -> list[Row[Any]]:
+def _by_name(connection: Connection, ref: Ref, wanted: str | None) -> list[VersionRow]:
     if ref.kind and wanted and ref.kind != wanted:
         raise InputError(f"{ref.kind}/{ref.name} is not a {wanted}. `tokenmill ls --kind {wanted}` lists those.")
-    given = ref.kind or wanted
+    known = ref.kind or wanted
     rows = []
-    for kind in [given] if given else _kinds_of(connection, ref.name):
-        query = select(_table).where(named(kind, ref.name, ref.number)).order_by(_table.c.number.desc()).limit(1)
+    for kind in [known] if known else _kinds_of(connection, ref.name):
+        query = select(_table).filter_by(name=ref.name, kind=kind, **given(number=ref.number))
         if ref.alias:
-            aliases = schema.aliases.c
-            target = select(aliases.number).where(aliases.name == ref.name, aliases.kind == kind)
-            query = query.where(_table.c.number == target.where(aliases.alias == ref.alias).scalar_subquery())
-        row = connection.execute(query.where(_table.c.state == "stored")).first() or connection.execute(query).first()
-        if row:
+            query = query.filter_by(number=target_number(connection, kind, ref.name, ref.alias) or 0)
+        if row := _highest(connection, query.filter_by(state="stored")) or _highest(connection, query):
             rows.append(row)
     return rows
 
 
-def _by_digest(connection: Connection, prefix: str, kind: str | None) -> list[Row[Any]]:
+def _by_digest(connection: Connection, prefix: str, kind: str | None) -> list[VersionRow]:
     """Return one version for each digest that fits: the newest that remains."""
-    rows = connection.execute(select(_table).where(_table.c.digest >= prefix, _table.c.digest < f"{prefix}g"))
+    rows = _load(connection, select(_table).where(_table.c.digest >= prefix, _table.c.digest < f"{prefix}g"))
     ordered = sorted(rows, key=lambda row: (row.state == "stored", row.created_at))
     return list({row.digest: row for row in ordered if kind in (None, row.kind)}.values())
 
@@ -148,6 +199,6 @@ def _not_found(connection: Connection, text: str, kind: str | None) -> str:
     latest = [row for each in _kinds_of(connection, ref.name) if (row := latest_row(connection, each, ref.name))]
     if latest:
         missing = f" It has no alias {ref.alias}; `tokenmill alias` sets one." if ref.alias else ""
-        return f"{message} The latest under that name: {', '.join(map(ref_of, latest))}.{missing}"
+        return f"{message} The latest under that name: {', '.join(row.ref for row in latest)}.{missing}"
     names = connection.execute(select(_table.c.name).distinct().limit(10_000)).scalars()
     return f"{message}{suggest(ref.name, names)} `tokenmill ls` lists what there is."

@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from typing import Any
-
-from sqlalchemy import Connection, Row, select
 
 from tokenmill import progress
 from tokenmill.errors import InputError
-from tokenmill.storage.db import schema
-from tokenmill.storage.db.artifacts import load_artifacts, stored_among
-from tokenmill.storage.db.events import GENESIS, event_hash, seal
+from tokenmill.io.files import JsonObject
+from tokenmill.storage.db.aliases import load_aliases
+from tokenmill.storage.db.artifacts import all_edges, all_states, load_artifacts, with_state
+from tokenmill.storage.db.database import Connection
+from tokenmill.storage.db.events import GENESIS, EventRow, event_hash, event_rows, seal
 from tokenmill.storage.db.integrity import THREADS, remember_hashes
-from tokenmill.storage.db.versions import ref_of
+from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.versions import version_rows
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
@@ -37,7 +37,7 @@ class Audit:
     bytes: int
     unreferenced: int
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonObject:
         return {"passed": not self.problems, **asdict(self)}
 
 
@@ -56,11 +56,11 @@ class _Records:
 class _Replay:
     """What the tables must hold if the events are true."""
 
-    versions: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)  # ref -> digest, detail
+    versions: dict[str, tuple[str, JsonObject]] = field(default_factory=dict)  # ref -> digest, detail
     states: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
 
-    def apply(self, event: Row[Any]) -> None:
+    def apply(self, event: EventRow) -> None:
         ref, detail = format_ref(event.kind, event.name, event.version), json.loads(event.detail)
         if event.action == "version":
             self.versions[ref] = event.digest, {key: detail[key] for key in ("parents", "inputs", "seal")}
@@ -93,9 +93,7 @@ def audit(registry: Registry, head: str | None = None) -> Audit:
 
 
 def _read_records(connection: Connection) -> _Records:
-    events = connection.execute(select(schema.events).order_by(schema.events.c.number)).all()
-    versions = connection.execute(select(schema.versions).order_by(schema.versions.c.created_at)).all()
-    states = {row.digest: row.state for row in connection.execute(select(schema.artifacts))}
+    events, versions, states = event_rows(connection), version_rows(connection), all_states(connection)
     artifacts = load_artifacts(connection, states)
     replay = _Replay()
     problems = [*_chain_problems(events, replay), *_version_problems(connection, versions, replay)]
@@ -103,9 +101,9 @@ def _read_records(connection: Connection) -> _Records:
     refs = defaultdict(list)
     for version in versions:
         if version.state == "stored":
-            refs[version.digest].append(ref_of(version))
+            refs[version.digest].append(version.ref)
             if states.get(version.digest) != "stored":
-                problems.append(f"{ref_of(version)}: its artifact is {states.get(version.digest, 'not recorded')}.")
+                problems.append(f"{version.ref}: its artifact is {states.get(version.digest, 'not recorded')}.")
     for digest, artifact in artifacts.items():
         if Artifact.of(artifact.files).digest != digest:
             problems.append(f"{', '.join(refs.get(digest, [digest]))}: its recorded list of files was edited.")
@@ -113,7 +111,7 @@ def _read_records(connection: Connection) -> _Records:
     return _Records(problems, [GENESIS, *(event.hash for event in events)], stored, dict(refs), purged)
 
 
-def _chain_problems(events: Sequence[Row[Any]], replay: _Replay) -> Iterator[str]:
+def _chain_problems(events: Sequence[EventRow], replay: _Replay) -> Iterator[str]:
     number, previous = 0, GENESIS
     for event in events:
         if event.number != number + 1:
@@ -128,12 +126,12 @@ def _chain_problems(events: Sequence[Row[Any]], replay: _Replay) -> Iterator[str
             yield f"Event {event.number} cannot be read."
 
 
-def _version_problems(connection: Connection, versions: Sequence[Row[Any]], replay: _Replay) -> Iterator[str]:
-    edges = set(map(tuple, connection.execute(select(schema.parents))))
-    for ref in sorted(replay.versions.keys() - set(map(ref_of, versions))):
+def _version_problems(connection: Connection, versions: Sequence[VersionRow], replay: _Replay) -> Iterator[str]:
+    edges = all_edges(connection)
+    for ref in sorted(replay.versions.keys() - {version.ref for version in versions}):
         yield f"{ref} is in the chain of events, but its row was deleted."
     for version in versions:
-        ref = ref_of(version)
+        ref = version.ref
         if ref not in replay.versions:
             yield f"{ref} has no event: the row was added by hand, or its event was deleted."
             continue
@@ -149,8 +147,7 @@ def _version_problems(connection: Connection, versions: Sequence[Row[Any]], repl
 
 
 def _alias_problems(connection: Connection, replay: _Replay) -> Iterator[str]:
-    rows = connection.execute(select(schema.aliases))
-    found = {format_ref(row.kind, row.name, row.alias): ref_of(row) for row in rows}
+    found = {format_ref(each.kind, each.name, each.alias): each.ref for each in load_aliases(connection)}
     for alias in sorted(found.keys() | replay.aliases.keys()):
         means, should = found.get(alias, "nothing"), replay.aliases.get(alias, "nothing")
         if means != should:
@@ -176,7 +173,7 @@ def _damage(registry: Registry, records: _Records, sizes: dict[str, int]) -> lis
             problem = f"{file.name} is {'damaged' if bad[file.sha256] else 'missing'}"
             problems.setdefault(digest, []).append(f"{problem} ({store.location(object_key(file.sha256))})")
     suspects = [digest for digest, found in problems.items() if found]
-    remaining = registry.database.read(lambda connection: stored_among(connection, suspects))  # `gc` may have run
+    remaining = registry.database.read(with_state, suspects, "stored")  # `gc` may have run
     return [
         f"{', '.join(records.refs.get(digest, [f'intermediate {digest[:19]}']))}: {problem}."
         for digest in suspects

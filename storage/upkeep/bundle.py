@@ -7,37 +7,22 @@ looked up by the hashes that the record names, so no name inside it becomes a pa
 import hashlib
 import io
 import json
-import re
 import tarfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
-
-from sqlalchemy import Column, Table
+from typing import IO
 
 from tokenmill import progress
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import atomic_file
-from tokenmill.storage.db import schema
-from tokenmill.storage.db.runs import SETTINGS_VERSION
-from tokenmill.storage.records import Artifact, StoredFile
-from tokenmill.storage.refs import MAX_NUMBER, is_name
+from tokenmill.storage.db.portable import Tables
+from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import object_key
 
 SCHEMA = "tokenmill.bundle.v1"
 MAX_RECORD_BYTES = 2 * 10**9
-
-RUN_TABLES = (schema.settings, schema.inputs, schema.counts, schema.steps, schema.run_versions, schema.checks)
-TABLES = (schema.runs, *RUN_TABLES, schema.artifacts, schema.files, schema.parents, schema.versions, schema.aliases)
-
-Record = dict[str, list[dict[str, Any]]]
-"""Rows by table name."""
-
-_DIGEST = re.compile(r"sha256:[0-9a-f]{64}").fullmatch
 
 
 @dataclass(frozen=True)
@@ -45,22 +30,8 @@ class Bundle:
     """Rows, and a way to read each file by its hash. `origin` names the source in messages."""
 
     origin: str
-    record: Record
+    tables: Tables
     open: Callable[[str], IO[bytes]]
-
-    def rows(self, table: Table) -> list[dict[str, Any]]:
-        return self.record[table.name]
-
-    def artifacts(self) -> dict[str, Artifact]:
-        files = defaultdict(list)
-        for row in self.rows(schema.files):
-            files[row["digest"]].append(StoredFile(row["name"], row["sha256"], row["size"]))
-        return {row["digest"]: Artifact.of(files[row["digest"]]) for row in self.rows(schema.artifacts)}
-
-    def stored_files(self) -> dict[str, StoredFile]:
-        stored = {row["digest"] for row in self.rows(schema.artifacts) if row["state"] == "stored"}
-        artifacts = self.artifacts()
-        return {file.sha256: file for digest in sorted(stored) for file in artifacts[digest].files}
 
     def copy(self, file: StoredFile, target: IO[bytes]) -> None:
         """Copy a file out, checking its size and hash."""
@@ -78,87 +49,10 @@ class Bundle:
     def refusal(self, problem: str) -> CheckError:
         return CheckError(f"{self.origin}: {problem}. Nothing was registered. Audit the source, and copy it again.")
 
-    def check(self) -> None:
-        """Refuse rows that are malformed, name an unsafe path, or do not agree with one another."""
-        for table in TABLES:
-            rows = self.record.get(table.name)
-            if not isinstance(rows, list):
-                raise self.refusal(f"the table {table.name} is missing")
-            for number, row in enumerate(rows, 1):
-                for column in table.columns:
-                    if not isinstance(row, dict) or column.name not in row or not _fits(column, row[column.name]):
-                        raise self.refusal(f"row {number} of {table.name} has a bad {column.name}")
-        for problem in self._inconsistencies():
-            raise self.refusal(problem)
-
-    def _inconsistencies(self) -> Iterator[str]:
-        states = {row["digest"]: row["state"] for row in self.rows(schema.artifacts)}
-        runs = {row["id"] for row in self.rows(schema.runs)}
-        for digest, artifact in self.artifacts().items():
-            names = {file.name for file in artifact.files}
-            if artifact.digest != digest:
-                yield f"the files listed for {digest} do not give that digest"
-            if any(str(folder) in names for name in names for folder in Path(name).parents):
-                yield f"{digest} uses one name for a file and a folder"
-        if any(row[end] not in states for row in self.rows(schema.parents) for end in ("digest", "parent")):
-            yield "the lineage names an artifact that is not there"
-        for row in self.rows(schema.versions):
-            state = states.get(row["digest"])
-            if row["run"] not in runs or state is None or (row["state"] == "stored" and state != "stored"):
-                yield f"{row['kind']}/{row['name']}@{row['number']} comes without its run or its files"
-
-
-def _is_safe_path(name: str) -> bool:
-    parts = name.split("/")
-    odd = "\\" in name or "\0" in name or len(parts) > 32
-    return not odd and all(part not in ("", ".", "..") and len(part.encode()) <= 255 for part in parts)
-
-
-def _is_object(text: str) -> bool:
-    return isinstance(json.loads(text), dict)
-
-
-def _is_settings(text: str) -> bool:
-    return _is_object(text) and type(json.loads(text).get(SETTINGS_VERSION, 1)) is int
-
-
-def _is_json(text: str) -> bool:
-    json.loads(text)
-    return True
-
-
-_RULES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("digest", "parent"), _DIGEST),
-    **dict.fromkeys(("id", "run"), re.compile(r"[0-9a-f]{8,64}").fullmatch),
-    **dict.fromkeys(("packages", "details", "dropped", "repaired"), _is_object),
-    **dict.fromkeys(("result", "detail"), _is_json),
-    **dict.fromkeys(("started_at", "ended_at", "finished_at", "created_at", "checked_at"), datetime.fromisoformat),
-    **dict.fromkeys(("tm_versions.name", "tm_versions.kind", "tm_artifacts.kind", "alias"), is_name),
-    "settings": _is_settings,
-    "sha256": re.compile(r"[0-9a-f]{64}").fullmatch,
-    "state": lambda state: state in ("stored", "removed", "purged"),
-    "number": lambda number: 0 < number < MAX_NUMBER // 2,
-    "position": lambda position: position <= MAX_NUMBER,
-    "tm_files.name": _is_safe_path,
-}
-
-
-def _fits(column: Column[Any], value: Any) -> bool:
-    if value is None:
-        return bool(column.nullable)
-    wanted = str if isinstance(column.type, schema.UserText) else column.type.python_type
-    rule = _RULES.get(f"{column.table.name}.{column.name}") or _RULES.get(column.name)
-    try:
-        if type(value) is not wanted or (isinstance(value, int) and not 0 <= value < 2**63):
-            return False
-        return not (isinstance(value, str) and b"\0" in value.encode()) and (rule is None or bool(rule(value)))
-    except (ValueError, RecursionError):
-        return False
-
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
-    record = json.dumps({"schema": SCHEMA, "tables": bundle.record}, sort_keys=True).encode()
-    files = bundle.stored_files().values()
+    record = json.dumps({"schema": SCHEMA, "tables": bundle.tables.rows}, sort_keys=True).encode()
+    files = bundle.tables.stored_files().values()
     with (
         atomic_file(path) as temporary,
         temporary.open("wb") as out,
@@ -213,11 +107,11 @@ def read_bundle(path: Path, origin: str) -> Iterator[Bundle]:
             raise InputError(f"{origin} is not a bundle: it has no record.json. Give a file from `tokenmill push`.")
         if members["record.json"].size > MAX_RECORD_BYTES:
             raise InputError(f"{origin}: its record is over {MAX_RECORD_BYTES:,} bytes. Push fewer versions at once.")
-        record = _parse_record(open_member("record.json").read(), open_member("record.sha256").read(64), origin)
-        yield Bundle(origin, record, lambda sha256: open_member(object_key(sha256)))
+        tables = _parse_record(open_member("record.json").read(), open_member("record.sha256").read(64), origin)
+        yield Bundle(origin, tables, lambda sha256: open_member(object_key(sha256)))
 
 
-def _parse_record(data: bytes, sha256: bytes, origin: str) -> Record:
+def _parse_record(data: bytes, sha256: bytes, origin: str) -> Tables:
     if hashlib.sha256(data).hexdigest().encode() != sha256:
         raise CheckError(f"{origin}: record.json is damaged. Nothing was registered. Copy the bundle again.")
     try:
@@ -226,5 +120,5 @@ def _parse_record(data: bytes, sha256: bytes, origin: str) -> Record:
         content = None
     match content:
         case {"schema": found, "tables": dict(tables)} if found == SCHEMA:
-            return tables
+            return Tables(tables)
     raise InputError(f"{origin}: not a {SCHEMA} bundle. If a newer tokenmill wrote it, upgrade.")

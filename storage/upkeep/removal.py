@@ -5,24 +5,19 @@ Rows change first and files go afterwards, so a crash in between leaves only gar
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Connection, Row, delete, func, select, update
 
 from tokenmill.errors import InputError
-from tokenmill.storage.db import schema
-from tokenmill.storage.db.artifacts import stored_among, walk
-from tokenmill.storage.db.database import batches, select_in
-from tokenmill.storage.db.events import append_erasure, append_event
-from tokenmill.storage.db.runs import live_runs, mark_crashed
-from tokenmill.storage.db.versions import named, ref_of, resolve
+from tokenmill.storage.db.aliases import load_aliases
+from tokenmill.storage.db.artifacts import all_states, end_artifacts, hashes_in, held_among, kinds_of, walk, with_state
+from tokenmill.storage.db.database import Connection, batches
+from tokenmill.storage.db.events import append_erasure
+from tokenmill.storage.db.runs import count_runs, live_runs, made_by, mark_crashed
+from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.versions import end_version, published, resolve, touched_by, version_rows, versions_of
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import folder_key, object_key
-from tokenmill.storage.upkeep.aliases import drop_alias
 
 _DELETIONS_PER_LOCK = 200
-
-_versions, _artifacts, _files = schema.versions.c, schema.artifacts.c, schema.files.c
 
 
 @dataclass(frozen=True)
@@ -39,47 +34,28 @@ def remove_versions(registry: Registry, refs: Sequence[str], *, why: str = "", a
     """Take versions out of the registry, all or none, and return their full refs. Their files are left to `gc`."""
 
     def remove(connection: Connection) -> list[str]:
-        doomed = {ref_of(row): row for row in (resolve(connection, ref) for ref in refs)}
+        doomed = {row.ref: row for row in (resolve(connection, ref) for ref in refs)}
         for version in doomed.values():
             if reason := _why_needed(connection, version, doomed):
-                raise InputError(f"{ref_of(version)} cannot be removed: {reason}.")
+                raise InputError(f"{version.ref} cannot be removed: {reason}.")
         for version in doomed.values() if apply else ():
-            _end_version(connection, version, "remove", why)
+            end_version(connection, version, "remove", why)
         return list(doomed)
 
     return (registry.database.write if apply else registry.database.read)(remove)
 
 
-def _why_needed(connection: Connection, version: Row[Any], doomed: Collection[str]) -> str | None:
-    if aliases := _aliases_of(connection, version):
-        return (
-            f"it is {aliases[0]}. Move that alias, or drop it: tokenmill alias {ref_of(version)} {aliases[0]} --delete"
-        )
-    links = schema.run_versions.c
-    using = select(links.run).where(links.digest == version.digest, links.run.in_(live_runs(connection)))
-    if run := connection.execute(using).scalar():
+def _why_needed(connection: Connection, version: VersionRow, doomed: Collection[str]) -> str | None:
+    if aliases := [each.alias for each in load_aliases(connection, version)]:
+        return f"it is {aliases[0]}. Move that alias, or drop it: tokenmill alias {version.ref} {aliases[0]} --delete"
+    if run := touched_by(connection, live_runs(connection)).get(version.digest):
         return f"run {run} is using it. Wait for that to end"
-    family = walk(connection, [version.digest], upward=False)
-    rows = select_in(connection, select(schema.versions).where(_versions.state == "stored"), _versions.digest, family)
-    others = [row for row in rows if ref_of(row) not in doomed]
+    family = versions_of(connection, walk(connection, [version.digest], upward=False), state="stored")
+    others = [row for row in family if row.ref not in doomed]
     if others and all(row.digest != version.digest for row in others):
-        listed = ", ".join(sorted(map(ref_of, others))[:10])
+        listed = ", ".join(sorted(row.ref for row in others)[:10])
         return f"it is in the lineage of {listed}. Remove those first, or in the same command"
     return None
-
-
-def _aliases_of(connection: Connection, version: Row[Any]) -> list[str]:
-    table = schema.aliases.c
-    query = select(table.alias).where(table.name == version.name, table.kind == version.kind)
-    return list(connection.execute(query.where(table.number == version.number)).scalars())
-
-
-def _end_version(connection: Connection, version: Row[Any], action: str, why: str) -> None:
-    for alias in _aliases_of(connection, version):
-        drop_alias(connection, version, alias, why)
-    this = named(version.kind, version.name, version.number)
-    connection.execute(update(schema.versions).where(this).values(state=f"{action}d"))
-    append_event(connection, action, version, why)
 
 
 def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
@@ -87,12 +63,11 @@ def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
     mark_crashed(registry.database)
 
     def mark(connection: Connection) -> tuple[int, set[str], str | None]:
-        stored = set(connection.execute(select(_artifacts.digest).where(_artifacts.state == "stored")).scalars())
+        stored = {digest for digest, state in all_states(connection).items() if state == "stored"}
         kept = stored & _needed(connection)
         if apply:
-            _end_artifacts(connection, stored - kept, "removed")
-        hashes = {row.sha256 for row in select_in(connection, select(_files.sha256), _files.digest, kept)}
-        return len(stored - kept), hashes, _why_wait(connection)
+            end_artifacts(connection, stored - kept, "removed")
+        return len(stored - kept), hashes_in(connection, kept), _why_wait(connection)
 
     sharing = _other_registries(registry)
     artifacts, kept, waiting = (registry.database.write if apply else registry.database.read)(mark)
@@ -108,27 +83,11 @@ def _needed(connection: Connection) -> set[str]:
 
     Also every step of a run whose versions all remain, so that running it again still has nothing to do.
     """
-    links, steps = schema.run_versions.c, schema.steps.c
-    live = live_runs(connection)
-    remaining = {
-        ref_of(row): row.digest for row in connection.execute(select(schema.versions)) if row.state == "stored"
-    }
-    succeeded = select(schema.runs.c.id).where(schema.runs.c.status == "succeeded")
-    published = connection.execute(
-        select(schema.run_versions).where(links.role != "used", links.run.in_(succeeded))
-    ).all()
-    current = {row.run for row in published} - {row.run for row in published if ref_of(row) not in remaining}
-    roots = set(remaining.values())
-    roots.update(row.digest for row in select_in(connection, select(links.digest), links.run, live))
-    made = select(steps.digest).where(steps.digest.is_not(None)).distinct()
-    roots.update(row.digest for row in select_in(connection, made, steps.run, [*live, *current]))
+    live, publications = live_runs(connection), published(connection)
+    remaining = {row.ref: row.digest for row in version_rows(connection, state="stored")}
+    current = {run for run, _ in publications} - {run for run, ref in publications if ref not in remaining}
+    roots = {*remaining.values(), *touched_by(connection, live), *made_by(connection, [*live, *current])}
     return set(walk(connection, roots, upward=True))
-
-
-def _end_artifacts(connection: Connection, digests: Iterable[str], state: str) -> None:
-    for batch in batches(digests):
-        connection.execute(update(schema.artifacts).where(_artifacts.digest.in_(batch)).values(state=state))
-        connection.execute(delete(schema.results).where(schema.results.c.digest.in_(batch)))
 
 
 def _why_wait(connection: Connection) -> str | None:
@@ -160,10 +119,8 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
         if waiting := _why_wait(connection):
             return waiting
         names = [_last(key) for key in keys]
-        held = select(_files.sha256).join(schema.artifacts, _artifacts.digest == _files.digest).distinct()
-        rows = select_in(connection, held.where(_artifacts.state == "stored"), _files.sha256, names)
-        needed = {object_key(row.sha256) for row in rows}
-        needed.update(map(folder_key, stored_among(connection, [f"sha256:{name}" for name in names])))
+        needed = set(map(object_key, held_among(connection, names)))
+        needed.update(map(folder_key, with_state(connection, [f"sha256:{name}" for name in names], "stored")))
         for key in keys:
             if key not in needed:
                 store.delete(key)
@@ -172,13 +129,9 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
         return None
 
     for batch in [*batches([*store.folders(), *objects], _DELETIONS_PER_LOCK), []]:
-        if waiting := registry.database.write(lambda connection: delete_batch(connection, batch)):  # noqa: B023
+        if waiting := registry.database.write(delete_batch, batch):
             return waiting
     return None
-
-
-def count_runs(connection: Connection) -> int:
-    return connection.execute(select(func.count()).select_from(schema.runs)).scalar_one()
 
 
 def erase(registry: Registry, digests: Collection[str], files: Collection[str], *, why: str, runs_seen: int) -> None:
@@ -193,14 +146,12 @@ def erase(registry: Registry, digests: Collection[str], files: Collection[str], 
                 "A run is live, or began during the search, and may be storing these documents again. Nothing was "
                 "purged. Try again when `tokenmill runs --status running` lists none."
             )
-        query = select(schema.versions).where(_versions.state != "purged")
-        versions = select_in(connection, query, _versions.digest, digests)
+        versions = [version for version in versions_of(connection, digests) if version.state != "purged"]
         for version in versions:
-            _end_version(connection, version, "purge", why)
-        unnamed = set(digests) - {version.digest for version in versions}
-        for artifact in select_in(connection, select(schema.artifacts), _artifacts.digest, sorted(unnamed)):
-            append_erasure(connection, artifact, why)
-        _end_artifacts(connection, digests, "purged")
+            end_version(connection, version, "purge", why)
+        for digest, kind in kinds_of(connection, set(digests) - {version.digest for version in versions}).items():
+            append_erasure(connection, kind, digest, why)
+        end_artifacts(connection, digests, "purged")
 
     registry.database.write(mark)
     for key in [*map(folder_key, digests), *map(object_key, files)]:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, select
 
 from tokenmill import progress
 from tokenmill.arrays.documents import as_keys
@@ -21,15 +20,15 @@ from tokenmill.arrays.tables import TableFile
 from tokenmill.errors import CheckError
 from tokenmill.sampling.choose import is_among
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
-from tokenmill.storage.db import schema
-from tokenmill.storage.db.artifacts import load_artifacts, walk
-from tokenmill.storage.db.database import select_in
+from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
+from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.integrity import THREADS
-from tokenmill.storage.db.versions import ref_of
+from tokenmill.storage.db.runs import count_runs, made_by, readers_of
+from tokenmill.storage.db.versions import versions_of
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.tables import open_table
-from tokenmill.storage.upkeep.removal import count_runs, erase, sweep_loose_files
+from tokenmill.storage.upkeep.removal import erase, sweep_loose_files
 
 DOCUMENTS_LISTED = 20  # for each shard
 
@@ -83,7 +82,7 @@ def search(registry: Registry, *, hashes: Array | None = None, source: str | Non
 
     With `parts`, also look through what is only kept for reuse, as a purge must.
     """
-    found = registry.database.read(lambda connection: _survey(connection, source, everything=parts or not source))
+    found = registry.database.read(_survey, source, everything=parts or not source)
     wanted = _NO_KEYS if hashes is None else np.unique(as_keys(hashes))
     shards = [each for each in found.stored.values() if not each.is_d2 and (parts or source or each.kind == "dataset")]
     by_file, learned = _scan(registry, found, shards, wanted, source)
@@ -108,24 +107,17 @@ def purge(registry: Registry, found: Findings, *, why: str) -> str | None:
 
 
 def _survey(connection: Connection, source: str | None, *, everything: bool) -> Findings:
-    inputs, steps, artifacts, versions = schema.inputs.c, schema.steps.c, schema.artifacts.c, schema.versions.c
-    runs = sorted(set(connection.execute(select(inputs.run).where(inputs.sha256 == (source or ""))).scalars()))
-    made = {row.digest for row in select_in(connection, select(steps.digest).distinct(), steps.run, runs) if row.digest}
-    roots = connection.execute(select(artifacts.digest)).scalars().all() if everything else made
-    children = walk(connection, roots, upward=False)
-    rows = select_in(
-        connection, select(schema.artifacts).where(artifacts.state == "stored"), artifacts.digest, children
-    )
-    files = load_artifacts(connection, [row.digest for row in rows])
+    runs = readers_of(connection, source) if source else []
+    made = made_by(connection, runs)
+    children = walk(connection, all_states(connection) if everything else made, upward=False)
+    kinds = kinds_of(connection, children, state="stored")
+    files = load_artifacts(connection, kinds)
     refs: dict[str, list[str]] = defaultdict(list)
     d2: set[str] = set()
-    for version in select_in(connection, select(schema.versions).order_by(versions.created_at), versions.digest, files):
-        refs[version.digest] += [ref_of(version)] if version.state == "stored" else []
+    for version in versions_of(connection, kinds):
+        refs[version.digest] += [version.ref] if version.state == "stored" else []
         d2 |= {version.digest} if json.loads(version.details).get("kind") == "d2" else set()
-    stored = {
-        row.digest: Stored(files[row.digest], row.kind, refs[row.digest], row.digest in d2)
-        for row in sorted(rows, key=lambda row: row.created_at)
-    }
+    stored = {digest: Stored(files[digest], kind, refs[digest], digest in d2) for digest, kind in kinds.items()}
     return Findings(stored, children, runs, made, count_runs(connection) if everything else 0)
 
 

@@ -11,9 +11,10 @@ from tests.fixtures.postgres import PASSWORD
 from tests.storage.workshop import build, flip_byte, object_path, publish
 from tokenmill.io.hashing import artifact_digest
 from tokenmill.storage import Registry
+from tokenmill.storage.db.runs import count_runs
 from tokenmill.storage.upkeep.audit import audit
 from tokenmill.storage.upkeep.bundle import write_bundle
-from tokenmill.storage.upkeep.removal import count_runs, erase
+from tokenmill.storage.upkeep.removal import erase
 from tokenmill.storage.upkeep.transfer import pack
 
 
