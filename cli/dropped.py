@@ -1,19 +1,33 @@
 """`tokenmill dropped`: the documents that cleaning took out of a dataset."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.registry.common import plain
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
 
 _ROWS_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class _Dropped:
+    reason: str
+    match: str
+    id: str
+    domain: str
+    content_hash: str
+    source: str
+    file: str | None
+    record: int
 
 
 def dropped(
@@ -39,19 +53,21 @@ def dropped(
     manifest = Manifest.read(folder)
     rows = (row for entry in manifest.dropped for row in _rows(folder / entry.file, files))
     if json:
-        print_json(list(islice(rows, limit)))
+        print_json([plain(row) for row in islice(rows, limit)])
         return
     shown = list(islice(rows, _ROWS_SHOWN if limit is None else limit))
-    keys = ("reason", "file", "record", "id", "match")
-    print_table([key.capitalize() for key in keys], [[row[key] for key in keys] for row in shown])
+    cells = [(row.reason, row.file, row.record, row.id, row.match) for row in shown]
+    print_table(["Reason", "File", "Record", "Id", "Match"], cells)
     say(f"{len(shown):,} of {sum(entry.documents for entry in manifest.dropped):,} dropped documents.", style="dim")
 
 
-def _rows(path: Path, files: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _rows(path: Path, files: dict[str, str]) -> Iterator[_Dropped]:
     documents = read_dropped(path)
     for row in range(len(documents)):
-        texts = {name: documents.ragged(name).string(row) for name in ("reason", "match", "id", "domain")}
-        hashes = {name: documents.array(name)[row].tobytes().hex() for name in ("content_hash", "source")}
+        reason, match, id_, domain = (
+            documents.ragged(name).string(row) for name in ("reason", "match", "id", "domain")
+        )
+        own, source = (documents.array(name)[row].tobytes().hex() for name in ("content_hash", "source"))
+        record = int(documents.array("record")[row])
         # A repeat matches the copy that was kept, and an excluded document the list: both by this hash.
-        texts["match"] = texts["match"] or hashes["content_hash"]
-        yield texts | hashes | {"file": files.get(hashes["source"]), "record": int(documents.array("record")[row])}
+        yield _Dropped(reason, match or own, id_, domain, own, source, files.get(source), record)

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 from rich.text import Text
 
 from tokenmill.cli.output import Home, Json, console, print_json, printable, say
-from tokenmill.dataset.browse import Browser
+from tokenmill.cli.registry.common import plain
+from tokenmill.dataset.browse import Browser, Excerpt
 from tokenmill.dataset.manifest import MANIFEST_FILE, TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.io.locations import is_url
@@ -39,13 +40,13 @@ def peek(
     opened, locations = _open(dataset, home)
     split = opened.choose_split(split)
     labels = {name: label for name, label in (("domain", domain), ("id", id)) if label is not None}
-    found = islice(opened.documents(split, start=start, labels=labels, max_tokens=max_tokens), count)
-    documents = [{**document, "location": locations.get(document["source"])} for document in found]
+    documents = list(islice(opened.documents(split, start=start, labels=labels, max_tokens=max_tokens), count))
     if json:
-        print_json({"kind": opened.manifest.kind, "split": split, "documents": documents})
+        listed = [plain(document) | {"location": locations.get(document.source)} for document in documents]
+        print_json({"kind": opened.manifest.kind, "split": split, "documents": listed})
         return
     for document in documents:
-        _print_document(document)
+        _print_document(document, locations.get(document.source))
     if not documents:
         say(f'No document of the split "{split}" matches.')
     elif opened.manifest.kind == "chat":
@@ -78,16 +79,14 @@ def _remote(store: Store, artifact: Artifact) -> Browser:
     return Browser(manifest, store.folder(Artifact.of(files)), lambda name: store.file(artifact.file(name)))
 
 
-def _print_document(document: dict[str, Any]) -> None:
-    origin = document["location"] or f"sha256:{document['source'][:12]}"
-    labels = [f"{name} {document[name]}" for name in ("domain", "group", "id") if document[name]]
-    size = f"{document['length']:,} tokens"
-    if "trained" in document:
-        size += f", {document['trained']:,} trained"
-    heading = "  ".join([f"#{document['index']}", f"{origin}, record {document['record']}", *labels, size])
+def _print_document(document: Excerpt, location: str | None) -> None:
+    origin = location or f"sha256:{document.source[:12]}"
+    labels = [f"{name} {label}" for name in ("domain", "group", "id") if (label := getattr(document, name))]
+    size = f"{document.length:,} tokens" + ("" if document.trained is None else f", {document.trained:,} trained")
+    heading = "  ".join([f"#{document.index}", f"{origin}, record {document.record}", *labels, size])
     say(heading.replace("\n", "\\n"), style="bold")
-    text = Text.assemble(*_spans(document["pieces"], document.get("loss_mask")))
-    if left := document["length"] - len(document["tokens"]):
+    text = Text.assemble(*_spans(document.pieces, document.loss_mask))
+    if left := document.length - len(document.tokens):
         text.append(f" … {left:,} more tokens; raise --max-tokens to see them", "dim")
     console().print(text, end="\n\n", soft_wrap=True)
 

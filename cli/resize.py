@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.registry.common import plain
 from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
@@ -42,9 +43,9 @@ def resize_embeddings(
         weights, out.absolute(), old.vocab_size, pieces, named=tensor or (), tokenizer=folders[1]
     )
     if json:
-        print_json({"from": versions[0].ref, "to": versions[1].ref, **result})
+        print_json({"from": versions[0].ref, "to": versions[1].ref, **plain(result)})
         return
-    say(f"Wrote {result['path']} for {versions[1].ref}: {result['added']:,} new tokens", style="bold")
-    print_table(("Tensor", "Before", "After"), [(name, *shapes.values()) for name, shapes in result["tensors"].items()])
+    say(f"Wrote {result.path} for {versions[1].ref}: {result.added:,} new tokens", style="bold")
+    print_table(("Tensor", "Before", "After"), [(name, s.before, s.after) for name, s in result.tensors.items()])
     if not weights.is_dir():
-        say(f"Next: set vocab_size to {result['vocab_size']} in the model's config.json.", style="dim")
+        say(f"Next: set vocab_size to {result.vocab_size} in the model's config.json.", style="dim")

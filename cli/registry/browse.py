@@ -1,6 +1,6 @@
 """`ls`, `show` and `runs`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -23,6 +23,7 @@ from tokenmill.cli.registry.common import (
     when,
 )
 from tokenmill.cli.registry.details import print_facts
+from tokenmill.io.files import JsonObject
 from tokenmill.storage.records import Check, Run, State, Status, Version
 from tokenmill.storage.registry import Registry
 
@@ -86,9 +87,9 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         history = [event for event in registry.events(digest=version.digest) if event.ref == version.ref]
     if json:
         origin = {"flow": run.flow, "settings": run.settings, "packages": run.packages, "run_url": run.prefect_url}
-        lists = {"files": plain(version.artifact.files), "checks": plain(checks), "history": plain(history)}
+        lists = {"files": version.artifact.files, "checks": checks, "history": history}
         own = version_json(version)
-        print_json(own | {key: value for key, value in (origin | lists).items() if key not in own})
+        print_json(own | {key: value for key, value in plain(origin | lists).items() if key not in own})
         return
     stored = version.state == "stored"
     say(version.ref if stored else f"{version.ref} ({version.state})", style="bold")
@@ -154,7 +155,7 @@ def runs(
         say("No runs.")
 
 
-def _run_json(run: Run) -> dict[str, Any]:
+def _run_json(run: Run) -> JsonObject:
     """`run` repeats the id under the key that a making command prints it with."""
     return {"run": run.id, **plain(run)}
 

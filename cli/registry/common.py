@@ -14,6 +14,7 @@ from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import say
 from tokenmill.errors import InputError
+from tokenmill.io.files import JsonObject
 from tokenmill.storage.db.values import as_time
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.records import Filters, Version
@@ -82,21 +83,26 @@ def cut(found: list[Any], limit: int) -> list[Any]:
 
 
 def plain(value: Any) -> Any:
-    """Return records as JSON values."""
+    """Return records as JSON values. A field whose default is None is left out until it has a value."""
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        present = (
+            each.name for each in fields(value) if each.default is not None or getattr(value, each.name) is not None
+        )
+        return {name: plain(getattr(value, name)) for name in present}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return as_time(value) if isinstance(value, datetime) else value
 
 
-def version_json(version: Version) -> dict[str, Any]:
+def version_json(version: Version) -> JsonObject:
     """The details sit beside the version's own keys, as in the output of `build`.
 
     One whose name is taken gets the version's kind in front: `dataset_kind` is text, chat, actions or d2.
     """
-    own = {field.name: plain(getattr(version, field.name)) for field in fields(version) if field.name != "artifact"}
-    del own["details"]
+    apart = ("artifact", "details")
+    own = {field.name: plain(getattr(version, field.name)) for field in fields(version) if field.name not in apart}
     own["size"] = version.artifact.size
     return own | {f"{version.kind}_{key}" if key in own else key: value for key, value in version.details.items()}
 

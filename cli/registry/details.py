@@ -1,48 +1,62 @@
-"""Any JSON object as an indented list of facts, with a table wherever rows share their keys."""
+"""Any JSON object as a list of facts, with a table wherever rows share their keys."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenmill.cli.output import say
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tokenmill.cli.output import printable, say
 from tokenmill.cli.registry.common import line
 
 _ITEMS_SHOWN = 40
+_WIDTH = 100_000
+
+
+def print_unfolded(layout: RenderableType) -> None:
+    """Leave long lines to the terminal, so that a path or a digest can be copied whole."""
+    lines = Console(width=_WIDTH).render_lines(layout, pad=False)
+    say("\n".join("".join(segment.text for segment in each).rstrip() for each in lines))
+
+
+def cell(text: object) -> Text:
+    return Text(printable(line(text)))
 
 
 def print_facts(facts: Mapping[str, Any]) -> None:
-    say("\n".join(_facts(facts)))
+    print_unfolded(_facts(facts))
 
 
-def _facts(facts: Mapping[str, Any]) -> Iterator[str]:
-    shown = {line(key): value for key, value in facts.items() if value not in (None, "", [], {}, ())}
-    width = max(map(len, shown), default=0)
-    for key, value in shown.items():
-        if block := _block(value):
-            yield key
-            yield from (f"  {text}" for text in block)
-        else:
-            yield f"{key:<{width}}  {_inline(value)}"
+def _facts(facts: Mapping[str, Any]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for key, value in facts.items():
+        if value not in (None, "", [], {}, ()):
+            grid.add_row(cell(key), _layout(value))
+    return grid
 
 
-def _block(value: Any) -> list[str]:
-    """Return the lines of a value that is too large for one, and else none."""
-    if isinstance(value, Mapping) and value and all(isinstance(item, Mapping) for item in value.values()):
+def _layout(value: Any) -> RenderableType:
+    if isinstance(value, Mapping) and all(isinstance(item, Mapping) for item in value.values()):
         return _table([{"": key, **item} for key, item in value.items()])
     if isinstance(value, Mapping) and (len(value) > 4 or any(isinstance(v, Mapping | list) for v in value.values())):
-        return list(_facts(value))
-    if isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
+        return _facts(value)
+    if isinstance(value, list | tuple) and all(isinstance(item, Mapping) for item in value):
         return _table(value)
-    return []
+    return cell(_inline(value))
 
 
-def _table(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    cells = [list(map(line, keys)), *([_inline(row.get(key)) for key in keys] for row in rows[:_ITEMS_SHOWN])]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligns = [">" if all(type(row.get(key, 0)) in (int, float) for row in rows) else "<" for key in keys]
-    lines = ["  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip() for row in cells]
-    return lines + ([f"... and {len(rows) - _ITEMS_SHOWN:,} more; --json lists them"] if rows[_ITEMS_SHOWN:] else [])
+def _table(rows: Sequence[Mapping[str, Any]]) -> RenderableType:
+    table, keys = Table(box=None, pad_edge=False), dict.fromkeys(key for row in rows for key in row)
+    for key in keys:
+        table.add_column(
+            cell(key), justify="right" if all(type(r.get(key, 0)) in (int, float) for r in rows) else "left"
+        )
+    for row in rows[:_ITEMS_SHOWN]:
+        table.add_row(*(cell(_inline(row.get(key))) for key in keys))
+    more = len(rows) - _ITEMS_SHOWN
+    return Group(table, cell(f"... and {more:,} more; --json lists them")) if more > 0 else table
 
 
 def _inline(value: Any) -> str:
@@ -56,8 +70,8 @@ def _inline(value: Any) -> str:
         case float():
             return f"{value:.4g}"
         case str():
-            return line(value if len(value) <= 500 else f"{value[:500]}...")
+            return value if len(value) <= 500 else f"{value[:500]}..."
         case Mapping():
-            return ", ".join(f"{line(key)} {_inline(item)}" for key, item in value.items())
+            return ", ".join(f"{key} {_inline(item)}" for key, item in value.items())
     items = [json.dumps(item) if isinstance(item, int | list) else _inline(item) for item in value[:_ITEMS_SHOWN]]
     return ", ".join(items) + (f" and {len(value) - _ITEMS_SHOWN:,} more" if value[_ITEMS_SHOWN:] else "")

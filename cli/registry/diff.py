@@ -1,11 +1,11 @@
 """`diff`."""
 
 import json as jsonlib
-from typing import Any
 
 from tokenmill.cli.output import Home, Json, print_json, say
-from tokenmill.cli.registry.common import open_registry
+from tokenmill.cli.registry.common import open_registry, plain
 from tokenmill.cli.registry.details import print_facts
+from tokenmill.storage.diff import Change, InputChange
 from tokenmill.storage.diff import diff as compare
 
 
@@ -20,18 +20,18 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
         first = registry.get(a, b.partition("/")[0] if "/" in b and "/" not in a else None, gone=True)
         changes = compare(registry, first, registry.get(b, None if "/" in b else first.kind, gone=True))
     if json:
-        print_json(changes)
+        print_json(plain(changes))
         return
-    a, b = changes["a"]["ref"], changes["b"]["ref"]
-    say(f"a is {a}, b is {b}: {'the same content' if changes['equal'] else 'different content'}.", style="bold")
-    inputs = changes["inputs"]
-    facts: dict[str, Any] = {key: _spelled(changes[key]) for key in ("settings", "packages", "details")}
-    facts |= {f"inputs {change}": [_location(file) for file in files] for change, files in inputs.items()}
-    print_facts(facts | {"files": changes["files"]})
-    if documents := changes.get("documents"):
-        say(f"Documents: {documents['added']:,} added, {documents['removed']:,} removed.")
-        print_facts({"by domain and split": documents["groups"]})
-    if tokens := changes.get("tokens"):
+    a, b = changes.a.ref, changes.b.ref
+    say(f"a is {a}, b is {b}: {'the same content' if changes.equal else 'different content'}.", style="bold")
+    values = {"settings": changes.settings, "packages": changes.packages, "details": changes.details}
+    facts = {topic: {key: _spelled(change) for key, change in found.items()} for topic, found in values.items()}
+    inputs = {f"inputs {change}": list(map(_location, files)) for change, files in changes.inputs.items()}
+    print_facts({**facts, **inputs, "files": changes.files})
+    if documents := changes.documents:
+        say(f"Documents: {documents.added:,} added, {documents.removed:,} removed.")
+        print_facts({"by domain and split": plain(documents.groups)})
+    if tokens := changes.tokens:
         for change in ("added", "removed", "moved"):
             shown = " ".join(jsonlib.dumps(each["token"], ensure_ascii=False) for each in tokens[change][:12])
             say(f"Tokens {change}: {len(tokens[change]):,}  {shown}{' ...' if tokens[change][12:] else ''}".rstrip())
@@ -41,12 +41,9 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
             say(f"{b} cannot read the shards of {a}: some ids mean something else.", style="yellow")
 
 
-def _spelled(changes: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    return {
-        key: {side: "(none)" if value in (None, []) else value for side, value in pair.items()}
-        for key, pair in changes.items()
-    }
+def _spelled(change: Change) -> dict[str, object]:
+    return {side: "(none)" if value in (None, []) else value for side, value in plain(change).items()}
 
 
-def _location(file: dict[str, str]) -> dict[str, str]:
-    return {"file": file["location"]} if "location" in file else {"a": file["a"], "b": file["b"]}
+def _location(file: InputChange) -> dict[str, object]:
+    return {"file": file.location} if file.location else {"a": file.a, "b": file.b}

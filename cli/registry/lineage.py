@@ -6,13 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
+from rich.console import Group
+from rich.tree import Tree
 
 from tokenmill.cli.output import Home, Json, print_json, say
 from tokenmill.cli.registry.common import Switch, line, open_registry, plain, short, size, when
+from tokenmill.cli.registry.details import cell, print_unfolded
 from tokenmill.storage.records import Input, Lineage, Node
 
 _INPUTS_SHOWN = 20
-_MAX_INDENT = 120  # a vocabulary that grows every night has thousands of ancestors in one line
+_MAX_DEPTH = 20  # a vocabulary that grows every night has thousands of ancestors in one line
 
 
 def lineage(
@@ -37,12 +40,12 @@ def lineage(
         found = registry.lineage(ref)
     limit = None if everything else _INPUTS_SHOWN
     if json or format == "json":
-        print_json({"ref": found.ref, **plain(found.node)} | {k: plain(getattr(found, k)) for k in _RELATIVES})
+        relatives = {"ancestors": found.ancestors, "descendants": found.descendants}
+        print_json({"ref": found.ref, **plain(found.node), **plain(relatives)})
+    elif mermaid or format == "mermaid":
+        say("\n".join(_graph(found, limit)))
     else:
-        say("\n".join(_graph(found, limit) if mermaid or format == "mermaid" else _trees(found, limit)))
-
-
-_RELATIVES = ("ancestors", "descendants")
+        _print_trees(found, limit)
 
 
 def _nodes(found: Lineage) -> dict[str, Node]:
@@ -63,34 +66,38 @@ def _input_titles(inputs: Sequence[Input], limit: int | None) -> list[str]:
     return titles + ([f"and {len(inputs) - len(shown):,} more files (--all)"] if len(inputs) > len(shown) else [])
 
 
-def _trees(found: Lineage, limit: int | None) -> Iterator[str]:
+def _print_trees(found: Lineage, limit: int | None) -> None:
     nodes, children = _nodes(found), defaultdict(list)
     for node in found.descendants:
         for parent in node.parents:
             children[parent].append(node.digest)
-    yield "Made from:"
-    inputs = {digest: _input_titles(node.inputs, limit) for digest, node in nodes.items()}
-    yield from _tree(found.node.digest, nodes, {d: [*node.parents, *inputs[d]] for d, node in nodes.items()})
+    say("Made from:")
+    _print_tree(
+        found.node, nodes, {d: [*node.parents, *_input_titles(node.inputs, limit)] for d, node in nodes.items()}
+    )
     if found.descendants:
-        yield "\nUsed by:"
-        yield from _tree(found.node.digest, nodes, children)
+        say("\nUsed by:")
+        _print_tree(found.node, nodes, children)
 
 
-def _tree(root: str, nodes: Mapping[str, Node], below: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _print_tree(root: Node, nodes: Mapping[str, Node], below: Mapping[str, Sequence[str]]) -> None:
     """An entry of `below` is a node's digest, or else a finished line. Each node is opened once."""
-    opened, stack = set(), [(root, "", "")]
-    while stack:
-        entry, branch, indent = stack.pop()
-        if entry not in nodes:
-            yield branch + entry
-        elif entry in opened:
-            yield f"{branch}{_title(nodes[entry])} (see above)"
-        else:
-            opened.add(entry)
-            yield f"{branch}{_title(nodes[entry])} ({nodes[entry].flow}, run {nodes[entry].run})"
-            indent = indent[-_MAX_INDENT:]
-            for place, inner in enumerate(reversed(below.get(entry, ()))):
-                stack.append((inner, indent + ("├── " if place else "└── "), indent + ("│   " if place else "    ")))
+    opened, roots = set(), [root.digest]
+
+    def grow(entry: str, depth: int) -> Tree:
+        if not (node := nodes.get(entry)):
+            return Tree(cell(entry))
+        if entry in opened:
+            return Tree(cell(f"{_title(node)} (see above)"))
+        if depth == _MAX_DEPTH:
+            roots.append(entry)
+            return Tree(cell(f"{_title(node)} (see below)"))
+        opened.add(entry)
+        tree = Tree(cell(f"{_title(node)} ({node.flow}, run {node.run})"))
+        tree.children = [grow(inner, depth + 1) for inner in below.get(entry, ())]
+        return tree
+
+    print_unfolded(Group(*(grow(entry, 0) for entry in roots if entry not in opened)))
 
 
 def _graph(found: Lineage, limit: int | None) -> Iterator[str]:

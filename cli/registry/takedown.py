@@ -5,21 +5,21 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, size
 from tokenmill.errors import InputError
-from tokenmill.io.files import atomic_file, expand_home
+from tokenmill.io.files import JsonObject, atomic_file, expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url, open_filesystem, redact
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
 
 if TYPE_CHECKING:
-    from tokenmill.storage.upkeep.takedown import Findings
+    from tokenmill.storage.upkeep.takedown import Findings, Hit
 
 _Text = Annotated[
     str | None, Parameter(allow_leading_hyphen=True, help='One document\'s exact text, or "-" to read it from stdin.')
@@ -52,15 +52,14 @@ def find(
             _find_file(registry, path, json=json)
             return
         found = _search(registry, source, text, hashes, parts=False)
-    report = _report(found)
     if out:
         _add_hashes(out, found)
     if json:
-        print_json(report)
+        print_json(_as_json(found))
         return
     if text is not None:
-        say(f"The document's hash: {report['hashes'][0]}")
-    _print_report(report)
+        say(f"The document's hash: {_hex(found)[0]}")
+    _print_findings(found)
     if out:
         say(f"Next: build again with --exclude {out}, then run `tokenmill purge {out}`.", style="dim")
 
@@ -85,13 +84,13 @@ def purge(
         waiting = takedown.purge(registry, found, why=why) if yes else None
     refs = [ref for digest in found.hits for ref in found.stored[digest].refs]
     files = {hit.file.sha256: hit.file.size for hits in found.hits.values() for hit in hits}
-    report = _report(found) | {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
     if waiting:
         warn(f"Files that no artifact names were not searched, and had to stay: {waiting}.")
     if json:
-        print_json(report)
+        outcome = {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
+        print_json(_as_json(found) | outcome)
     else:
-        _print_report(report)
+        _print_findings(found)
         if files:
             amount = f"{counted(len(files), 'file')} ({size(sum(files.values()))})"
             fate = f", and with them {', '.join(refs)}" if refs else ""
@@ -171,63 +170,46 @@ def _add_hashes(path: Path, found: "Findings") -> None:
         temporary.write_bytes(before + (b"" if before.endswith(b"\n") or not before else b"\n") + new)
 
 
-def _report(found: "Findings") -> dict[str, Any]:
-    """A count of None means that the file keeps no hashes, and only may hold the documents."""
-    datasets, others = [], []
-    for digest, hits in found.hits.items():
-        stored = found.stored[digest]
-        for ref in stored.refs if stored.kind == "dataset" else ():
-            shards = [{"shard": hit.file.name, "count": hit.count, "documents": hit.documents} for hit in hits]
-            datasets.append({"ref": ref, "digest": digest, "shards": shards})
-        if stored.kind != "dataset" or not stored.refs:
-            files = [{"file": hit.file.name, "count": hit.count} for hit in hits]
-            others.append({"kind": stored.kind, "refs": stored.refs, "digest": digest, "files": files})
-    tokenizers = {
-        ref: {"ref": ref, "digest": child.artifact.digest, "sample": sample, "count": count}
-        for sample, count in found.trained.items()
-        for child in found.descendants(sample)
-        for ref in (child.refs if child.kind == "tokenizer" else ())
-    }
+def _as_json(found: "Findings") -> JsonObject:
+    def shards(digest: str) -> list[JsonObject]:
+        return [{"shard": h.file.name, "count": h.count, "documents": plain(h.documents)} for h in found.hits[digest]]
+
+    def files(digest: str) -> list[JsonObject]:
+        return [{"file": hit.file.name, "count": hit.count} for hit in found.hits[digest]]
+
     return {
         "hashes": _hex(found, _HASHES_LISTED),
         "documents": len(found.hashes),
         "read_by": found.read_by,
-        "datasets": datasets,
-        "tokenizers": list(tokenizers.values()),
-        "others": others,
+        "datasets": [{"ref": ref, "digest": digest, "shards": shards(digest)} for ref, digest in found.datasets()],
+        "tokenizers": plain(found.tokenizers()),
+        "others": [{"kind": s.kind, "refs": s.refs, "digest": d, "files": files(d)} for d, s in found.others().items()],
         "unreadable": list(dict.fromkeys(found.unreadable)),
     }
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    rows = [
-        (dataset["ref"], line(shard["shard"]), shard["count"], _first(shard["documents"]))
-        for dataset in report["datasets"]
-        for shard in dataset["shards"]
-    ]
-    if rows:
+def _print_findings(found: "Findings") -> None:
+    hits, tokenizers, others = found.hits, found.tokenizers(), found.others()
+    if rows := [(ref, line(hit.file.name), hit.count, _first(hit)) for ref, d in found.datasets() for hit in hits[d]]:
         print_table(["Dataset", "Shard", "Documents", "First"], rows)
     else:
         say("No dataset holds it.")
-    for tokenizer in report["tokenizers"]:
-        amount = (
-            "perhaps some of the documents" if tokenizer["count"] is None else counted(tokenizer["count"], "document")
-        )
-        say(f"{tokenizer['ref']} learned from a sample that has text of {amount}.")
-    if not report["tokenizers"]:
+    for tokenizer in tokenizers:
+        amount = "perhaps some of the documents" if tokenizer.count is None else counted(tokenizer.count, "document")
+        say(f"{tokenizer.ref} learned from a sample that has text of {amount}.")
+    if not tokenizers:
         say("No tokenizer's stored sample was trained on it.")
-    for other in (other for other in report["others"] if other["refs"]):
-        verb = "is also in" if all(file["count"] for file in other["files"]) else "may also be in"
-        say(f"It {verb} {', '.join(other['refs'])}.")
-    if unnamed := Counter(other["kind"] for other in report["others"] if not other["refs"]):
+    for digest, other in others.items():
+        if other.refs:
+            verb = "is also in" if all(hit.count for hit in hits[digest]) else "may also be in"
+            say(f"It {verb} {', '.join(other.refs)}.")
+    if unnamed := Counter(other.kind for other in others.values() if not other.refs):
         listed = ", ".join(f"{count:,} {kind}" for kind, count in unnamed.items())
         say(f"Stored intermediates with its text or words: {listed}.")
 
 
-def _first(documents: list[dict[str, Any]]) -> str:
-    if not documents:
+def _first(hit: "Hit") -> str:
+    if not hit.documents:
         return ""
-    first = documents[0]
-    return line(
-        f"document {first['document']}, record {first['record']}" + (f", id {first['id']}" if first["id"] else "")
-    )
+    first = hit.documents[0]
+    return line(f"document {first.document}, record {first.record}" + (f", id {first.id}" if first.id else ""))

@@ -1,7 +1,5 @@
 """`audit`, `alias`, `rm` and `gc`."""
 
-from dataclasses import asdict
-
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
 from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, plain, size, when
@@ -128,7 +126,7 @@ def gc(*, yes: Yes = False, home: Home = None, json: Json = False) -> None:
         found = collect_garbage(registry, apply=yes)
     amount = f"{counted(found.files, 'file')} ({size(found.bytes)})"
     if json:
-        print_json({"dry_run": not yes, **asdict(found)})
+        print_json({"dry_run": not yes, **plain(found)})
     elif not found.files:
         say("No file is garbage.")
     elif found.waiting:

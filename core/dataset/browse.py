@@ -1,9 +1,9 @@
 """Reading single documents of a dataset, for people to look at. Only the shards that hold them are opened."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +15,24 @@ from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.io.files import is_inside
 from tokenmill.splits import TRAIN
 from tokenmill.tokenizer.engine import open_engine
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The first tokens of a document. `length` and `trained` count all of them; only a conversation has a mask."""
+
+    index: int
+    domain: str
+    group: str
+    id: str
+    content_hash: str
+    source: str
+    record: int
+    length: int
+    tokens: list[int]
+    pieces: list[str]
+    trained: int | None = None
+    loss_mask: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +60,7 @@ class Browser:
             )
         return split
 
-    def documents(self, split: str, *, start: int, labels: dict[str, str], max_tokens: int) -> Iterator[dict[str, Any]]:
+    def documents(self, split: str, *, start: int, labels: dict[str, str], max_tokens: int) -> Iterator[Excerpt]:
         """Yield a split's documents whose columns have these labels, after the first `start` of them."""
         index = 0
         for entry in (entry for name, entry in self.manifest.shards() if name == split):
@@ -54,25 +72,22 @@ class Browser:
                 for column, label in labels.items():
                     rows = _labelled(shard.ragged(column), rows, label)
                 for row in rows[start:].tolist():
-                    yield {"index": index + row, **self._describe(shard, row, max_tokens)}
+                    yield self._describe(shard, row, index + row, max_tokens)
                 start = max(start - len(rows), 0)
             index += entry.documents
 
-    def _describe(self, shard: Documents, row: int, max_tokens: int) -> dict[str, Any]:
+    def _describe(self, shard: Documents, row: int, index: int, max_tokens: int) -> Excerpt:
         tokens = shard.ragged("tokens")[row]
-        shown = tokens[:max_tokens].tolist()
-        document = {
-            **{name: shard.ragged(name).string(row) for name in ("domain", "group", "id")},
-            **{name: shard.array(name)[row].tobytes().hex() for name in ("content_hash", "source")},
-            "record": int(shard.array("record")[row]),
-            "length": len(tokens),
-            "tokens": shown,
-            "pieces": self._pieces(shown),
-        }
-        if "loss_mask" in shard.columns:
-            mask = shard.ragged("loss_mask")[row]
-            document |= {"trained": int(np.count_nonzero(mask)), "loss_mask": mask[:max_tokens].tolist()}
-        return document
+        mask = shard.ragged("loss_mask")[row] if "loss_mask" in shard.columns else None
+        domain, group, id_ = (shard.ragged(name).string(row) for name in ("domain", "group", "id"))
+        content_hash, source = (shard.array(name)[row].tobytes().hex() for name in ("content_hash", "source"))
+        record, shown = int(shard.array("record")[row]), tokens[:max_tokens].tolist()
+        found = Excerpt(
+            index, domain, group, id_, content_hash, source, record, len(tokens), shown, self._pieces(shown)
+        )
+        if mask is None:
+            return found
+        return replace(found, trained=int(np.count_nonzero(mask)), loss_mask=mask[:max_tokens].tolist())
 
     def _pieces(self, tokens: list[int]) -> list[str]:
         """Return each token's text, with part of a character as \\xNN. An action token has no text but its id."""

@@ -5,6 +5,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,23 @@ _GENERATION_FILE = "generation_config.json"
 _INDEX_FILES = "*.safetensors.index.json"
 
 
+@dataclass(frozen=True)
+class Shapes:
+    before: list[int]
+    after: list[int]
+
+
+@dataclass(frozen=True)
+class Resized:
+    path: str
+    added: int
+    vocab_size: int
+    tensors: dict[str, Shapes]
+
+
 def resize_checkpoint(
     weights: Path, out: Path, old: int, pieces: Ragged, *, named: Sequence[str], tokenizer: Path
-) -> dict[str, Any]:
+) -> Resized:
     """Write a copy with a row for each of `pieces` after the `old` ones, and return what changed.
 
     A folder gives a folder that loads as it is, with the files of `tokenizer` in it.
@@ -48,8 +63,8 @@ def resize_checkpoint(
             fsync(out.parent)
     else:
         write_resized(checkpoints[0], out, axes, old, pieces)
-    changed = {name: {"before": list(tensors[name].shape), "after": list(shapes[name])} for name in sorted(axes)}
-    return {"path": str(out), "added": len(pieces), "vocab_size": rows, "tensors": changed}
+    changed = {name: Shapes(list(tensors[name].shape), list(shapes[name])) for name in sorted(axes)}
+    return Resized(str(out), len(pieces), rows, changed)
 
 
 def _check_out(weights: Path, out: Path) -> None:

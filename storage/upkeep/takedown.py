@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -38,12 +37,24 @@ _HEX = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
+class Match:
+    """A document that was found: its number in the file, and the input's hash and record that it came from."""
+
+    document: int
+    content_hash: str
+    id: str
+    domain: str
+    source: str
+    record: int
+
+
+@dataclass(frozen=True)
 class Hit:
     """A file that holds some of the documents. With no `count`, it keeps no hashes and only may hold them."""
 
     file: StoredFile
     count: int | None = None
-    documents: Sequence[dict[str, Any]] = ()
+    documents: Sequence[Match] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,16 @@ class Stored:
     kind: str
     refs: list[str]
     is_d2: bool
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A tokenizer whose sample has `count` of the documents; with None, perhaps some."""
+
+    ref: str
+    digest: str
+    sample: str
+    count: int | None
 
 
 @dataclass
@@ -68,7 +89,25 @@ class Findings:
     trained: dict[str, int | None] = field(default_factory=dict)  # by sample: how many were not merely held out
     unreadable: list[str] = field(default_factory=list)
 
-    def descendants(self, digest: str) -> list[Stored]:
+    def datasets(self) -> list[tuple[str, str]]:
+        """Return the ref and the digest of each dataset that has a hit."""
+        return [(ref, d) for d in self.hits if self.stored[d].kind == "dataset" for ref in self.stored[d].refs]
+
+    def others(self) -> dict[str, Stored]:
+        """Return the rest of what has a hit, by digest."""
+        named = {digest for _, digest in self.datasets()}
+        return {digest: self.stored[digest] for digest in self.hits if digest not in named}
+
+    def tokenizers(self) -> list[Learner]:
+        found = {
+            ref: Learner(ref, child.artifact.digest, sample, count)
+            for sample, count in self.trained.items()
+            for child in self._descendants(sample)
+            for ref in (child.refs if child.kind == "tokenizer" else ())
+        }
+        return list(found.values())
+
+    def _descendants(self, digest: str) -> list[Stored]:
         seen, waiting = {digest: None}, [digest]
         while waiting:
             new = [child for child in self.children.get(waiting.pop(), ()) if child not in seen]
@@ -160,16 +199,14 @@ def _scan(
     return hits, learned
 
 
-def _describe(table: TableFile, rows: Array) -> list[dict[str, Any]]:
+def _describe(table: TableFile, rows: Array) -> list[Match]:
     if not {"source", "record", "id", "domain"} <= table.names:
         return []
-    hashes, sources, records = (table.tensor(name) for name in ("content_hash", "source", "record"))
-    ids, domains = table.ragged("id"), table.ragged("domain")
-    return [
-        {"document": row, "content_hash": hashes[row].tobytes().hex(), "id": ids.string(row)}
-        | {"domain": domains.string(row), "source": sources[row].tobytes().hex(), "record": int(records[row])}
-        for row in rows.tolist()
-    ]
+    hashes, sources = (
+        [each.tobytes().hex() for each in table.tensor(name)[rows]] for name in ("content_hash", "source")
+    )
+    ids, domains = (map(table.ragged(name).string, rows.tolist()) for name in ("id", "domain"))
+    return list(map(Match, rows.tolist(), hashes, ids, domains, sources, table.tensor("record")[rows].tolist()))
 
 
 def _search_sample(registry: Registry, found: Findings, sample: Artifact, *, blind: bool) -> dict[str, Hit]:

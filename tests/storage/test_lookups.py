@@ -147,6 +147,18 @@ def test_lineage_survives_cycles_and_file_names_stay_text(registry, mill):
     assert all(re.fullmatch(r'  n\d+( --> n\d+|\(?\["[^"<>`*_]+"\]\)?)', line) for line in lines)
 
 
+def test_a_long_line_of_ancestors_is_shown_whole_and_narrow(tmp_path):
+    with Registry(tmp_path) as registry:
+        parents = []
+        for night in range(45):
+            inputs = [File(f"/[red]night{night}:smile:\x1b\n.txt", str(night))]
+            parents = [publish(registry, "tokenizer/web", {"a": str(night)}, parents=parents, inputs=inputs)]
+    lines = Cli(tmp_path).run("lineage", "web").stdout.splitlines()
+    assert [sum(f"/[red]night{night}:smile:\\x1b\\n.txt " in line for line in lines) for night in range(45)] == [1] * 45
+    assert max(len(line) - len(line.lstrip("│├└─ ")) for line in lines) <= 80
+    assert all(line == line.rstrip() for line in lines)
+
+
 def test_find_knows_a_file_by_its_content(registry, mill, tmp_path):
     build(registry)
     (tmp_path / "renamed").write_text("model of one")
