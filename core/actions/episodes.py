@@ -17,8 +17,9 @@ from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.streams import IS_LFS_POINTER, LFS_POINTER
+from tokenmill.corpus.streams import IS_LFS_POINTER
 from tokenmill.errors import InputError
+from tokenmill.io.files import LFS_POINTER
 from tokenmill.io.locations import is_passing
 
 MAX_VALUES = 500_000_000

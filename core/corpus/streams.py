@@ -12,21 +12,15 @@ import zstandard
 from tokenmill.corpus.blocks import read_block, read_blocks
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
 from tokenmill.corpus.items import DamageError
+from tokenmill.io.files import LFS_POINTER, encoding_of
 
-LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 IS_LFS_POINTER = "this is a Git LFS pointer, not the data. Fetch the data with: git lfs pull"
 
 _CHUNK_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second starts the files of pzstd
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_ANY_MARK = tuple(_MARKS)
-_NOT_PLAIN = (_GZIP, *_ZSTD, *_MARKS, codecs.BOM_UTF8, LFS_POINTER)
+_UNUSUAL = (_GZIP, *_ZSTD, LFS_POINTER, codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UTF8 = ("utf-8", "utf-8-sig")  # left undecoded, so that a bad byte spoils only its own record
 
 
 def open_text(file: InputFile) -> tuple[bytes, Iterator[bytes]]:
@@ -36,7 +30,7 @@ def open_text(file: InputFile) -> tuple[bytes, Iterator[bytes]]:
         chunks: Iterator[bytes] = iter([head])
     else:
         head, chunks = _peek(read_blocks(file))
-    if not head.startswith(_NOT_PLAIN) and 0 not in head[:2]:  # the usual case, which tells on many small files
+    if _is_usual(head):
         return head, chunks
     # Neither library bounds its output, so each is fed pieces small enough that none can swell past 64 MiB.
     if head.startswith(_GZIP):
@@ -44,7 +38,7 @@ def open_text(file: InputFile) -> tuple[bytes, Iterator[bytes]]:
     elif head.startswith(_ZSTD):
         decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
         head, chunks = _peek(_gather(_inflate(chunks, decompressor.decompressobj, 2 << 10)))
-    if encoding := _wide_encoding(head):
+    if (encoding := encoding_of(head)) not in _UTF8:
         head, chunks = _peek(_transcode(chunks, encoding))
     if head.startswith(codecs.BOM_UTF8):
         head = next(chunks)[3:]
@@ -56,7 +50,12 @@ def open_text(file: InputFile) -> tuple[bytes, Iterator[bytes]]:
 
 def is_plain_utf8(head: bytes) -> bool:
     """Tell whether a file that starts so can be read from any line on."""
-    return not head.startswith((_GZIP, *_ZSTD)) and not _wide_encoding(head)
+    return _is_usual(head) or (not head.startswith((_GZIP, *_ZSTD)) and encoding_of(head) in _UTF8)
+
+
+def _is_usual(head: bytes) -> bool:
+    """A shortcut past every test above, which tells on many small files."""
+    return not head.startswith(_UNUSUAL) and 0 not in head[:2]
 
 
 def count_line_breaks(data: bytes) -> int:
@@ -68,18 +67,6 @@ def count_line_breaks(data: bytes) -> int:
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     head = next(chunks, b"")
     return head, chain([head], chunks)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith(_ANY_MARK):
-        return next(encoding for mark, encoding in _MARKS.items() if head.startswith(mark))
-    if len(head) >= 8 and 0 in head[:2]:  # UTF-16 with no mark: every other byte of Latin text is zero
-        even, odd = head[:8:2], head[1:8:2]
-        if all(even) and not any(odd):
-            return "utf-16-le"
-        if all(odd) and not any(even):
-            return "utf-16-be"
-    return None
 
 
 def _inflate(blocks: Iterator[bytes], start_frame: Callable[[], Any], piece_bytes: int) -> Iterator[bytes]:

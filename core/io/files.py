@@ -1,6 +1,5 @@
 """Local files: atomic writes, JSON, and paths that must stay inside a folder."""
 
-import codecs
 import json
 import os
 import secrets
@@ -13,6 +12,8 @@ from tokenmill.errors import InputError
 
 JsonObject = dict[str, Any]
 """JSON whose keys are not known beforehand, such as a version's details or a run's settings."""
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -66,8 +67,18 @@ def may_hold_long_integer(data: bytes) -> bool:
     return b"0" * 19 in data.translate(_DIGITS_AS_ZERO)
 
 
+def encoding_of(head: bytes) -> str:
+    """Name the codec of a text that starts so: UTF-8, UTF-16 or UTF-32, with a BOM or without.
+
+    `json.detect_encoding` would take UTF-8 with one stray NUL in its first two bytes for UTF-16.
+    """
+    from requests.utils import guess_json_utf
+
+    return guess_json_utf(head) or "utf-8"
+
+
 def read_small_text(path: Path, what: str, max_bytes: int) -> str:
-    """Read a file that a person has saved, as UTF-8 or with a BOM as UTF-16. `what` names it in errors."""
+    """Read a file that a person has saved. `what` names it in errors."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -76,7 +87,7 @@ def read_small_text(path: Path, what: str, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise InputError(f"{path}: a {what} may have {max_bytes:,} bytes at most. Check the path.")
     try:
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from error
 

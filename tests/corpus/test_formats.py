@@ -20,6 +20,7 @@ from tokenmill.corpus.read import read_records
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
+from tokenmill.io.files import read_small_text
 
 TEXTS = ["plain", 'a "quote", a; b\tc', "two\nlines\r\nmore", " ▁▅\u00a0ﬁ² 😀 \u2028 ", "nul\0here", "007"]
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
@@ -104,6 +105,30 @@ def test_ordinary_files_give_the_same_documents(tmp_path, request, name, small_b
 def test_a_text_file_is_one_document(tmp_path, name, encoding):
     data = "".join(TEXTS).encode(encoding)
     assert texts_of(write(tmp_path, name, gzip.compress(data) if name.endswith("gz") else data)) == ["".join(TEXTS)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_every_form_of_unicode_is_read_alike_in_a_corpus_and_a_small_file(tmp_path, encoding, mark):
+    path = write(tmp_path, "a.txt", (mark + "".join(TEXTS)).encode(encoding))
+    assert texts_of(path) == [read_small_text(path, "file", 1000)] == ["".join(TEXTS)]
+
+
+@pytest.mark.parametrize("text", ["\0starts with a NUL.", "a\0NUL comes second.", "\0\0two come first.", "a\0"])
+def test_a_stray_nul_does_not_make_a_text_utf16(tmp_path, text):
+    assert texts_of(write(tmp_path, "a.txt", text)) == [text]
+
+
+@pytest.mark.parametrize("name", ["long-window.jsonl.zst", "padded.jsonl.zst", "skippable.jsonl.zst"])
+def test_zstd_is_read_as_its_tools_write_it(tmp_path, name):
+    data, parameters = jsonl().encode(), zstandard.ZstdCompressionParameters(window_log=28)
+    stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    content = {
+        "long-window.jsonl.zst": stream.compress(data) + stream.flush(),
+        "padded.jsonl.zst": zstandard.compress(data) + bytes(512),
+        "skippable.jsonl.zst": b"\x50\x2a\x4d\x18\4\0\0\0size" + zstandard.compress(data),
+    }
+    assert texts_of(write(tmp_path, name, content[name])) == TEXTS
 
 
 @pytest.mark.parametrize("name, make", [("a.jsonl", jsonl), ("a.json", array), ("a.parquet", parquet)])

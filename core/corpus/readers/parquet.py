@@ -8,7 +8,8 @@ from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
 from tokenmill.corpus.items import Bad, Item, ReadRequest, Row
-from tokenmill.corpus.streams import IS_LFS_POINTER, LFS_POINTER
+from tokenmill.corpus.streams import IS_LFS_POINTER
+from tokenmill.io.files import LFS_POINTER
 from tokenmill.io.locations import is_passing
 
 _BATCH_BYTES = 4 << 20

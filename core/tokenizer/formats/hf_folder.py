@@ -10,7 +10,7 @@ import tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.io.files import read_json
+from tokenmill.io.files import encoding_of, read_json
 from tokenmill.tokenizer.formats.save import CONFIG_FILE, HF_FILE, TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import MAX_VOCAB_SIZE, ForeignModel, Settings
@@ -185,7 +185,7 @@ def _check_model(path: Path, library: Any, description: dict[str, Any]) -> None:
 def _chat_template(folder: Path, config: dict[str, Any]) -> str | None:
     if (file := folder / TEMPLATE_FILE).exists():
         try:
-            return file.read_text(encoding="utf-8-sig")
+            return file.read_text(encoding_of(file.read_bytes()))
         except UnicodeDecodeError as error:
             raise InputError(f"{file}: not UTF-8 ({error}). Save it as UTF-8.") from error
     template = config.get("chat_template") or _table(folder / "chat_template.json").get("chat_template")

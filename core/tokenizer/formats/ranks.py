@@ -11,7 +11,7 @@ import tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.io.files import read_json, write_json
+from tokenmill.io.files import encoding_of, read_json, write_json
 from tokenmill.io.hashing import sha256_file
 from tokenmill.tokenizer.encode.plain import implied_merges
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, regex_splitter
@@ -117,9 +117,7 @@ def read_ranks(path: Path, options: ImportOptions) -> Ranks:
 
 def _text_of(content: bytes) -> bytes:
     """Undo what an editor may have done: a BOM, or UTF-16."""
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", "replace").encode()
-    return content.removeprefix(b"\xef\xbb\xbf")
+    return content.decode(encoding_of(content), "replace").encode()
 
 
 def _parse(path: Path) -> dict[bytes, int]:

@@ -8,7 +8,7 @@ import orjson
 import sentencepiece
 
 from tokenmill.errors import InputError
-from tokenmill.io.files import read_json
+from tokenmill.io.files import LFS_POINTER, encoding_of, read_json
 from tokenmill.tokenizer.encode.libraries import TokenizersLibrary
 from tokenmill.tokenizer.encode.plain import plain_encoder
 from tokenmill.tokenizer.formats.hf_folder import read_hf
@@ -99,12 +99,12 @@ def _main_file(path: Path, files: list[Path]) -> Path:
 
 def _read_by_content(path: Path, options: ImportOptions) -> ImportedModel:
     head = b"{" if path.is_dir() else _head(path)
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         raise InputError(f"{path}: a Git LFS pointer, not the file itself. Run `git lfs pull`, or download it.")
     if is_ranks(head):
         ranks = read_ranks(path, options)
         return ImportedModel("tiktoken", ranks.model(), ranks.library_encode)
-    if not head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+    if not head.decode(encoding_of(head), "replace").lstrip(" \t\r\n").startswith("{"):
         if not head.startswith(b"\n"):  # the tag of a ModelProto's first piece
             raise InputError(
                 f"{path}: not a tokenizer. Give a SentencePiece .model, a Hugging Face folder or tokenizer.json, "
