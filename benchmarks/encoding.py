@@ -23,7 +23,7 @@ import sentencepiece
 from benchmarks.harness import CORES, corpus_texts, print_table, timed, verdict
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_model, save_tokenizer
+from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_folder, save_tokenizer
 from tokenmill.tokenizer.model import SPACE_MARK
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
@@ -56,7 +56,7 @@ def on_threads(function: Callable[[Ragged], Ragged], batches: Sequence[Ragged]) 
 
 def time_ours(folder: Path, batches: Sequence[Ragged]) -> tuple[Timing, float, float]:
     """Also return the seconds to open the tokenizer and to decode."""
-    opening, engine = timed(lambda: Engine(read_model(folder)))
+    opening, engine = timed(lambda: Engine(read_folder(folder)))
     encoding, ids = on_threads(engine.encode, batches)
     decoding, _ = on_threads(engine.decode, ids)
     return (encoding, digest(part.data for part in ids)), opening, decoding

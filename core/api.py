@@ -2,16 +2,23 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.chat.marks import ESCAPE
+from tokenmill.corpus.conversations import Conversation, read_conversation
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
-from tokenmill.imports import load
 from tokenmill.tokenizer.engine import Engine, open_engine
+
+UNTRAINED = -1
+
+Objects = Sequence[Mapping[str, Any]]
 
 
 class Tokenizer:
@@ -104,42 +111,59 @@ class Tokenizer:
 
     def encode_chat(
         self,
-        messages: Sequence[Mapping[str, Any]],
+        messages: Objects,
         system_prompt: str | None = None,
         *,
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        tools: Objects | None = None,
         train_on: str = "all",
     ) -> tuple[list[int], list[int]]:
         """Return (input_ids, target_ids) for a conversation. Targets are unshifted, and -1 where untrained."""
-        encoded: tuple[list[int], list[int]] = load("tokenmill.chat.api:encode_chat")(
-            self._engine, messages, system_prompt=system_prompt, tools=tools, train_on=train_on
-        )
-        return encoded
+        from tokenmill.chat.formatter import open_formatter  # only now is Jinja worth importing
+
+        if train_on not in ("all", "last"):
+            raise InputError(f'train_on is {train_on!r}; use "all" or "last".')
+        formatter = open_formatter(self._engine)
+        with _conversation(messages, tools, system_prompt) as conversation:
+            prepared = formatter.prepare(conversation)
+            marked = formatter.marked(prepared, formatter.trained_turns(prepared.conversation, train_on))
+        encoded = formatter.tokenizer.encode([marked])
+        ids = encoded.tokens.data.astype(np.int64)
+        return ids.tolist(), np.where(encoded.mask.data, ids, UNTRAINED).tolist()
 
     def apply_chat_template(
         self,
-        messages: Sequence[Mapping[str, Any]],
+        messages: Objects,
         *,
         tokenize: bool = False,
         add_generation_prompt: bool = False,
         system_prompt: str | None = None,
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        tools: Objects | None = None,
     ) -> str | list[int]:
         """Return a conversation as the chat template writes it, or with `tokenize` its ids."""
-        rendered: str | list[int] = load("tokenmill.chat.api:apply_chat_template")(
-            self._engine,
-            messages,
-            tokenize=tokenize,
-            add_generation_prompt=add_generation_prompt,
-            system_prompt=system_prompt,
-            tools=tools,
-        )
-        return rendered
+        from tokenmill.chat.formatter import open_formatter
+
+        formatter = open_formatter(self._engine)
+        with _conversation(messages, tools, system_prompt) as conversation:
+            text = formatter.prompt(formatter.prepare(conversation, masking=False), add_generation_prompt)
+        return formatter.tokenizer.encode([text]).tokens.data.tolist() if tokenize else text.replace(ESCAPE, "")
 
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
     """Open a tokenizer's folder, or a SentencePiece, Hugging Face, tiktoken or NeuroTokenizer file."""
     return Tokenizer(path)
+
+
+@contextmanager
+def _conversation(messages: Objects, tools: Objects | None, system_prompt: str | None) -> Iterator[Conversation]:
+    """Whatever is found wrong with it, here or within the block, is an InputError."""
+    try:
+        if not isinstance(messages, list | tuple):
+            raise BadConversation('give a list of messages, such as [{"role": "user", "content": "Hi"}]')
+        conversation = read_conversation({"messages": list(messages), "tools": tools})
+        assert conversation is not None
+        yield conversation.with_system_prompt(system_prompt)
+    except BadConversation as error:
+        raise InputError(f"Cannot use this conversation: {error}") from None
 
 
 def _needed(token_id: int | None, role: str) -> int:

@@ -1,5 +1,6 @@
 """What a reader yields, and the limits that every reader keeps."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ from tokenmill.corpus.inputs import InputFile
 
 MAX_RECORD_BYTES = 256 << 20
 MAX_NESTING = 200
+
+UNDECODED = re.compile("[\udc80-\udcff]")
+"""What "surrogateescape" leaves of bytes that are not UTF-8."""
 
 TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it into smaller documents."
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep. Flatten it."

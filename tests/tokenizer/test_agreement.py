@@ -10,7 +10,7 @@ from tokenmill.errors import CheckError, InputError
 from tokenmill.io.hashing import hash_folder
 from tokenmill.tokenizer.agreement import AWKWARD, check_agreement
 from tokenmill.tokenizer.engine import open_engine
-from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.layout import Extras
 
 KINDS = ["unigram", "bpe", "byte-bpe"]
@@ -61,7 +61,7 @@ def test_a_file_that_drifted_is_caught(tmp_path):
 def test_a_model_is_read_back_whole_and_saved_to_the_same_bytes(name, tmp_path):
     model = MODELS[name]()
     save_tokenizer(model, tmp_path / "a", model_max_length=77)
-    again = read_model(tmp_path / "a")
+    again = read_folder(tmp_path / "a")
     save_tokenizer(again, tmp_path / "b")
     assert hash_folder(tmp_path / "a") == hash_folder(tmp_path / "b")
     assert replace(again, settings=model.settings, **({} if "byte" in name else {"specs": b""})) == model

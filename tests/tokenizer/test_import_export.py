@@ -16,7 +16,7 @@ from tokenmill.tokenizer.agreement import AWKWARD
 from tokenmill.tokenizer.formats.export import export_tokenizer
 from tokenmill.tokenizer.formats.hub import download, is_hub_id
 from tokenmill.tokenizer.formats.importing import import_tokenizer
-from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.text.patterns import PATTERNS
 
@@ -206,9 +206,9 @@ def test_a_tokenizers_own_bos_padding_and_truncation_are_not_applied(hf, normali
 
 def test_growth_keeps_an_imported_tokenizers_settings(hf, tmp_path):
     bring(hf, tmp_path)
-    model = read_model(tmp_path / "imported")
+    model = read_folder(tmp_path / "imported")
     save_tokenizer(model.with_merges([(100, 100)]), tmp_path / "grown")
-    assert read_model(tmp_path / "grown").settings == model.settings
+    assert read_folder(tmp_path / "grown").settings == model.settings
     assert load_tokenizer(tmp_path / "grown").encode("ZZ") == [model.vocab_size]
 
 

@@ -7,7 +7,7 @@ from tokenmill import InputError, load_tokenizer
 from tokenmill.tokenizer.formats.export import export_tokenizer
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.neuro import blank_model
-from tokenmill.tokenizer.formats.save import read_model, save_tokenizer
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.options import ImportOptions
 
 A, B, C, BLANK = (10 + byte for byte in b"abc ")
@@ -54,7 +54,7 @@ def test_two_merges_may_have_the_same_bytes(tmp_path):
     stock = Tokenizer.from_file(str(tmp_path / "folder" / "tokenizer.json"))
     assert tok.decode([268, 270]) == stock.decode([268, 270]) == "abcabcabc"
     assert exported(tmp_path)["merges"] == merges
-    assert len(read_model(tmp_path / "folder").merges) == 6
+    assert len(read_folder(tmp_path / "folder").merges) == 6
     with pytest.raises(InputError, match="two of its tokens"):
         export_tokenizer(tmp_path / "folder", "tiktoken", tmp_path / "ranks")
 

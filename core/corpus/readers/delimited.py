@@ -13,7 +13,6 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
 from tokenmill.corpus.streams import open_text
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _TITLE_LINES = 10
 
 
@@ -104,7 +103,7 @@ def _find_header(head: bytes, delimiters: str, text_fields: Sequence[str]) -> tu
 
 def _header(cells: list[str]) -> list[str]:
     names = [cell.strip() for cell in cells]
-    if any(map(_UNDECODED.search, names)):
+    if any(map(items.UNDECODED.search, names)):
         raise DamageError(items.NOT_UTF8)
     named = [name for name in names if name]
     if len(set(named)) < len(named):
@@ -121,6 +120,6 @@ def _row(number: int, header: list[str], cells: list[str]) -> Item:
             f"the row has {len(cells)} cells and the header {len(header)}. Complete the row, "
             "or put quotes around text that holds the delimiter or a line break.",
         )
-    if any(not cell.isascii() and _UNDECODED.search(cell) for cell in cells):
+    if any(not cell.isascii() and items.UNDECODED.search(cell) for cell in cells):
         return Bad(number, items.NOT_UTF8)
     return Row(number, dict(zip(header, cells, strict=False)))

@@ -11,7 +11,6 @@ from tokenmill.corpus.items import Bad, DamageError, Item
 from tokenmill.corpus.readers.json_records import DECODER, not_json, to_row
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_TOKEN = 16  # an error this near the window's end may be a word or an escape that was cut in two
 
@@ -89,7 +88,7 @@ def read_values(chunks: Iterator[bytes], text_field: str) -> Iterator[Item]:
     number = 0
     try:
         for number, (value, source) in enumerate(_values(window), 1):
-            if not source.isascii() and _UNDECODED.search(source):
+            if not source.isascii() and items.UNDECODED.search(source):
                 yield Bad(number, items.NOT_UTF8)
             else:
                 record = {text_field: value} if isinstance(value, str) else value

@@ -51,17 +51,6 @@ def describe(model: Model | ForeignModel) -> tuple[dict[str, Any], list[list[int
     return describe_pieces(model) if isinstance(model, PieceModel) else dict(model.description), []
 
 
-def read_model(folder: Path) -> Model:
-    """Return the model of a tokenizer folder, for work on its vocabulary."""
-    model = read_folder(folder)
-    if isinstance(model, ForeignModel):
-        raise InputError(
-            "This tokenizer is neither a plain byte-level BPE nor a SentencePiece model, so only the tokenizers "
-            "library can work with its vocabulary. If it came with a SentencePiece .model file, import that file."
-        )
-    return model
-
-
 def refuse_actions(folder: Path) -> None:
     if (folder / "bpe.json").is_file() and not (folder / INFO_FILE).exists():
         raise InputError(
