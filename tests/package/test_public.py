@@ -1,27 +1,15 @@
-"""What a release made public stays. `python -m tests.package.test_public` records today's additions."""
+"""Additions to the public surface are deliberate. `python -m tests.package.test_public` records today's.
+
+That nothing released is lost is checked in tests/released, against records that are never made again.
+"""
 
 import importlib
-import inspect
 import json
 from pathlib import Path
 
-from tokenmill.cli.app import COMMANDS
-from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.settings.base import key_of
-from tokenmill.imports import load
+from tests.released.surface import MODULES, dumps, surface
 
 RECORD = Path(__file__).with_name("public.json")
-MODULES = [f"tokenmill{name}" for name in ("", ".actions", ".distill", ".flows", ".loader", ".storage")]
-
-
-def surface():
-    """The names of each public module, and the settings or parameters of each command."""
-    found = {name: importlib.import_module(name).__all__ for name in MODULES}
-    for name, entry in FLOWS.items():
-        found[f"flow {name}"] = [key_of(*field) for field in entry.load_settings().model_fields.items()]
-    for name, (target, _) in COMMANDS.items():
-        found[f"command {name}"] = inspect.signature(load(f"tokenmill.cli.{target}")).parameters
-    return {name: " ".join(sorted(members)) for name, members in found.items()}
 
 
 def test_nothing_public_is_added_or_removed_unawares():
@@ -34,4 +22,4 @@ def test_every_public_name_imports():
 
 
 if __name__ == "__main__":
-    RECORD.write_text(json.dumps(surface(), indent=2, sort_keys=True) + "\n")
+    RECORD.write_text(dumps(surface()))

@@ -1,0 +1,77 @@
+"""A home that release 0.1.0 made, unpacked in another place: it audits, reads, is reused and reproduces."""
+
+import pytest
+
+from tests.released.outputs import departures, shape
+from tests.released.playing import RERUNS, Site, golden, recorded
+from tests.released.program import read_home
+from tests.released.scenario import FLOWS, LOOKUPS, Command
+from tests.released.versions import pretending
+
+HOME = recorded("home")
+MADE_BY = {ref: name for name, made in reversed(golden("0.1.0").items()) for ref in made["versions"]}
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site.unpacked(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory, prefect_api):
+    return Site.unpacked(tmp_path_factory.mktemp("upgraded"))
+
+
+@pytest.fixture(scope="module")
+def rerun(upgraded):
+    """A step is rightly made again under another release of a library that shapes it, so those are held still."""
+    with pretending(HOME["libraries"]):
+        return upgraded.play(RERUNS)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory, prefect_api):
+    """The home, with the inputs that the scenario itself writes."""
+    site = Site.unpacked(tmp_path_factory.mktemp("archive"))
+    site.play({name: command for name, command in FLOWS.items() if name.startswith("contribute")})
+    return site
+
+
+def test_it_passes_an_audit_against_the_head_of_that_time(site):
+    report = site.mill("audit", "--head", HOME["head"])
+    assert report["passed"] and report["head"] == HOME["head"]
+    assert {version["ref"] for version in site.mill("ls", "--limit", 0)} == {*MADE_BY, "dataset/taught@1"}
+
+
+def test_a_program_of_that_time_reads_the_same(site):
+    assert list(departures(recorded("program"), read_home(site.mill.home))) == []
+
+
+def test_every_lookup_answers_with_the_same_keys(site, prefect_api):
+    site.play({"export": FLOWS["export hf"]})
+    keys = recorded("keys")
+    names = [name for name in LOOKUPS if not name.startswith("runs")]  # its failed runs came after it was stored
+    played = site.play({name: LOOKUPS[name] for name in names})
+    assert {name: lost for name in names if (lost := set(keys[name]) - shape(played[name].printed))} == {}
+
+
+@pytest.mark.parametrize("name", RERUNS)
+def test_a_rerun_reuses_what_that_release_would(rerun, name):
+    played = rerun[name]
+    assert played.printed.get("ranges", {}).get("encoded", 0) == 0
+    assert played.repeated(beyond=HOME["repeated"][name]) == []
+
+
+def test_the_reruns_make_no_version_and_leave_the_history_whole(upgraded, rerun, site):
+    assert [each["ref"] for each in upgraded.mill("ls", "--limit", 0)] == [
+        each["ref"] for each in site.mill("ls", "--limit", 0)
+    ]
+    assert upgraded.mill("audit", "--head", HOME["head"])["passed"]
+
+
+@pytest.mark.parametrize("ref", sorted(MADE_BY))
+def test_every_version_reproduces(archive, ref):
+    moved = FLOWS[MADE_BY[ref]].moved
+    result = archive.play({ref: Command(f"reproduce {ref} {moved and '--corpus'} {moved}")})[ref].printed
+    assert result["reproduced"] == golden("0.1.0")[MADE_BY[ref]]["versions"][ref]
+    assert result["passed"] and result["steps"] > 0
