@@ -58,12 +58,14 @@ def imported(path):
 def cycle_in(core):
     """Return a cycle among the folders and modules directly in `core`, as a list of their names, or None."""
     graph = {path.stem: set() for path in core.iterdir() if path.is_dir() or path.suffix == ".py"}
+    exported = (core / "__init__.py").read_text()
     for path in core.rglob("*.py"):
         subject = Path(path.relative_to(core).parts[0]).stem
         for name in imported(path):
-            if name.startswith("tokenmill.") and name != "tokenmill.__version__":
+            if name.startswith("tokenmill."):
                 used = name.split(".")[1]
-                graph[subject] |= {used if used in graph else "__init__"} - {subject}
+                used = "__init__" if f'"{used}"' in exported else used
+                graph[subject] |= {used} & graph.keys() - {subject}
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
@@ -107,7 +109,7 @@ def test_a_cycle_is_seen_however_it_is_spelled(tmp_path, source):
     (tmp_path / "__init__.py").write_text('lazy_attributes(__name__, {"Lazy": "tokenmill.high.module"})')
     (tmp_path / "high").mkdir()
     (tmp_path / "high" / "module.py").write_text("from tokenmill.low import name")
-    (tmp_path / "low.py").write_text('SCHEMA, HINT = "tokenmill.high.v1", "Open it with tokenmill.high.Reader."')
+    (tmp_path / "low.py").write_text('NOT_IMPORTS = "tokenmill.high.v1", "tokenmill.json", "See tokenmill.high."')
     assert cycle_in(tmp_path) is None
     (tmp_path / "low.py").write_text(source)
     assert {"high", "low"} <= set(cycle_in(tmp_path))
