@@ -27,12 +27,13 @@ from benchmarks.harness import CORES, print_table, timed, tokenmill, verdict
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.encoder import ChatEncoder
+from tokenmill.chat.options import ChatOptions
 from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
+from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.flows.settings.building import ShardSettings
 
 BATCH = 256
 
@@ -60,7 +61,7 @@ def write_repeated(lines: list[bytes], path: Path, size: float) -> Path:
 
 def ours(path: Path, tokenizer: Path) -> list[Documents]:
     """What `shard --chat` does up to the writing of shards, hashes included."""
-    encoder = ChatEncoder(tokenizer, ShardSettings(corpus=[str(path)], name="chat", tokenizer="chat", chat=True))
+    encoder = ChatEncoder(tokenizer, ChatOptions(chat=True), ReadOptions())
     units = Corpus.of(scan_files(discover([str(path)]).files, CORES)).units
     with ThreadPoolExecutor(CORES) as pool:
         return [batch for part in pool.map(lambda unit: list(encoder.encode(unit, Tally())), units) for batch in part]

@@ -8,23 +8,33 @@ from types import SimpleNamespace
 
 import psutil
 
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import FlowResult
 from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.json_records import JsonRecord
 from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.records import PART, Artifact, StoredFile
+from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import Job, Output, run_jobs, step_task
+from tokenmill.tasks.steps import Declaration, Step
 
 STEPS = 200
 ROWS = 20_000
 SETTLE_SECONDS = 3  # for the events to reach the server's database
 
 
-@step_task
-def nothing(store: Store) -> Output:
-    return Output(None)
+class Nothing(Step[JsonRecord]):
+    declaration = Declaration("nothing", 1, "step", "Nothing", reusable=False)
+    number: int
+
+    def run(self, store: Store, folder: Path) -> JsonRecord:
+        return JsonRecord()
+
+
+class Costs(FlowResult):
+    flow: float
+    server: float
 
 
 def server_seconds() -> float:
@@ -33,15 +43,15 @@ def server_seconds() -> float:
 
 
 @recorded_flow("costs")
-def empty_steps(run: Run, settings: FlowSettings) -> Result:
+def empty_steps(run: RunContext, settings: FlowSettings) -> Costs:
     def steps(count: int) -> None:
-        run_jobs(run, nothing, [Job("step", n) for n in range(count)], kind=PART, label="Nothing", reuse=False)
+        run.steps(map(Nothing, range(count)))
         time.sleep(SETTLE_SECONDS)
 
     steps(2)
     server_before = server_seconds()
     flow_seconds = cpu_seconds(lambda: steps(STEPS))
-    return {"flow": flow_seconds / STEPS, "server": (server_seconds() - server_before) / STEPS}
+    return Costs(flow=flow_seconds / STEPS, server=(server_seconds() - server_before) / STEPS)
 
 
 def cpu_seconds(action: Callable[[], object]) -> float:

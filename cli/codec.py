@@ -1,10 +1,9 @@
-"""`tokenmill encode` and `tokenmill decode`, and what `import` says of its encoder."""
+"""`tokenmill encode` and `tokenmill decode`."""
 
 import json as jsonlib
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -73,10 +72,3 @@ def _read_ids() -> list[int]:
     if not isinstance(ids, list) or not all(type(token_id) is int for token_id in ids):
         raise InputError(f"stdin: not a list of whole numbers. {remedy}")
     return ids
-
-
-def print_import(result: Mapping[str, Any]) -> None:
-    if made := result.get("tokenizer"):
-        reason = f", since {made['encoder_reason']}" if "encoder_reason" in made else ""
-        fidelity = "lossless" if made["lossless"] else "lossy"
-        say(f"A {fidelity} {made['model_type']} model. Encoder: {made['encoder']}{reason}.")

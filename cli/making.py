@@ -10,13 +10,13 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Json, complain, print_json, warn
-from tokenmill.cli.summary import print_summary
+from tokenmill.cli.output import Json, complain, print_blocks, print_json, warn
 from tokenmill.errors import CheckError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
+from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
 
 _Config = Annotated[Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.")]
@@ -78,20 +78,18 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
     """Run a flow with progress bars, and print its result."""
     # Prefect's log, with a traceback for every mistake in the input, goes to its UI but not to the terminal.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    settings, failure = settings.resolved(), None
-    try:
-        with prefect_server(resolve_home(settings.home)), progress_bars():
-            result = FLOWS[name].load_flow()(settings)
-    except CheckError as error:
-        if error.result is None:
-            raise
-        result, failure = error.result, error
-    for warning in result["warnings"]:
+    settings = settings.resolved()
+    with prefect_server(resolve_home(settings.home)), progress_bars():
+        from tokenmill.flows.base import typed_result  # only now, so that the server boots meanwhile
+        from tokenmill.flows.report.summary import summarize
+
+        result = typed_result(FLOWS[name].load_flow(), settings)
+    for warning in result.warnings:
         warn(warning)
     if json:
-        print_json(result)
+        print_json(to_json(result))
     else:
-        print_summary(name, result)
-    if failure:
-        complain(failure)
-    return failure.exit_status if failure else 0
+        print_blocks(summarize(result))
+    if result.passed is False:
+        complain(result.message)
+    return CheckError.exit_status if result.passed is False else 0

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tokenmill.flows.report.blocks import Block, Line
 from tokenmill.io.locations import redact
 
 Home = Annotated[
@@ -58,6 +59,15 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
     console().print(table)
+
+
+def print_blocks(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, Line):
+            say(block.text, style=block.style)
+        elif block.rows:
+            say()
+            print_table(*block)
 
 
 def _cell(value: object) -> str:

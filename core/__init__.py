@@ -9,6 +9,6 @@ if TYPE_CHECKING:
     from tokenmill.api import Tokenizer, load_tokenizer
 
 __all__ = ["CheckError", "InputError", "Tokenizer", "TokenmillError", "load_tokenizer"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__ = lazy_attributes(__name__, {"Tokenizer": "tokenmill.api", "load_tokenizer": "tokenmill.api"})

@@ -15,12 +15,6 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
-    @classmethod
-    def of(cls, settings: "Options") -> Self:
-        """Return just this class's fields of a larger settings object, as a step key needs them."""
-        values = {name: getattr(settings, name) for name in cls.model_fields}
-        return cls.model_construct(**values)
-
     def resolved(self) -> Self:
         """Return settings that mean the same in any working folder and environment. A run records these.
 
@@ -37,6 +31,7 @@ class Flag:
     positional: bool = False
     many: bool = False  # one flag takes every value that follows it
     path: bool = False  # relative paths start at the working folder, or at the recipe's
+    text: bool = False  # the user's own text, which names no location even if it looks like one
 
 
 def _parse_count(value: Any) -> Any:
@@ -58,6 +53,9 @@ def parse_pairs(value: Any) -> Any:
         pairs[name] = number
     return pairs
 
+
+Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+"""A list of strings, which may be written as one."""
 
 Count = Annotated[int, BeforeValidator(_parse_count)]
 """An integer, which may be written as 100M or 1.5k."""

@@ -1,30 +1,52 @@
-"""The flows for robot actions: `actions train` and `actions shard`."""
+"""The two flows of `actions`, for robot actions."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tokenmill.actions.dataset import ActionEncoder
+from tokenmill.actions.episodes import SUFFIXES
+from tokenmill.actions.options import MODEL_TYPE, ActionTrainOptions, EpisodeOptions
+from tokenmill.corpus.inputs import Corpus
 from tokenmill.errors import InputError
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext, used_tokenizer
+from tokenmill.flows.results import BuildResult, TokenizerResult
 from tokenmill.flows.settings.actions import ActionShardSettings, ActionTrainSettings
-from tokenmill.tasks.actions import scan_episodes, train_on_episodes
-from tokenmill.tasks.run import Run, used_tokenizer
-from tokenmill.tasks.sharding import shard_units
-from tokenmill.tasks.steps import artifact_of
+from tokenmill.flows.settings.base import cut
+from tokenmill.flows.settings.corpus import DatasetPlan
+from tokenmill.flows.stages.datasets import make_dataset, shard_spec
+from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.splits import SplitOptions
+from tokenmill.tasks.actions import EncodeEpisodes, TrainActions
 
 
 @recorded_flow("actions train")
-def actions_train(run: Run, settings: ActionTrainSettings) -> Result:
+def actions_train(run: RunContext, settings: ActionTrainSettings) -> TokenizerResult:
     """Bin episodes of actions, and train a tokenizer on their cells."""
-    step = train_on_episodes(run, scan_episodes(run, settings.episodes), settings)
-    version = run.publish("tokenizer", settings.name, artifact_of(step), details=step.details, reused=step.reused)
-    return {"tokenizer": version, "report": step.details["report"]}
+    reading, options = cut(settings, EpisodeOptions), cut(settings, ActionTrainOptions)
+    files = sorted(_scan_episodes(run, settings.episodes).files, key=lambda file: (file.sha256, file.format))
+    trained = run.step(TrainActions(files, reading, options, run.workers))
+    details = replace(trained.output, inputs=None)
+    run.recorder.record_input_counts(trained.output.inputs or {})
+    run.recorder.record_check(trained.artifact.digest, "round_trip", True, {"episodes": details.report["episodes"]})
+    version = run.publish("tokenizer", settings.name, trained.artifact, details, reused=trained.reused)
+    return TokenizerResult(tokenizer=version, report=details.report)
 
 
 @recorded_flow("actions shard")
-def actions_shard(run: Run, settings: ActionShardSettings) -> Result:
+def actions_shard(run: RunContext, settings: ActionShardSettings) -> BuildResult:
     """Encode episodes into shards with an action tokenizer, and verify them."""
+    reading = cut(settings, EpisodeOptions)
+    plan = DatasetPlan(settings.name, cut(settings, SplitOptions), settings.shard_tokens, settings.dedup)
     tokenizer = run.use(settings.tokenizer, "tokenizer")
-    if tokenizer.details.get("model_type") != "action-bpe":
+    if tokenizer.details.get("model_type") != MODEL_TYPE:
         raise InputError(f"{tokenizer.ref} is a tokenizer for text. Make one with `tokenmill actions train`.")
-    units = scan_episodes(run, settings.episodes).units
-    result, _ = shard_units(
-        run, units, tokenizer.artifact, settings, kind="actions", name=settings.name, dedup=settings.dedup
-    )
-    return used_tokenizer(tokenizer) | result
+    corpus = _scan_episodes(run, settings.episodes)
+    spec = shard_spec("actions", ActionEncoder(run.store.folder(tokenizer.artifact), reading), tokenizer.artifact, plan)
+    parts = run.steps(EncodeEpisodes(unit, reading, spec) for unit in corpus.units)
+    return BuildResult.of(used_tokenizer(tokenizer), make_dataset(run, corpus, parts, spec, plan))
+
+
+def _scan_episodes(run: RunContext, paths: Sequence[str]) -> Corpus:
+    """A file is never shared among tasks, since an episode's rows may lie anywhere in it."""
+    return Corpus.of(replace(file, ranges=()) for file in scan_corpus(run, paths, suffixes=SUFFIXES).files)

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, get_type_hints
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from prefect import Flow
 from prefect.context import FlowRunContext
@@ -12,31 +14,38 @@ from prefect.runtime import flow_run
 
 from tokenmill import progress
 from tokenmill.errors import CheckError
-from tokenmill.flows.report import publishing as report
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.report.publishing import publish_failure, publish_report
+from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.server.watch import interrupts_as_cancellations, watched
 from tokenmill.flows.settings.base import FlowSettings
+from tokenmill.flows.settings.upgrades import SETTINGS_VERSION
+from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import redact
+from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks.run import Run
+from tokenmill.tasks.executor import Executor
 from tokenmill.tasks.runners import open_runner
-from tokenmill.tasks.steps import package_version
+from tokenmill.tasks.steps import Library, version_of
 
 S = TypeVar("S", bound=FlowSettings)
-Result = dict[str, Any]
 
-_PACKAGES = (
-    "tokenmill", "jinja2", "numba", "numpy", "orjson", "prefect", "protobuf", "pyarrow", "regex", "safetensors",
-    "sentencepiece", "tiktoken", "tokenizers", "torch", "transformers",
+# Recorded beside the libraries that steps declare. None of these shapes a stored byte.
+_PLATFORM = (
+    "tokenmill", "python", "numba", "numpy", "orjson", "prefect", "protobuf", "pyarrow", "regex", "safetensors",
+    "tiktoken",
 )  # fmt: skip
 
+_concluded: ContextVar[list[FlowResult]] = ContextVar("concluded")
 
-class RecordedFlow(Flow[..., Result]):
+
+class RecordedFlow(Flow[..., JsonObject]):
     """A Prefect flow that takes one settings object. Called with no server set, it starts a private one."""
 
-    body: Callable[[Run, Any], Result]
+    body: Callable[[RunContext, Any], FlowResult]
 
     def __call__(self, settings: Any, **options: Any) -> Any:  # type: ignore[override]
         if FlowRunContext.get() is not None:
@@ -47,15 +56,24 @@ class RecordedFlow(Flow[..., Result]):
             return super().__call__(settings, **options)
 
 
-def recorded_flow(name: str) -> Callable[[Callable[[Run, S], Result]], RecordedFlow]:
-    """Make a flow of `body(run, settings)`.
+def typed_result(flow: RecordedFlow, settings: FlowSettings) -> FlowResult:
+    """Run a flow, and return its result as the body gave it, also if it has not passed."""
+    token = _concluded.set(results := list[FlowResult]())
+    try:
+        flow(settings)
+    except CheckError as error:
+        if error.result is None:
+            raise
+    finally:
+        _concluded.reset(token)
+    return results[-1]
 
-    Its result gains `run` and `warnings`. A result with "passed": false is recorded, and then raised as a CheckError
-    with the result's "message".
-    """
 
-    def decorate(body: Callable[[Run, S], Result]) -> RecordedFlow:
-        def entry(settings: S) -> Result:
+def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]], RecordedFlow]:
+    """Make a flow of `body(run, settings)`, which returns the body's result as JSON."""
+
+    def decorate(body: Callable[[RunContext, S], FlowResult]) -> RecordedFlow:
+        def entry(settings: S) -> JsonObject:
             settings = settings.resolved()
             with Registry.open(settings.home) as registry, start_run(name, settings, registry) as run:
                 return conclude(run, body(run, settings))
@@ -81,11 +99,13 @@ def available_cores() -> int:
 
 
 @contextmanager
-def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator[Run]:
+def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator[RunContext]:
     """Record a run from its start. Whatever stops it is recorded too."""
-    packages = {package: version for package in _PACKAGES if (version := package_version(package))}
+    packages = {name: version for name in (*_PLATFORM, *get_args(Library)) if (version := version_of(name))}
     values = settings.model_dump(mode="json")
-    recorder = Recorder.start(registry, name, values, packages, flow_run.id, flow_run.ui_url, settings_version=2)
+    recorder = Recorder.start(
+        registry, name, values, packages, flow_run.id, flow_run.ui_url, settings_version=SETTINGS_VERSION
+    )
     workers = settings.workers or available_cores()
     warnings: list[str] = []
     try:
@@ -95,7 +115,7 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
             open_runner(workers, settings.dask, warnings.append) as runner,
         ):
             try:
-                yield Run(registry, recorder, runner, workers, warnings=warnings)
+                yield RunContext(registry, recorder, Executor(recorder, runner), workers, warnings=warnings)
             finally:
                 stop.set()  # or the runner would wait for its tasks to end
     except (KeyboardInterrupt, TerminationSignal):
@@ -104,18 +124,20 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
     except BaseException as error:
         result = getattr(error, "result", None)
         if result is None:
-            report.publish_failure(recorder.id, error, warnings)
+            publish_failure(recorder.id, error, warnings)
         recorder.fail(redact(str(error) or type(error).__name__), result=result)
         raise
 
 
-def conclude(run: Run, made: Result) -> Result:
+def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     """Report a run's result, and record its end."""
-    result = {"run": run.recorder.id, **made, "warnings": run.warnings}
-    report.publish_report(run, result)
-    if result.get("passed") is False:
-        error = CheckError(result.get("message", "A check failed."))
-        error.result = result
+    result = replace(made, run=run.recorder.id, warnings=run.warnings)
+    _concluded.get([]).append(result)
+    publish_report(run.registry, result)
+    printed: JsonObject = to_json(result)
+    if result.passed is False:
+        error = CheckError(result.message)
+        error.result = printed
         raise error
-    run.recorder.finish(result)
-    return result
+    run.recorder.finish(printed)
+    return printed

@@ -30,11 +30,11 @@ class FlowEntry:
 
 FLOWS = {
     "build": FlowEntry("building", "build", "BuildSettings", "Sample, train, shard and verify."),
-    "train": FlowEntry("building", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
-    "shard": FlowEntry("building", "shard", "ShardSettings", "Encode a corpus into verified shards."),
+    "train": FlowEntry("training", "train", "TrainSettings", "Sample a corpus and train a tokenizer."),
+    "shard": FlowEntry("sharding", "shard", "ShardSettings", "Encode a corpus into verified shards."),
     "compare": FlowEntry("comparing", "compare", "CompareSettings", "Measure tokenizers on the same held-out text."),
     "grow": FlowEntry("growing", "grow", "GrowSettings", "Add tokens; every existing id stays."),
-    "contribute": FlowEntry("growing", "contribute", "ContributeSettings", "Write word counts for grow --from."),
+    "contribute": FlowEntry("contributing", "contribute", "ContributeSettings", "Write word counts for grow --from."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "import": FlowEntry(
         "importing", "import_artifact", "ImportSettings", "Register an existing tokenizer, or a D2 dataset."

@@ -2,20 +2,48 @@
 
 from pathlib import Path
 
+from tokenmill.compare.page import render_page
+from tokenmill.compare.passages import choose_passages, tokenize_passage
+from tokenmill.compare.probe import Probe
+from tokenmill.corpus.options import Reading, ReadOptions
 from tokenmill.errors import InputError
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import Compared, CompareResult, VersionSummary
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.comparing import CompareSettings
-from tokenmill.tasks.comparing import compare_tokenizers
-from tokenmill.tasks.reading import scan_corpus
-from tokenmill.tasks.run import Run
+from tokenmill.flows.stages.heldout import samples_behind, warn_if_seen
+from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.io.files import atomic_file
+from tokenmill.tasks.comparing import Measure, choose_text
+from tokenmill.tokenizer.engine import open_engine
 
 
 @recorded_flow("compare")
-def compare(run: Run, settings: CompareSettings) -> Result:
+def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
     """Measure tokenizers on the same held-out text, by domain and by script."""
-    page = Path(settings.html) if settings.html else None
+    reading, page = Reading(cut(settings, ReadOptions)), Path(settings.html) if settings.html else None
     if page and page.exists() and (page.is_dir() or page.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{page} exists, and is not a page. Give --html a file name such as compare.html.")
-    versions = {version.ref: version for version in (run.use(ref, "tokenizer") for ref in settings.tokenizers)}
+    versions = {each.ref: each for each in (run.use(ref, "tokenizer") for ref in settings.tokenizers)}.values()
     corpus = scan_corpus(run, settings.on)
-    return compare_tokenizers(run, list(versions.values()), corpus, settings, page) | {"html": settings.html}
+    engines = [open_engine(run.store.folder(version.artifact)) for version in versions]
+
+    samples = [sample for version in versions for sample in samples_behind(run, version)]
+    documents, tally = choose_text(corpus, samples, reading, settings.domain_bytes, run.workers)
+    run.warn(*tally.warnings(corpus.files))
+    seen, probe = warn_if_seen(run, documents), Probe.of(documents)
+
+    measured = run.steps(Measure(version.ref, version.artifact, probe) for version in versions)
+    figures = {version.ref: done.output for version, done in zip(versions, measured, strict=True)}
+    for ref in (ref for ref in figures if figures[ref].unknown_share):
+        run.warn(f"{ref} gives one unknown token for text of any length, which flatters its figures.")
+    if page:
+        passages = choose_passages(probe).items()
+        pieces = {title: [tokenize_passage(engine, text) for engine in engines] for title, text in passages}
+        with atomic_file(page) as temporary:
+            temporary.write_text(render_page(figures, pieces, run.warnings), "utf-8", errors="replace")
+    compared = [Compared(**vars(VersionSummary.of(version)), figures=figures[version.ref]) for version in versions]
+    return CompareResult(
+        tokenizers=compared, not_held_out=seen, html=settings.html, dropped=tally.dropped, repaired=tally.repaired
+    )

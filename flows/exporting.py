@@ -1,32 +1,48 @@
 """The `export` flow."""
 
 from pathlib import Path
+from typing import Any
 
-from tokenmill.exports.options import DATASET_FORMATS, ExportOptions
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.errors import InputError
+from tokenmill.exports.options import DATASET_FORMATS, TOKENIZER_FORMATS, ExportOptions
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import Exported, ExportResult, VersionSummary
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.exporting import ExportSettings
-from tokenmill.storage.refs import MAX_NAME_LENGTH
-from tokenmill.tasks.delivering import check_destination, deliver
-from tokenmill.tasks.exporting import export_version, use_source
-from tokenmill.tasks.run import Run, summarize
-from tokenmill.tasks.steps import artifact_of
+from tokenmill.kinds import kind_of
+from tokenmill.storage.refs import MAX_NAME_LENGTH, parse_ref
+from tokenmill.storage.store.delivery import check_destination, deliver
+from tokenmill.tasks.exporting import ExportDataset, ExportTokenizer
+from tokenmill.tasks.steps import Step
+
+_FORMATS = {"dataset": tuple(DATASET_FORMATS), "tokenizer": TOKENIZER_FORMATS}
 
 
 @recorded_flow("export")
-def export(run: Run, settings: ExportSettings) -> Result:
+def export(run: RunContext, settings: ExportSettings) -> ExportResult:
     """Write a dataset or a tokenizer in the format that another tool reads, and check it by reading it back."""
+    options, kind = cut(settings, ExportOptions), "dataset" if settings.format in DATASET_FORMATS else "tokenizer"
     if settings.out:
         check_destination(Path(settings.out))
-    source = use_source(run, settings.ref, "dataset" if settings.format in DATASET_FORMATS else "tokenizer")
-    step = export_version(run, source, ExportOptions.of(settings))
-    artifact, details = artifact_of(step), dict(step.details)
-    for warning in details.pop("warnings", []):
-        run.warn(warning)
-    run.recorder.record_check(artifact.digest, "read back", True)
+    named = parse_ref(settings.ref).kind if "/" in settings.ref else None
+    if named in _FORMATS and named != kind:
+        raise InputError(f"That format is for a {kind}. Export {settings.ref} as one of: {', '.join(_FORMATS[named])}.")
+    source = run.use(settings.ref, kind)
+
+    step: Step[Any] = ExportTokenizer(source.ref, source.artifact, options)
+    if kind == "dataset":
+        kind_of(source.details).require_documents(source.ref)
+        step = ExportDataset(source.ref, source.artifact, options)
+    done = run.step(step)
+    run.recorder.record_check(done.artifact.digest, "read back", True)
     if settings.out:
-        deliver(run.store, artifact, Path(settings.out))
+        deliver(run.store, done.artifact, Path(settings.out))
+
     suffix = f"-{settings.format}"
     name = source.name[: MAX_NAME_LENGTH - len(suffix)] + suffix
-    made = run.publish("export", name, artifact, details=details, reused=step.reused)
-    files = {file.name: file.sha256 for file in artifact.files}
-    return {"source": summarize(source), "export": {**made, "out": settings.out, "files": files}}
+    version = run.publish("export", name, done.artifact, done.output, reused=done.reused)
+    files = {file.name: file.sha256 for file in done.artifact.files}
+    return ExportResult(
+        source=VersionSummary.of(source), export=Exported(**vars(version), out=settings.out, files=files)
+    )

@@ -1,121 +1,110 @@
-"""The flows `grow` and `contribute`, and the growth that a repeated `build` can do."""
+"""The `grow` flow."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tokenmill.arrays.ragged import Ragged
-from tokenmill.cleaning.options import CleanOptions
-from tokenmill.corpus.inputs import Corpus
-from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.discover import single_file
+from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.corpus.scan import scan_file
 from tokenmill.errors import CheckError, InputError
-from tokenmill.flows.base import Result, recorded_flow
-from tokenmill.flows.settings.building import BuildSettings
-from tokenmill.flows.settings.growing import ContributeSettings, GrowSettings
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.contributing import contribute
+from tokenmill.flows.results import Published, TokenizerResult, VersionSummary
+from tokenmill.flows.settings.base import cut
+from tokenmill.flows.settings.contributing import cut_counting
+from tokenmill.flows.settings.growing import GrowSettings
+from tokenmill.flows.stages.cleaning import screen_corpus
+from tokenmill.flows.stages.growth import Base, count_corpus, held_out_texts, make_child, publish_child
+from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.growth.contribution import MAX_FILE_BYTES
+from tokenmill.growth.counted import HELD_OUT_BYTES
 from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.sources import check_weights
-from tokenmill.io.hashing import fingerprint
-from tokenmill.io.locations import is_url
+from tokenmill.json_records import from_json
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.records import Artifact, StepRecord, Version
-from tokenmill.tasks.cleaning import Dropping, screen_corpus
-from tokenmill.tasks.counting import Counted, count_corpus, receive_contributions, write_contribution
-from tokenmill.tasks.growing import (
-    Start,
-    grow_step,
-    held_out_texts,
-    open_start,
-    publish_child,
-    read_texts,
-    report_growth,
-)
-from tokenmill.tasks.reading import scan_corpus
-from tokenmill.tasks.run import Run, summarize
+from tokenmill.storage.records import Artifact
+from tokenmill.tasks.comparing import choose_text
+from tokenmill.tasks.counting import ReceiveContribution
+from tokenmill.tokenizer.details import TokenizerDetails
+
+__all__ = ["contribute", "grow"]  # deployments made by 0.1.0 look for both here
+
+CONTRIBUTION_DOMAIN = "(contribution)"
 
 _DOMINANT_SHARE = 0.9
 
 
 @recorded_flow("grow")
-def grow(run: Run, settings: GrowSettings) -> Result:
+def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     """Add tokens to a tokenizer, from new text or from contributions. Every existing id keeps its meaning."""
-    start, options = open_start(run, settings.ref), GrowthOptions.of(settings)
-    start.parent.check(options)
-    sources = receive_contributions(run, settings.contributions, start.parent)
-    _check_sources(start, [*sources, *filter(None, [settings.source])], settings)
-    reading = ReadOptions(text_field=settings.text_field, on_bad_record=settings.on_bad_record)
-    old = read_texts(run, settings.old_text, "(old text)", reading) if settings.old_text else None
-    new = read_texts(run, settings.new_text, "(new text)", reading) if settings.new_text else None
-    counted = None
-    if settings.source:
-        counted = _count(run, scan_corpus(run, settings.corpus), start, settings)
-        sources[settings.source] = counted.sample
-    step = grow_step(run, start, sources, options)
-    _check_expected(step.artifact or start.artifact, settings.expect)
-    _warn_if_lopsided(run, step, options)
-    counts = {"dropped": counted.tally.dropped, "repaired": counted.tally.repaired} if counted else {}
-    if step.artifact is None:
-        if start.version is None:
-            raise InputError("Nothing was learned, so there is no tokenizer. Add text, or lower --min-frequency.")
-        return {
-            "tokenizer": {**start.version.details, **summarize(start.version), "reused": True, "new_version": False},
-            **counts,
-        }
-    name = settings.name or (start.version.name if start.version else "")
-    return _register(run, start, step, name, new or _held_out(run, counted), old) | counts
+    (reading, cleaning, splits), options = cut_counting(settings), cut(settings, GrowthOptions)
+    base = Base.named(run, settings.ref)
+    base.parent.check(options)
 
-
-@recorded_flow("contribute")
-def contribute(run: Run, settings: ContributeSettings) -> Result:
-    """Write a corpus's word counts for `grow --from`, without its documents or its rare words."""
-    start, corpus, out = open_start(run, settings.ref), scan_corpus(run, settings.corpus), Path(settings.out)
-    if is_url(settings.out) or out.is_dir() or any(file.address == str(out.resolve()) for file in corpus.files):
-        raise InputError(f"--out {settings.out} is a folder, a URL or part of the corpus. Name a new local file.")
-    counted = _count(run, corpus, start, settings)
-    contribution = write_contribution(run, counted, start.parent, settings.source, settings.min_count, out)
-    return {"contribution": contribution, "dropped": counted.tally.dropped, "repaired": counted.tally.repaired}
-
-
-def grow_on_rerun(
-    run: Run, latest: Version, corpus: Corpus, settings: BuildSettings, dropping: Dropping
-) -> tuple[Result, Artifact] | None:
-    """Grow a build's tokenizer if the corpus has a file that neither it nor an ancestor has read; else return None."""
-    lineage = run.registry.lineage(latest.ref)
-    known = {file.sha256 for node in (lineage.node, *lineage.ancestors) for file in node.inputs}
-    hashes = sorted({file.sha256 for file in corpus.files})
-    if known.issuperset(hashes):
-        return None
-    start, options = Start.of(run, latest), GrowthOptions(add=settings.grow_by)
-    source = f"corpus-{fingerprint(hashes)[:12]}"
-    if source in start.parent.history.sources:
-        return None
-    if start.parent.room(options) < 1:
-        run.warn(f"{latest.ref} has reached its ceiling, and is kept. Raise it with `tokenmill grow --max-vocab-size`.")
-        return None
-    counted = count_corpus(run, corpus, start.parent.words(), settings, dropping)
-    step = grow_step(run, start, {source: counted.sample}, options)
-    if step.artifact is None:
-        return None
-    return _register(run, start, step, settings.name, _held_out(run, counted), None), step.artifact
-
-
-def _count(run: Run, corpus: Corpus, start: Start, settings: GrowSettings | ContributeSettings) -> Counted:
-    dropping = screen_corpus(run, corpus, CleanOptions(exclude=settings.exclude))
-    return count_corpus(run, corpus, start.parent.words(), settings, dropping)
-
-
-def _held_out(run: Run, counted: Counted | None) -> Ragged:
-    return held_out_texts([Sample(run.store.folder(counted.sample))] if counted else [])
-
-
-def _register(run: Run, start: Start, step: StepRecord, name: str, new: Ragged, old: Ragged | None) -> Result:
-    growth = report_growth(run, start, step, new, old)
-    return {"tokenizer": publish_child(run, start, step, name, growth), "growth": growth}
-
-
-def _check_sources(start: Start, names: list[str], settings: GrowSettings) -> None:
-    if len(set(names)) < len(names):
+    sources = _receive(run, settings.contributions, base)
+    if settings.source in sources:
         raise InputError(f'A contribution repeats the source "{settings.source}". Give the corpus another --source.')
-    check_weights(settings.weights, names)
+    names = [*sources, *filter(None, [settings.source])]
+    check_weights(options.weights, names)
     if not settings.again:
-        start.parent.refuse_returning(names)
+        base.parent.refuse_returning(names)
+
+    old = _read_texts(run, settings.old_text, "(old text)", reading.options)
+    new = _read_texts(run, settings.new_text, "(new text)", reading.options)
+    samples, tally = [], None
+    if settings.source:
+        screened = screen_corpus(run, scan_corpus(run, settings.corpus), reading, cleaning)
+        sources[settings.source], tally = count_corpus(run, screened, base, splits)
+        samples = [Sample(run.store.folder(sources[settings.source]))]
+
+    child = make_child(run, base, sources, options)
+    _check_expected(child.made or base.artifact, settings.expect)
+    if not options.weights:
+        _warn_if_lopsided(run, child.output.added)
+
+    if child.made:
+        name = settings.name or (base.version.name if base.version else "")
+        result = publish_child(run, base, child, name, new or held_out_texts(samples), old)
+    elif base.version:
+        summary, details = VersionSummary.of(base.version), from_json(TokenizerDetails, base.version.details)
+        result = TokenizerResult(tokenizer=Published(**vars(summary), details=details, reused=True, new_version=False))
+    else:
+        raise InputError("Nothing was learned, so there is no tokenizer. Add text, or lower --min-frequency.")
+    return replace(result, dropped=tally.dropped, repaired=tally.repaired) if tally else result
+
+
+def _receive(run: RunContext, locations: Sequence[str], base: Base) -> dict[str, Artifact]:
+    """Check the contributions, and return each one's counts under its source's name."""
+    listed = [single_file(location, CONTRIBUTION_DOMAIN) for location in locations]
+    for location, found in zip(locations, listed, strict=True):
+        if found.size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{location} has {found.size:,} bytes, and a contribution {MAX_FILE_BYTES:,} at most. Check the path."
+            )
+    files, words = list(map(scan_file, listed)), base.parent.words()
+    run.recorder.record_inputs(files)
+    received = run.steps(ReceiveContribution(file, base.artifact.digest, words) for file in files)
+    by_source, by_counts = dict[str, str](), dict[str, str]()
+    for file, done in zip(files, received, strict=True):
+        if earlier := by_source.get(source := done.output.source):
+            raise InputError(f'{file.location} repeats the source "{source}" of {earlier}. Give one of them.')
+        if earlier := by_counts.get(done.artifact.digest):
+            raise InputError(f"{file.location} repeats the counts of {earlier} under another name. Give one of them.")
+        by_source[source] = by_counts[done.artifact.digest] = file.location
+    return {done.output.source: done.artifact for done in received}
+
+
+def _read_texts(run: RunContext, locations: Sequence[str], domain: str, options: ReadOptions) -> Ragged | None:
+    """Return a bounded choice of the documents in some files, to measure on."""
+    if not locations:
+        return None
+    corpus = scan_corpus(run, locations, domain=domain)
+    reading = Reading(ReadOptions(text_field=options.text_field, on_bad_record=options.on_bad_record))
+    documents, tally = choose_text(corpus, [], reading, 4 * HELD_OUT_BYTES, run.workers)
+    run.warn(*tally.warnings(corpus.files))
+    return documents.ragged("text")
 
 
 def _check_expected(result: Artifact, expected: str | None) -> None:
@@ -126,10 +115,7 @@ def _check_expected(result: Artifact, expected: str | None) -> None:
         )
 
 
-def _warn_if_lopsided(run: Run, step: StepRecord, options: GrowthOptions) -> None:
-    added = step.details["added"]
-    if len(added) > 1 and not options.weights and max(added.values()) > _DOMINANT_SHARE * sum(added.values()):
-        name = max(added, key=added.get)
-        run.warn(
-            f'"{name}" took {added[name]:,} of the {sum(added.values()):,} new tokens. --weights evens sources out.'
-        )
+def _warn_if_lopsided(run: RunContext, added: dict[str, int]) -> None:
+    if len(added) > 1 and max(added.values()) > _DOMINANT_SHARE * (total := sum(added.values())):
+        name = max(added, key=added.__getitem__)
+        run.warn(f'"{name}" took {added[name]:,} of the {total:,} new tokens. --weights evens sources out.')

@@ -1,29 +1,48 @@
 """The `import` flow."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.distill.checks import is_d2
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.distill.checks import inspect_d2
+from tokenmill.distill.format import MANIFEST
+from tokenmill.errors import InputError
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import DatasetResult, TokenizerResult
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.importing import ImportSettings
-from tokenmill.tasks.d2 import import_d2
-from tokenmill.tasks.importing import import_files
-from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import artifact_of
+from tokenmill.flows.stages.verifying import publish_dataset
+from tokenmill.kinds import D2, kind_at
+from tokenmill.tasks.importing import CopyD2, ImportTokenizer
 from tokenmill.tokenizer.formats.hub import download
+from tokenmill.tokenizer.formats.sources import source_files
 from tokenmill.tokenizer.options import ImportOptions
 
 
 @recorded_flow("import")
-def import_artifact(run: Run, settings: ImportSettings) -> Result:
+def import_artifact(run: RunContext, settings: ImportSettings) -> TokenizerResult | DatasetResult:
     """Register an existing tokenizer, with the ids that its own library gives; or a D2 dataset."""
-    hub = {"hub_id": settings.source, "revision": settings.revision} if settings.revision else {}
-    path = download(settings.source, settings.revision) if hub else Path(settings.source)
-    if is_d2(path):
-        return import_d2(run, path, settings.name)
-    step = import_files(run, path, ImportOptions.of(settings))
-    details = {**step.details, **hub}
-    for warning in details.pop("warnings"):
-        run.warn(warning)
-    return {
-        "tokenizer": run.publish("tokenizer", settings.name, artifact_of(step), details=details, reused=step.reused)
-    }
+    path = download(settings.source, settings.revision) if settings.revision else Path(settings.source)
+    if kind_at(path) is D2:
+        return _import_d2(run, path, settings.name)
+    hashes = run.record_files(source_files(path), domain="(tokenizer)")
+    named = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}
+    done = run.step(ImportTokenizer(path, named, cut(settings, ImportOptions)))
+    run.record_agreement(done.artifact, done.output)
+    details = replace(done.output, hub_id=settings.source if settings.revision else None, revision=settings.revision)
+    return TokenizerResult(
+        tokenizer=run.publish("tokenizer", settings.name, done.artifact, details, reused=done.reused)
+    )
+
+
+def _import_d2(run: RunContext, path: Path, name: str) -> DatasetResult:
+    """Register the manifest and the files that it lists."""
+    found = inspect_d2(path)
+    found.raise_problems()
+    paths = {os.path.normpath(name): found.manifest.parent / name for name in sorted(found.files)}
+    if outside := [name for name in paths if name.startswith("../")]:  # out of the folder and back in by its name
+        raise InputError(f"{found.manifest}: {outside[0]} would not be found in a copy. Write it without '..'.")
+    paths[MANIFEST] = found.manifest
+    hashes = run.record_files(list(paths.values()), domain=D2.name)
+    return publish_dataset(run, name, run.step(CopyD2(paths, {name: hashes[paths[name]] for name in paths})), D2)

@@ -1,26 +1,33 @@
 """The `mix` flow."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.details import MixShare
+from tokenmill.dataset.manifest import Encoding, Manifest
+from tokenmill.dataset.verify import tokenizer_folders
 from tokenmill.errors import InputError
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import DatasetResult
 from tokenmill.flows.settings.mixing import MixSettings
-from tokenmill.mixing.plan import Draw, MixSource, find_conflicts, plan_mix
+from tokenmill.flows.stages.datasets import join_shards
+from tokenmill.flows.stages.verifying import publish_dataset
+from tokenmill.kinds import KINDS, kind_of
+from tokenmill.mixing.plan import Draw, MixSource, find_conflicts, plan_mix, split_names
+from tokenmill.mixing.tokenizers import batches_by_tokenizer, common_encoding
 from tokenmill.splits import TRAIN
-from tokenmill.tasks.mixing import common_encoding, write_mix
-from tokenmill.tasks.run import Run
+from tokenmill.storage.records import Artifact
+from tokenmill.tasks.datasets import DrawDocuments, shards_of
 
 
 @recorded_flow("mix")
-def mix(run: Run, settings: MixSettings) -> Result:
+def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
     """Blend datasets, or one dataset's domains, with exact shares of the tokens."""
     sources, datasets = [], {}
     for label, share in settings.shares.items():
         version = run.use(settings.dataset or label, "dataset")
-        if version.details.get("kind") == "d2":
-            raise InputError(f"{version.ref} holds distillation data. Mix the datasets that it was made from.")
+        kind_of(version.details).require_documents(version.ref)
         folder = run.store.folder(version.artifact)
         if folder in datasets and not settings.dataset:
             raise InputError(f"{version.ref} is given twice. Add its shares together.")
@@ -28,29 +35,51 @@ def mix(run: Run, settings: MixSettings) -> Result:
         sources.append(MixSource(label, share, folder, Manifest.read(folder), label if settings.dataset else None))
     sources.sort(key=lambda source: datasets[source.folder].digest)  # not by how a reference is spelled
     encoding = common_encoding(sources)
+
     with run.store.scratch() as scratch:
         conflicts = find_conflicts(sources, scratch)
     draws = list(
         plan_mix(sources, conflicts, tokens=settings.tokens, max_epochs=settings.max_epochs, seed=settings.seed)
     )
-    lost = sum(map(len, conflicts.values()))
-    counts: Result = {"dropped": {"split_conflict": lost} if lost else {}, "repaired": {}}
-    details = {"mix": _describe(draws), **counts}
-    made = write_mix(
-        run, draws, datasets, encoding, name=settings.name, shard_tokens=settings.shard_tokens, details=details
+    parts = run.steps(
+        step for draw in draws for step in _steps(draw, datasets[draw.source.folder], encoding, settings.shard_tokens)
     )
-    return made | counts
+
+    drawn = [draw.source for draw in draws]
+    tokenizers = {
+        digest: datasets[source.folder].subfolder(folder)
+        for source in drawn
+        for digest, folder in tokenizer_folders(source.folder, source.manifest).items()
+    }
+    shards, parents = (
+        [shard for part in parts for shard in shards_of(part)],
+        [each.digest for each in datasets.values()],
+    )
+    whole = join_shards(run, encoding, split_names(drawn), shards, list(tokenizers.values()), parents)
+    dropped = {"split_conflict": lost} if (lost := sum(map(len, conflicts.values()))) else {}
+    kind = KINDS[encoding.kind]
+    result = publish_dataset(run, settings.name, whole, kind, mix=_shares(draws), dropped=dropped, repaired={})
+    return replace(result, dropped=dropped, repaired={})
 
 
-def _describe(draws: Sequence[Draw]) -> dict[str, Any]:
+def _steps(draw: Draw, dataset: Artifact, encoding: Encoding, shard_tokens: int) -> Iterator[DrawDocuments]:
+    files = {file.name: file for file in dataset.files}
+    for picks in draw.passes:
+        for tokenizer, batch in batches_by_tokenizer(draw.source.folder, picks, shard_tokens):
+            made_by = encoding.model_copy(update={"tokenizer": tokenizer})
+            stored = [(files[pick.entry.file], pick) for pick in batch]
+            yield DrawDocuments(draw.source.label, stored, draw.split, made_by, shard_tokens)
+
+
+def _shares(draws: Sequence[Draw]) -> dict[str, MixShare]:
     drawn = [draw for draw in draws if draw.split == TRAIN]
     total = sum(draw.tokens for draw in drawn)
     return {
-        draw.source.label: {
-            "target_share": draw.source.share,
-            "share": draw.tokens / total,
-            "tokens": draw.tokens,
-            "epochs": draw.tokens / draw.available,
-        }
+        draw.source.label: MixShare(
+            target_share=draw.source.share,
+            share=draw.tokens / total,
+            tokens=draw.tokens,
+            epochs=draw.tokens / draw.available,
+        )
         for draw in drawn
     }

@@ -5,26 +5,33 @@ An empty registry has nothing to reuse and remembers no ETag. It gets only the v
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tokenmill import progress
 from tokenmill.errors import InputError
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.context import RunContext
 from tokenmill.flows.recipes import check_settings
+from tokenmill.flows.results import Difference, Divergence, ReproduceResult
 from tokenmill.flows.settings.base import FlowSettings, flag_of
 from tokenmill.flows.settings.reproducing import ReproduceSettings
+from tokenmill.flows.settings.upgrades import upgrade_settings
+from tokenmill.flows.stages.replay import RemadeError, ReplayRecorder
+from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import is_url
-from tokenmill.storage import records
+from tokenmill.json_records import to_json
 from tokenmill.storage.lookups import used_versions
+from tokenmill.storage.records import Run, RunStep, Version
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
 from tokenmill.storage.upkeep.transfer import pack, receive
-from tokenmill.tasks.replay import RemadeError, ReplayRecorder
-from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import package_version
+from tokenmill.tasks.executor import Executor
+from tokenmill.tasks.keys import parse_key
+from tokenmill.tasks.steps import version_of
 
 # Settings that say where to run, write outside the store, or move an alias. None shapes an artifact.
 _NOT_REPEATED = {*FlowSettings.model_fields, "out", "output_dir", "html", "promote", "max_regression", "expect"}
@@ -32,76 +39,102 @@ _NOT_REPEATED = {*FlowSettings.model_fields, "out", "output_dir", "html", "promo
 # Settings that name the inputs, in the order in which --corpus looks for the one to replace.
 _INPUTS = ("corpus", "episodes", "contributions", "teacher", "source")
 
+_MOVED = "If the inputs have moved, point --corpus at them."
+
 
 @recorded_flow("reproduce")
-def reproduce(run: Run, settings: ReproduceSettings) -> Result:
+def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
     """Make a version again from its recorded inputs and settings, with no reuse, and compare the digests."""
     version = run.registry.get(settings.ref, gone=True)
     recorded = run.registry.run(version.run)
     if recorded.flow not in FLOWS:
         raise InputError(f'{version.ref} was made by "{recorded.flow}", a flow that this tokenmill does not have.')
-    packages = _changed_packages(recorded)
+    values, losses = upgrade_settings(recorded)
+    packages, earlier = _changed_packages(recorded), run.registry.steps(recorded.id)
+
     with run.store.scratch() as home, Registry(home) as scratch:
-        recorder = _repeat(run, version, recorded, scratch, settings.corpus)
-        steps, made = scratch.steps(recorder.id), scratch.versions(kind=version.kind)
-    made = [each for each in made if each.run == recorder.id]
+        again, recorder, repeated = _prepare(run, version, recorded, values, scratch, settings.corpus)
+        try:
+            with suppress(RemadeError):
+                FLOWS[recorded.flow].load_flow().body(again, repeated)
+            recorder.settle()
+        except InputError as error:
+            known = [*losses, *_corrections(recorded, earlier, again.executor)]
+            raise InputError(" ".join([str(error), *(known or [_MOVED])])) from error
+        finally:
+            recorder.finish(None)
+        steps = scratch.steps(recorder.id)
+        made = [each for each in scratch.versions(kind=version.kind) if each.run == recorder.id]
+
     closest = max(made, key=lambda each: (each.digest == version.digest, each.name == version.name), default=None)
-    digest = closest.digest if closest else None
-    passed = digest == version.digest or version.digest in {step.digest for step in steps}
-    diverged = None if passed else _first_divergence(run.registry.steps(recorded.id), steps)
-    result = {
-        "ref": version.ref,
-        "digest": version.digest,
-        "reproduced": version.digest if passed else digest,
-        "passed": passed,
-        "inputs": recorder.differences,
-        "packages": packages,
-        "steps": len(steps),
-        "diverged": diverged,
-    }
-    run.recorder.record_check(version.digest, REPRODUCE, passed, {"reproduced": result["reproduced"], "step": diverged})
-    if not passed:
-        where = f' The first step that diverged is "{diverged["step"]}".' if diverged else ""
-        differing = recorder.differences or packages
-        remedy = "Restore the inputs and packages that differ." if differing else "No input or package differs."
-        result["message"] = f"{version.ref} was not reproduced.{where} {remedy}"
-    return result
+    passed = version.digest in {each.digest for each in made} | {step.digest for step in steps}
+    result = ReproduceResult(
+        ref=version.ref,
+        digest=version.digest,
+        reproduced=version.digest if passed else closest.digest if closest else None,
+        passed=passed,
+        inputs=recorder.differences,
+        packages=packages,
+        steps=len(steps),
+        diverged=None if passed else _first_divergence(earlier, steps),
+        corrections=[] if passed else [*losses, *_corrections(recorded, earlier, again.executor)],
+    )
+    detail = {"reproduced": result.reproduced, "step": result.diverged, "corrections": result.corrections}
+    run.recorder.record_check(version.digest, REPRODUCE, passed, to_json(detail))
+    return result if passed else replace(result, message=_explain(result, again.executor))
 
 
-def _changed_packages(recorded: records.Run) -> dict[str, dict[str, str | None]]:
+def _changed_packages(recorded: Run) -> dict[str, Difference]:
     changed = {}
     for name, then in recorded.packages.items():
-        if (now := package_version(name)) != then:
-            changed[name] = {"recorded": then, "found": now}
+        if (now := version_of(name)) != then:
+            changed[name] = Difference(recorded=then, found=now)
             progress.notice(f"The package {name} was {then}, and is now {now or 'not installed'}.")
     return changed
 
 
-def _repeat(
-    run: Run, version: records.Version, recorded: records.Run, scratch: Registry, moved: Sequence[str]
-) -> ReplayRecorder:
-    entry = FLOWS[recorded.flow]
-    model = entry.load_settings()
-    values = {name: value for name, value in recorded.settings.items() if name not in _NOT_REPEATED}
+def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) -> list[str]:
+    """Name what has been corrected since in the steps that were repeated. A key with no version had the first."""
+    keys = [parse_key(step.key) for step in steps]
+    then, release = dict(key for key in keys if key), recorded.packages.get("tokenmill")
+    has_legacy_keys = None in keys
+    found = [
+        f'The step "{name}" has been corrected since: {correction}'
+        for name, declaration in executor.declarations.items()
+        for version, correction in declaration.corrections.items()
+        if version > then.get(name, 1 if has_legacy_keys else version)
+    ]
+    return [*found, f"To make the recorded bytes, install tokenmill {release}."] if found else []
+
+
+def _explain(result: ReproduceResult, executor: Executor) -> str:
+    shaping = {library for declaration in executor.declarations.values() for library in declaration.libraries}
+    differing = ["the inputs that differ"] * bool(result.inputs) + sorted(shaping & result.packages.keys())
+    if result.corrections:
+        causes = [f"{result.ref} differs for a known reason.", *result.corrections]
+    else:
+        where = [f'The first step that diverged is "{result.diverged.step}".'] if result.diverged else []
+        causes = [f"{result.ref} was not reproduced.", *where]
+        causes += [] if differing else ["No input differs, nor any library that shapes these steps."]
+    return " ".join([*causes, f"Restore {', '.join(differing)}."] if differing else causes)
+
+
+def _prepare(
+    run: RunContext, version: Version, recorded: Run, values: JsonObject, scratch: Registry, moved: Sequence[str]
+) -> tuple[RunContext, ReplayRecorder, FlowSettings]:
+    """Start the repeated run in the empty registry."""
+    model = FLOWS[recorded.flow].load_settings()
+    values = {name: value for name, value in values.items() if name not in _NOT_REPEATED}
     settings = check_settings(model, _relocate(model, values, moved) if moved else values)
     pins = _bring_references(run, recorded, scratch)
-    recorder = ReplayRecorder.start(
-        scratch, recorded.flow, settings.model_dump(mode="json"), recorded.packages, settings_version=2
-    )
+    recorder = ReplayRecorder.start(scratch, recorded.flow, settings.model_dump(mode="json"), {})
     recorder.expect(version, run.registry.inputs(recorded.id))
-    repeated = Run(scratch, recorder, run.runner, run.workers, trust_etags=False, pins=pins, select=recorder.select)
-    try:
-        with suppress(RemadeError):
-            entry.load_flow().body(repeated, settings)
-        recorder.settle()
-    except InputError as error:
-        raise InputError(f"{error} If the inputs have moved, point --corpus at them.") from error
-    finally:
-        recorder.finish(None)
-    return recorder
+    executor = Executor(recorder, run.executor.runner)
+    again = RunContext(scratch, recorder, executor, run.workers, trust_etags=False, pins=pins, select=recorder.select)
+    return again, recorder, settings
 
 
-def _relocate(model: type[FlowSettings], values: dict[str, Any], places: Sequence[str]) -> dict[str, Any]:
+def _relocate(model: type[FlowSettings], values: JsonObject, places: Sequence[str]) -> JsonObject:
     """Point the main inputs at `places`. Another file that is gone, such as a benchmark, is sought there by name."""
     main = next((name for name in _INPUTS if values.get(name)), None)
     if main is None:
@@ -122,7 +155,7 @@ def _relocate(model: type[FlowSettings], values: dict[str, Any], places: Sequenc
     return relocated | {main: list(places) if isinstance(values[main], list) else places[0]}
 
 
-def _bring_references(run: Run, recorded: records.Run, scratch: Registry) -> dict[str, str]:
+def _bring_references(run: RunContext, recorded: Run, scratch: Registry) -> dict[str, str]:
     """Copy over the versions that the run used, and return what each of its references meant then."""
     pins, available = {}, []
     for link in used_versions(run.registry, recorded.id):
@@ -140,13 +173,11 @@ def _bring_references(run: Run, recorded: records.Run, scratch: Registry) -> dic
     return pins
 
 
-def _first_divergence(
-    recorded: Sequence[records.RunStep], repeated: Sequence[records.RunStep]
-) -> dict[str, Any] | None:
+def _first_divergence(recorded: Sequence[RunStep], repeated: Sequence[RunStep]) -> Divergence | None:
     """Steps finish in any order, and the name of one that reads files changes with them, so compare by digest."""
     digests, by_name = {step.digest for step in recorded}, {step.name: step for step in recorded}
     step = next((step for step in repeated if step.digest and step.digest not in digests), None)
-    if step is None:
+    if step is None or step.digest is None:
         return None
-    before = by_name.get(step.name)
-    return {"step": step.name, "kind": step.kind, "recorded": before and before.digest, "reproduced": step.digest}
+    before = by_name[step.name].digest if step.name in by_name else None
+    return Divergence(step=step.name, kind=step.kind, recorded=before, reproduced=step.digest)

@@ -4,36 +4,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tokenmill.dataset.checking import Failure
 from tokenmill.dataset.manifest import MANIFEST_FILE
-from tokenmill.dataset.verify import Failure
-from tokenmill.distill.checks import is_d2
 from tokenmill.errors import InputError
-from tokenmill.flows.base import Result, recorded_flow
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import DatasetCopy, VerifyResult, VersionSummary
 from tokenmill.flows.settings.verifying import VerifySettings
+from tokenmill.flows.stages.verifying import check_dataset, record_checks
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import download_folder, is_url
+from tokenmill.kinds import kind_at, kind_of
 from tokenmill.storage.records import Version
-from tokenmill.tasks.d2 import verify_d2
-from tokenmill.tasks.run import Run, summarize
-from tokenmill.tasks.verifying import Verification, verify_dataset
+from tokenmill.tasks.verifying import Checked
 
 
 @recorded_flow("verify")
-def verify(run: Run, settings: VerifySettings) -> Result:
+def verify(run: RunContext, settings: VerifySettings) -> VerifyResult:
     """Check every file and every document of a dataset, registered or copied."""
     is_place = is_url(settings.dataset) or settings.dataset.startswith(("/", "./", "../"))
     version = None if is_place else run.use(settings.dataset, "dataset", intact=False)
     location = run.store.address(version.digest) if version else _given(settings.dataset)
     with _local_manifest(run, location) as manifest:
+        kind = kind_of(version.details) if version else kind_at(manifest)
         if version and not _is_registered(manifest, version):
-            failure = Failure("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")
-            verification = Verification([], [failure.to_json()])
-        elif is_d2(manifest):
-            verification = verify_d2(manifest)
+            failure = Failure.at("hashes", MANIFEST_FILE, None, f"it is not the file registered as {version.ref}")
+            checked = [Checked(checks=[], failures=[failure])]
         else:
-            verification = verify_dataset(run, manifest.parent, deep=settings.deep)
-    outcome = verification.record(run, version.digest if version else None)
-    return {"dataset": summarize(version) if version else {"path": settings.dataset}, **outcome}
+            place = manifest.parent if manifest.name == MANIFEST_FILE else manifest
+            checked = check_dataset(run, place, kind, deep=settings.deep)
+    verification = vars(record_checks(run, checked, version.digest if version else None))
+    if version:
+        return VerifyResult(**verification, dataset=VersionSummary.of(version), kind=kind.name)
+    return VerifyResult(**verification, dataset=DatasetCopy(path=settings.dataset))
 
 
 def _is_registered(manifest: Path, version: Version) -> bool:
@@ -48,13 +51,13 @@ def _given(location: str) -> str:
         path = Path(location)
         if not path.exists():
             raise InputError(f"{path}: no such folder. Give a dataset's folder, or a reference from `tokenmill ls`.")
-        if path.is_file() and path.name != MANIFEST_FILE and not is_d2(path):
+        if path.is_file() and path.name != MANIFEST_FILE and kind_at(path).has_documents:
             raise InputError(f"{path}: not a dataset. Give the folder that holds {MANIFEST_FILE}.")
     return location
 
 
 @contextmanager
-def _local_manifest(run: Run, location: str) -> Iterator[Path]:
+def _local_manifest(run: RunContext, location: str) -> Iterator[Path]:
     if is_url(location):
         with run.store.scratch() as scratch:
             download_folder(location.removesuffix(MANIFEST_FILE), scratch)

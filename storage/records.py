@@ -1,7 +1,7 @@
 """What the store and the registry hand out: plain frozen records, never database rows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, Protocol, Self, TypedDict
 
@@ -47,6 +47,11 @@ class Artifact:
             if file.name == name:
                 return file
         raise KeyError(name)
+
+    def subfolder(self, name: str) -> "Artifact":
+        """Return a folder within this one, such as a dataset's tokenizer, as an artifact of its own."""
+        inside = (file for file in self.files if file.name.startswith(f"{name}/"))
+        return Artifact.of(replace(file, name=file.name.removeprefix(f"{name}/")) for file in inside)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Prefect tasks, one step each: reuse it, or run it and record it."""
+"""The steps, a module for each subject, beside what keys them and runs them as Prefect tasks."""

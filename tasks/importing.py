@@ -1,32 +1,44 @@
-"""Importing a tokenizer as a step."""
+"""The steps that bring in what was made elsewhere: a tokenizer, or a D2 dataset."""
 
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-from tokenmill.storage.records import StepRecord
+from tokenmill.corpus.blocks import ChangedError
+from tokenmill.io.hashing import sha256_file
+from tokenmill.json_records import JsonRecord
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.run import Run
-from tokenmill.tasks.steps import Job, Output, artifact_of, run_job, step_task
-from tokenmill.tokenizer.engine import open_engine
+from tokenmill.tasks.steps import Declaration, Step, Unkeyed
+from tokenmill.tokenizer.details import TokenizerDetails
 from tokenmill.tokenizer.formats.importing import import_tokenizer
-from tokenmill.tokenizer.formats.sources import source_files
-from tokenmill.tokenizer.history import growth_details
 from tokenmill.tokenizer.options import ImportOptions
 
 
-@step_task
-def convert_tokenizer(store: Store, path: Path, options: ImportOptions) -> Output:
-    with store.scratch() as folder:
-        details = import_tokenizer(path, folder, options)
-        details |= growth_details(folder, open_engine(folder).model)
-        return Output(store.put(folder), details)
+class ImportTokenizer(Step[TokenizerDetails]):
+    """`hashes` has those of the files at `path`, by name, since in a folder a file's name says what it is for."""
+
+    declaration = Declaration(
+        "import", 1, "import the tokenizer", "Importing", ("sentencepiece", "tokenizers", "transformers"), "tokenizer"
+    )
+    path: Unkeyed[Path]
+    hashes: Mapping[str, str]
+    options: ImportOptions
+
+    def run(self, store: Store, folder: Path) -> TokenizerDetails:
+        return import_tokenizer(self.path, folder, self.options)
 
 
-def import_files(run: Run, path: Path, options: ImportOptions) -> StepRecord:
-    hashes = run.record_files(source_files(path), domain="(tokenizer)")
-    # In a folder, a file's name says what it is for.
-    files = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}
-    job = Job("import the tokenizer", [files, options.model_dump(mode="json")], (path, options))
-    packages = ("sentencepiece", "tokenizers", "transformers")
-    step = run_job(run, convert_tokenizer, job, kind="tokenizer", label="Importing", packages=packages)
-    run.recorder.record_check(artifact_of(step).digest, "agreement", True, step.details["agreement"])
-    return step
+class CopyD2(Step[JsonRecord]):
+    """Copies files byte for byte, so that the dataset's fingerprints stay. Both tables are by name in the copy."""
+
+    declaration = Declaration("copy-d2", 1, "copy the D2 dataset", "Copying", kind="dataset")
+    paths: Unkeyed[Mapping[str, Path]]
+    hashes: Mapping[str, str]
+
+    def run(self, store: Store, folder: Path) -> JsonRecord:
+        for name, path in self.paths.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+            if path.suffix == ".json" and sha256_file(folder / name) != self.hashes[name]:  # they vouch for the shards
+                raise ChangedError(str(path))
+        return JsonRecord()

@@ -21,13 +21,11 @@ from tokenmill.errors import InputError
 from tokenmill.imports import load, require
 from tokenmill.io.locations import redact
 from tokenmill.tasks.prefect_internals import send_events, settings_serialized_once
+from tokenmill.tasks.steps import version_of
 
 T = TypeVar("T")
 
 _LOOPBACK = "127.0.0.1"
-
-# A step's key names the flow's versions of these, so a worker with others would store its output under a wrong key.
-_SHAPING = ("tokenmill", "jinja2", "numpy", "pyarrow", "regex", "safetensors", "sentencepiece", "tokenizers")
 
 
 @contextmanager
@@ -77,7 +75,7 @@ class _SealedCall:
 
 
 def _open_and_call(call: _SealedCall) -> Any:
-    return load(call.target).fn(*call.arguments)
+    return load(call.target)(*call.arguments)
 
 
 def _local_cluster(workers: int) -> Any:
@@ -96,19 +94,15 @@ def _local_cluster(workers: int) -> Any:
 
 
 def _check_workers(client: Any, warn: Callable[[str], None]) -> None:
-    ours = _versions()
-    answers = client.run(_versions, on_error="return")
+    """Refuse another release at once. The libraries are checked for each step, by the worker that is given it."""
+    answers = client.run(version_of, "tokenmill", on_error="return")
     if not answers:
         warn("The Dask cluster had no workers when the run started, so the run waited for some.")
     for address, theirs in answers.items():
         if isinstance(theirs, ImportError):
             raise InputError(f"Dask worker {address}: {theirs}. Install tokenmill there, with the dask extra.")
-        if isinstance(theirs, dict) and (differing := [name for name in ours if theirs.get(name) != ours[name]]):
-            name = differing[0]
-            raise InputError(
-                f"Dask worker {address} has {name} {theirs.get(name)}, and this machine has {ours[name]}. "
-                "Install the same versions on both, or the output could differ."
-            )
+        if isinstance(theirs, str):
+            check_version(f"Dask worker {address}", "tokenmill", theirs, version_of("tokenmill"))
     if _is_loopback(get_current_settings().api.url or "") and not all(map(_is_loopback, answers)):
         warn("Workers on other machines cannot report their tasks to a loopback Prefect server. Set PREFECT_API_URL.")
 
@@ -120,10 +114,12 @@ def _is_loopback(url: str) -> bool:
     return host == "localhost"
 
 
-def _versions() -> dict[str, str | None]:
-    from tokenmill.tasks.steps import package_version
-
-    return {name: package_version(name) for name in _SHAPING}
+def check_version(worker: str, name: str, theirs: str | None, ours: str | None) -> None:
+    if theirs != ours:
+        raise InputError(
+            f"{worker} has {name} {theirs}, and this machine has {ours}. "
+            "Install the same versions on both, or the output could differ."
+        )
 
 
 async def _send_workers_events() -> None:

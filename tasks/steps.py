@@ -1,158 +1,168 @@
-"""Reuse a step, or run it as a Prefect task and record it.
+"""What a step is. Its class is its one declaration: the fields are its input, and `run` makes its output.
 
-Reuse is the registry's job, by a key made from content, so Prefect's own cache and result storage are off. Keys are
-looked up in bulk before anything is submitted: a rerun that changes nothing starts no task.
+A step is handed the store and an empty folder, never the registry, so it runs alike on a thread and on a cluster.
+What it leaves in the folder becomes its artifact.
 """
 
-import queue
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import PackageNotFoundError, version
-from typing import Any, TypeVar, cast
+import importlib.metadata
+import platform
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, dataclass_transform, get_args
 
-from prefect import Task, task
-from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State, TaskRun
-from prefect.futures import PrefectFuture
-from prefect.utilities.annotations import opaque
+from pydantic import PlainValidator
 
-from tokenmill import __version__, progress
-from tokenmill.io.hashing import fingerprint
-from tokenmill.io.locations import RETRY_SECONDS, is_passing
-from tokenmill.storage.records import Artifact, StepRecord
-from tokenmill.tasks.run import Run
-from tokenmill.tasks.runners import submit
+import tokenmill
+from tokenmill.arrays.documents import Documents
+from tokenmill.corpus.inputs import Unit
+from tokenmill.corpus.options import Reading
+from tokenmill.corpus.read import read_documents
+from tokenmill.corpus.tally import BAD_RECORD, Tally
+from tokenmill.json_records import JsonRecord
+from tokenmill.storage.records import PART, Artifact, StoredFile
+from tokenmill.storage.store.base import Store
 
-_MAX_SUBMITTED = 2048  # enough to fill a large cluster, without a future for every range of a huge corpus
+T = TypeVar("T")
+Output = TypeVar("Output", bound=JsonRecord)
+AnyOutput = TypeVar("AnyOutput", bound=JsonRecord, covariant=True)
+
+Library = Literal["humanize", "jinja2", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"]
+"""What a step may declare. Every run records the versions of all of them."""
+
+UNKEYED = "unkeyed"
+Unkeyed = Annotated[T, UNKEYED]
+"""Marks an input that cannot change the output, or that follows from the others. Every other input is in the key."""
+
+StoredTally = Annotated[Tally, PlainValidator(Tally.from_json)]
 
 
 @dataclass(frozen=True)
-class Output:
-    """What a task returns. `details` is JSON. An output that is not `reusable` is made afresh by every run."""
+class Declaration:
+    """`name` never changes. Raise `version` with any change to what the step writes, and say why in `corrections`."""
 
-    artifact: Artifact | None
-    details: dict[str, Any] = field(default_factory=dict)
+    name: str
+    version: int
+    title: str  # of one such step in the UI and the registry: a format string over its fields
+    label: str  # of the progress bar
+    libraries: tuple[Library, ...] = ()  # those that shape its bytes
+    kind: str = PART  # of its artifact
+    corrections: Mapping[int, str] = field(default_factory=dict)  # what each version after the first put right
     reusable: bool = True
+    local: bool = False  # run in the flow's own process, one after another
+
+    def __post_init__(self) -> None:
+        assert sorted(self.corrections) == list(range(2, self.version + 1)), f"{self.name}: explain each version"
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Step(ABC, Generic[Output]):
+    """Each subclass is a frozen dataclass. Keep its fields small, since they may cross a network."""
+
+    declaration: ClassVar[Declaration]
+    output_type: ClassVar[type[Any]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(cls, frozen=True, eq=False)
+        for base in vars(cls).get("__orig_bases__", ()):
+            (cls.output_type,) = get_args(base)
+
+    @abstractmethod
+    def run(self, store: Store, folder: Path) -> Output: ...
+
+    def title(self) -> str:
+        return self.declaration.title.format_map(vars(self))
+
+    def size(self) -> int:
+        """Bytes of input, for progress and to start the largest first."""
+        return 0
+
+    def parents(self) -> Sequence[str]:
+        """The digests of the artifacts that it is made from, for lineage."""
+        return ()
+
+    def linked(self) -> Iterable[StoredFile]:
+        """Files already in the store that belong to its artifact too."""
+        return ()
+
+    def libraries(self) -> Sequence[Library]:
+        """Those of the declared libraries that this input needs."""
+        return self.declaration.libraries
+
+    def is_reusable(self, output: Output | None = None) -> bool:
+        return self.declaration.reusable
+
+    def stand_ins(self, output: Output | None = None) -> list[Self]:
+        """The steps, strictest first, that stop at a record where this one goes on.
+
+        If one of them has finished, its output is this step's too. Given `output`, return only those that would have.
+        """
+        return []
 
 
 @dataclass(frozen=True)
-class Job:
-    """One call of a task."""
+class Done(Generic[AnyOutput]):
+    """A step that has been run or reused. `made` is None if it left no file."""
 
-    name: str  # shown in the UI and the registry
-    identity: Any  # JSON: the settings and the inputs' hashes that decide the output
-    arguments: Sequence[Any] = ()  # passed after the store; small, since they may cross a network
-    size: int = 0  # bytes of input, for progress and to start the largest first
-    parents: Sequence[str] = ()  # digests of the artifacts that it is made from
+    key: str
+    output: AnyOutput
+    made: Artifact | None
+    reused: bool
 
-
-StepTask = Task[..., Output]
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _worth_retrying(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
-    return isinstance(state.data, BaseException) and is_passing(state.data)
+    @property
+    def artifact(self) -> Artifact:
+        assert self.made is not None, self.key
+        return self.made
 
 
-def step_task(function: Callable[..., Output]) -> StepTask:
-    """Make a Prefect task of `function(store, *arguments)`, retried after passing I/O errors only."""
-    return task(
-        name=function.__name__,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=len(RETRY_SECONDS),
-        retry_delay_seconds=list(RETRY_SECONDS),
-        retry_condition_fn=_worth_retrying,
-    )(function)
+class Read(JsonRecord):
+    """The output of a step that reads records. `drops` counts those that it left out, by reason."""
+
+    drops: dict[str, int] = field(default_factory=dict)
 
 
-def local_task(function: F) -> F:
-    """Make a Prefect task that runs where it is called. Opaque arguments spare Prefect a search for futures."""
-    wrapped = task(cache_policy=NO_CACHE, persist_result=False)(function)
-    return cast(F, lambda *arguments: wrapped(*map(opaque, arguments)))
+ReadOutput = TypeVar("ReadOutput", bound=Read)
 
 
-@cache
-def package_version(name: str) -> str | None:
+class ReadingStep(Step[ReadOutput]):
+    """Reads one unit of a corpus. Where no record is bad, it is the same step whatever `--on-bad-record` says."""
+
+    unit: Unit
+    reading: Reading
+
+    @abstractmethod
+    def read(self, store: Store, folder: Path, tally: Tally) -> ReadOutput: ...
+
+    def run(self, store: Store, folder: Path) -> ReadOutput:
+        tally = Tally()
+        output = self.read(store, folder, tally)
+        return replace(output, drops=tally.dropped)
+
+    def documents(self, tally: Tally) -> Iterator[Documents]:
+        return read_documents(self.unit, self.reading.options, tally, self.reading.chat_fields)
+
+    def size(self) -> int:
+        return self.unit.size
+
+    def stand_ins(self, output: ReadOutput | None = None) -> list[Self]:
+        options = self.reading.options
+        if options.on_bad_record == "fail" or (output and BAD_RECORD in output.drops):
+            return []
+        strict = replace(self.reading, options=options.model_copy(update={"on_bad_record": "fail"}))
+        return [replace(self, reading=strict)]
+
+
+def version_of(package: str) -> str | None:
+    """Return the version of a library, of tokenmill or of Python; or None if it is not installed."""
+    own = {
+        "tokenmill": tokenmill.__version__,
+        "python": platform.python_version(),
+        "unicodedata": unicodedata.unidata_version,
+    }
     try:
-        return __version__ if name == "tokenmill" else version(name)
-    except PackageNotFoundError:
+        return own.get(package) or importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
         return None
-
-
-def run_jobs(
-    run: Run,
-    step: StepTask,
-    jobs: Sequence[Job],
-    *,
-    kind: str,
-    label: str,
-    packages: Sequence[str] = (),
-    reuse: bool = True,
-    before: Callable[[list[Job]], None] | None = None,
-) -> list[StepRecord]:
-    """Return each job's step, in order. `packages` names the libraries whose version shapes the output.
-
-    `before` is called with the jobs that must run, if there are any, before the first starts.
-    """
-    keys = [_key(step, job.identity, packages) for job in jobs]
-    by_key = dict(zip(keys, jobs, strict=True))
-    steps = run.recorder.reuse({key: job.name for key, job in by_key.items()}) if reuse else {}
-    missing = sorted(by_key.keys() - steps.keys(), key=lambda key: (-by_key[key].size, key))
-    if missing:
-        if before:
-            before([by_key[key] for key in missing])
-        size = sum(by_key[key].size for key in missing)
-        with progress.stage(label, size or len(missing), "bytes" if size else "steps") as advance:
-            for key, output in _complete(run, step, {key: by_key[key] for key in missing}):
-                job = by_key[key]
-                recorded_key = key if output.reusable else fingerprint([key, str(run.recorder.id)])
-                steps[key] = run.recorder.record_step(
-                    job.name, recorded_key, kind, output.artifact, job.parents, output.details
-                )
-                advance(job.size if size else 1)
-    return [steps[key] for key in keys]
-
-
-def run_job(
-    run: Run, step: StepTask, job: Job, *, kind: str, label: str, packages: Sequence[str] = (), reuse: bool = True
-) -> StepRecord:
-    return run_jobs(run, step, [job], kind=kind, label=label, packages=packages, reuse=reuse)[0]
-
-
-def reuse_step(
-    run: Run, step: StepTask, name: str, identity: Any, *, packages: Sequence[str] = ()
-) -> StepRecord | None:
-    """Reuse a step if it is there, which spares the work of preparing its arguments."""
-    key = _key(step, identity, packages)
-    return run.recorder.reuse({key: name}).get(key)
-
-
-def _key(step: StepTask, identity: Any, packages: Sequence[str]) -> str:
-    return fingerprint([step.name, identity, {name: package_version(name) for name in ("tokenmill", *packages)}])
-
-
-def artifact_of(step: StepRecord) -> Artifact:
-    """Return the artifact of a step that always makes one."""
-    assert step.artifact is not None, step.kind
-    return step.artifact
-
-
-def _complete(run: Run, step: StepTask, jobs: dict[str, Job]) -> Iterator[tuple[str, Output]]:
-    """Run the jobs, and yield each output as soon as it is ready, so that a crash loses only unfinished work."""
-    finished: queue.SimpleQueue[str] = queue.SimpleQueue()
-    futures: dict[str, PrefectFuture[Output]] = {}
-    waiting = list(reversed(jobs))
-    while waiting or futures:
-        while waiting and len(futures) < _MAX_SUBMITTED and finished.empty():
-            key = waiting.pop()
-            futures[key] = _submit(run, step, jobs[key])
-            futures[key].add_done_callback(lambda _, key=key: finished.put(key))  # type: ignore[misc]
-        key = finished.get()
-        yield key, futures.pop(key).result()
-
-
-def _submit(run: Run, step: StepTask, job: Job) -> PrefectFuture[Output]:
-    name = job.name.replace("{", "{{").replace("}", "}}")  # Prefect reads the name as a format string
-    return submit(run.runner, step.with_options(task_run_name=name), (run.store, *job.arguments))

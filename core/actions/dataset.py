@@ -16,9 +16,8 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.kinds import Problem
+from tokenmill.dataset.checking import Problem
 from tokenmill.errors import InputError
-from tokenmill.options import Options
 
 CLIPPED = "clipped_to_bins"
 
@@ -34,12 +33,11 @@ def _hashes(digests: Sequence[bytes]) -> Array:
 
 
 class ActionEncoder:
-    def __init__(self, tokenizer: Path, settings: Options) -> None:
+    def __init__(self, tokenizer: Path, reading: EpisodeOptions) -> None:
         self._tokenizer = ActionTokenizer.load(tokenizer)
-        self._reading = EpisodeOptions.of(settings)
+        self._reading = reading
         self.vocab_size = self._tokenizer.vocab_size
         self.framing: dict[str, Any] = {"bos": None, "eos": None}
-        self.identity = self._reading.model_dump(mode="json")
 
     def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
         binning = self._tokenizer._binning

@@ -9,20 +9,27 @@ import numpy as np
 from tokenmill.actions.binning import BINNING_FILE, Binning, as_floats
 from tokenmill.actions.cells import as_cells, check_bins, ragged_row, to_atoms
 from tokenmill.actions.episodes import Episode
-from tokenmill.actions.options import DEFAULT_MERGES, ActionTrainOptions
+from tokenmill.actions.options import DEFAULT_MERGES, MODEL_TYPE, ActionTrainOptions
 from tokenmill.actions.tokenizer import ActionTokenizer
 from tokenmill.actions.training import train_bpe
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.errors import CheckError, InputError
-from tokenmill.io.files import write_json
+from tokenmill.io.files import JsonObject, write_json
+from tokenmill.tokenizer.details import TokenizerDetails
 
 SCHEMA = "tokenmill.action-report.v1"
 REPORT_FILE = "report.json"
 
 
+class ActionDetails(TokenizerDetails):
+    bins: list[int]
+    binning: str | None
+    report: JsonObject  # what `train_bpe` returns
+
+
 def fit_tokenizer(
     folder: Path, episodes: Sequence[Episode], options: ActionTrainOptions, threads: int
-) -> dict[str, Any]:
+) -> ActionDetails:
     """Write the tokenizer, check it as it was written, and return its details."""
     bins, offsets = _bins(episodes, options), offsets_of([len(episode.steps) for episode in episodes])
     binning, error = None, None
@@ -51,15 +58,15 @@ def fit_tokenizer(
     write_json(folder / REPORT_FILE, {"schema": SCHEMA, **{k: v for k, v in report.items() if k != "trainer"}})
     _check_round_trip(folder, atoms, report["compression"])
     short = f"The episodes ran out of pairs: the vocabulary has {vocabulary.vocab_size:,} ids, not {vocab_size:,}."
-    return {
-        "vocab_size": vocabulary.vocab_size,
-        "model_type": "action-bpe",
-        "lossless": binning is None,
-        "bins": bins,
-        "binning": binning.method if binning else None,
-        "report": report,
-        "warnings": [short] if vocabulary.vocab_size < vocab_size else [],
-    }
+    return ActionDetails(
+        vocab_size=vocabulary.vocab_size,
+        model_type=MODEL_TYPE,
+        lossless=binning is None,
+        bins=bins,
+        binning=binning.method if binning else None,
+        report=report,
+        warnings=[short] if vocabulary.vocab_size < vocab_size else [],
+    )
 
 
 def _bins(episodes: Sequence[Episode], options: ActionTrainOptions) -> list[int]:

@@ -8,6 +8,7 @@ from tokenmill.options import Count, Options
 from tokenmill.training.options import MAX_VOCAB_SIZE, Sizes
 
 DEFAULT_MERGES = 2048
+MODEL_TYPE = "action-bpe"
 
 
 class EpisodeOptions(Options):

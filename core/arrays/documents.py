@@ -15,6 +15,13 @@ def as_keys(hashes: Array) -> Array:
     return np.ascontiguousarray(hashes).view("S32")[:, 0]
 
 
+def is_among(values: Array, ordered: Array) -> Array:
+    """Tell which values are in a sorted array, which is not sorted again as by np.isin."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return np.asarray(ordered[ordered.searchsorted(values) % len(ordered)] == values)
+
+
 @dataclass(frozen=True)
 class Documents:
     """A table with one row per document. Every table has the columns that say what a document is and whence it came:

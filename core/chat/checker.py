@@ -11,7 +11,7 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.chat.marks import END, START
 from tokenmill.chat.tokenizing import ChatTokenizer, Encoded
-from tokenmill.dataset.kinds import Problem
+from tokenmill.dataset.checking import Problem
 from tokenmill.errors import CheckError
 from tokenmill.tokenizer.engine import open_engine
 

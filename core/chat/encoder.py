@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.formatter import Prepared, open_formatter
-from tokenmill.chat.options import ChatOptions
+from tokenmill.chat.options import OVERLONG, ChatOptions
 from tokenmill.chat.tokenizing import Encoded
 from tokenmill.chat.truncation import truncate
 from tokenmill.corpus.conversations import Conversation, read_conversation
@@ -20,7 +20,6 @@ from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import Record, describe, read_records, reject
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
-from tokenmill.options import Options
 from tokenmill.tokenizer.engine import open_engine
 
 _BATCH_CHARACTERS = 1_000_000
@@ -37,9 +36,8 @@ class _Rendered(NamedTuple):
 
 
 class ChatEncoder:
-    def __init__(self, tokenizer: Path, settings: Options) -> None:
-        self._options = options = ChatOptions.of(settings).resolved()
-        self._reading = ReadOptions.of(settings)
+    def __init__(self, tokenizer: Path, options: ChatOptions, reading: ReadOptions) -> None:
+        self._options, self._reading = options, reading
         self._formatter = open_formatter(open_engine(tokenizer), options.chat_template_text)
         layout = self._formatter.layout
         self.vocab_size = self._formatter.tokenizer.engine.vocab_size
@@ -50,7 +48,6 @@ class ChatEncoder:
             "after_stop": layout.after,
             "cut_at": options.max_length if options.on_overlong == "truncate" else None,
         }
-        self.identity = {**self._reading.model_dump(mode="json"), **options.model_dump(mode="json")}
 
     def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
         batch: list[_Rendered] = []
@@ -125,7 +122,7 @@ class ChatEncoder:
                 "Raise the limit, or pass --on-overlong drop or truncate."
             )
         if item.for_truncation is None:
-            tally.drop(item.record.source, "overlong")
+            tally.drop(item.record.source, OVERLONG)
             return None
         try:
             result = truncate(self._formatter, *item.for_truncation, mask, limit)

@@ -10,6 +10,7 @@ from tokenmill.io.files import read_small_text
 from tokenmill.options import Count, Flag, Options
 
 MAX_TEMPLATE_BYTES = 200_000
+OVERLONG = "overlong"  # the reason under which --on-overlong drop counts
 
 
 class ChatOptions(Options):
@@ -19,10 +20,10 @@ class ChatOptions(Options):
     chat_template: Annotated[str | None, Flag(path=True)] = None
     """A Jinja file to use instead of the tokenizer's own chat template."""
 
-    chat_template_text: str | None = Field(default=None, max_length=MAX_TEMPLATE_BYTES)
+    chat_template_text: Annotated[str | None, Flag(text=True)] = Field(default=None, max_length=MAX_TEMPLATE_BYTES)
     """The same, given in place. A run records its template here, so it can be repeated without the file."""
 
-    system_prompt: str | None = None
+    system_prompt: Annotated[str | None, Flag(text=True)] = None
     """A system turn to put in front of each conversation that has none."""
 
     train_on: Literal["all", "last"] = "all"

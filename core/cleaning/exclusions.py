@@ -1,18 +1,22 @@
-"""The file of `--exclude`: one document's SHA-256 on each line."""
+"""The documents that must go, and the file of `--exclude`, which has one document's SHA-256 on each line."""
 
 import io
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import DamageError
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.streams import open_text
+from tokenmill.corpus.tally import Tally, count_sources
 from tokenmill.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
@@ -20,6 +24,39 @@ MAX_FILE_BYTES = 1 << 30
 _ENTRY = re.compile(
     r"""["']?(?:sha256:)?([0-9a-f]{64})["']?(?:[\s,;#](?!\W*(?:sha256:)?[0-9a-f]{64}\b).*)?""", re.IGNORECASE
 )
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """Sorted content hashes, under the reason for which their documents go. One that has both counts as excluded."""
+
+    excluded: Array
+    contaminated: Array
+
+    @classmethod
+    def of(cls, excluded: Array, matches: Iterable[Documents]) -> "Exclusions":
+        """`matches` are tables of documents that hold benchmark text."""
+        keys = [excluded[:0], *(as_keys(table.array("content_hash")) for table in matches)]
+        return cls(excluded, np.sort(np.concatenate(keys)))
+
+    def find(self, documents: Documents) -> dict[str, Array]:
+        """Flag the documents that go, for each reason."""
+        keys = as_keys(documents.array("content_hash"))
+        excluded = is_among(keys, self.excluded)
+        return {"excluded": excluded, "contaminated": is_among(keys, self.contaminated) & ~excluded}
+
+    def keep(self, documents: Documents, tally: Tally | None = None) -> Array:
+        """Flag the documents that stay, and count the others."""
+        kept = np.ones(len(documents), bool)
+        for reason, lost in self.find(documents).items():
+            kept &= ~lost
+            if tally:
+                tally.drop_each(count_sources(documents.array("source")[lost]), reason)
+        return kept
+
+    def apply(self, documents: Documents, tally: Tally | None = None) -> Documents:
+        kept = self.keep(documents, tally)
+        return documents if kept.all() else documents.take(np.flatnonzero(kept))
 
 
 def read_hashes(path: Path) -> Array:

@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from tokenmill.options import Flag, Options
-
-_Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+from tokenmill.options import Flag, Options, Strings
 
 
 class CleanOptions(Options):
@@ -16,7 +14,7 @@ class CleanOptions(Options):
     exclude: Annotated[str | None, Flag(path=True)] = None
     """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
 
-    decontaminate: Annotated[_Strings, Flag(path=True, many=True)] = Field(default=[])
+    decontaminate: Annotated[Strings, Flag(path=True, many=True)] = Field(default=[])
     """Benchmark files. Documents that share a run of words with their texts are left out."""
 
     decontaminate_words: int = Field(default=13, ge=1, le=100)
@@ -25,5 +23,5 @@ class CleanOptions(Options):
     decontaminate_min_words: int = Field(default=5, ge=1, le=100)
     """A benchmark text that is shorter than the run matches whole, if it has at least this many words."""
 
-    decontaminate_fields: _Strings = Field(default=[])
+    decontaminate_fields: Strings = Field(default=[])
     """The benchmark's fields to match. By default every text in a record."""

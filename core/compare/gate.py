@@ -1,17 +1,29 @@
 """The gate's figures: how a candidate compresses each domain, against the tokenizer that it would replace."""
 
-from typing import Any
-
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.probe import by_domain
+from tokenmill.json_records import JsonRecord
 from tokenmill.tokenizer.engine import Engine
 
 
-def judge(candidate: Engine, current: Engine, documents: Documents, max_regression: float) -> dict[str, dict[str, Any]]:
+class Verdict(JsonRecord):
+    """One domain's bytes per token with each tokenizer. `interval` is that of the change."""
+
+    documents: int
+    bytes: int
+    current: float
+    candidate: float
+    change_percent: float
+    interval: list[float] | None
+    passed: bool
+    held_out: bool = True
+
+
+def judge(candidate: Engine, current: Engine, documents: Documents, max_regression: float) -> dict[str, Verdict]:
     """Return each domain's figures. It passes unless its bytes per token fall by more than `max_regression` percent."""
     grouped = by_domain(documents)
     counts = (engine.encode(grouped.texts).lengths for engine in (candidate, current))
@@ -19,15 +31,15 @@ def judge(candidate: Engine, current: Engine, documents: Documents, max_regressi
     return {name: _judge_domain(columns[rows], max_regression) for name, rows in grouped.rows().items()}
 
 
-def _judge_domain(columns: Array, max_regression: float) -> dict[str, Any]:
+def _judge_domain(columns: Array, max_regression: float) -> Verdict:
     size, candidate, current = np.maximum(columns.sum(axis=0), 1).tolist()
     samples = resampled_totals(columns[:, 1:])
-    return {
-        "documents": len(columns),
-        "bytes": size,
-        "current": size / current,
-        "candidate": size / candidate,
-        "change_percent": 100 * (current - candidate) / candidate,
-        "interval": None if samples is None else interval(100 * samples[:, 1] / np.maximum(samples[:, 0], 1) - 100),
-        "passed": 100 * (candidate - current) <= max_regression * candidate,
-    }
+    return Verdict(
+        documents=len(columns),
+        bytes=size,
+        current=size / current,
+        candidate=size / candidate,
+        change_percent=100 * (current - candidate) / candidate,
+        interval=None if samples is None else interval(100 * samples[:, 1] / np.maximum(samples[:, 0], 1) - 100),
+        passed=100 * (candidate - current) <= max_regression * candidate,
+    )

@@ -1,7 +1,6 @@
 """The figures of one tokenizer on the text of a comparison."""
 
 import time
-from typing import Any
 
 import numpy as np
 
@@ -9,9 +8,8 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.probe import Grouped, Probe
 from tokenmill.compare.scripts import NO_LETTERS
+from tokenmill.json_records import JsonRecord
 from tokenmill.tokenizer.engine import Engine
-
-Figures = dict[str, Any]
 
 SELDOM = 5  # a token seen, but fewer times than this
 MIN_SCRIPT_BYTES = 2000  # less says too little about a script to call it the best or the worst served
@@ -19,7 +17,45 @@ _EXAMPLES = 40
 _LISTED_FAILURES = 10
 
 
-def measure(engine: Engine, probe: Probe) -> Figures:
+class Figures(JsonRecord):
+    """What is measured on all the text, on one domain, or on one script."""
+
+    documents: int
+    bytes: int
+    tokens: int
+    bytes_per_token: float
+    interval: list[float] | None
+    characters_per_token: float
+    byte_fallback_share: float
+    unknown_share: float
+    round_trip_failures: int
+    vocab_used_share: float
+
+
+class ScriptGap(JsonRecord):
+    best: str
+    worst: str
+    ratio: float
+
+
+class RareTokens(JsonRecord):
+    count: int
+    examples: list[dict[str, int | str]]  # each one's id and text
+
+
+class Measurement(Figures):
+    vocab_size: int
+    domains: dict[str, Figures]
+    scripts: dict[str, Figures]
+    script_gap: ScriptGap | None
+    never_seen: RareTokens
+    seldom_seen: RareTokens
+    failed_documents: list[dict[str, int | str]]  # each one's source and record
+    mb_per_second: float
+    encoder: str
+
+
+def measure(engine: Engine, probe: Probe) -> Measurement:
     texts = probe.domains.texts
     engine.decode(engine.encode(Ragged.of_strings(["Compile before the clock starts."])))
     start = time.perf_counter()
@@ -30,23 +66,25 @@ def measure(engine: Engine, probe: Probe) -> Figures:
     whole = _Counts(engine, probe.domains, ids, fallback)
     lines = _Counts(engine, probe.scripts, engine.encode(probe.scripts.texts), fallback)
     scripts = {name: lines.figures(rows) for name, rows in probe.scripts.rows().items()}
-    return {
-        "vocab_size": engine.vocab_size,
-        **whole.figures(np.arange(len(texts))),
-        "domains": {name: whole.figures(rows) for name, rows in probe.domains.rows().items()},
-        "scripts": dict(sorted(scripts.items(), key=lambda pair: -pair[1]["bytes"])),
-        "script_gap": _script_gap(scripts),
-        **_rare_tokens(engine, pieces, np.bincount(ids.data, minlength=engine.vocab_size)),
-        "failed_documents": [
+    counts = np.bincount(ids.data, minlength=engine.vocab_size)
+    return Measurement(
+        vocab_size=engine.vocab_size,
+        **vars(whole.figures(np.arange(len(texts)))),
+        domains={name: whole.figures(rows) for name, rows in probe.domains.rows().items()},
+        scripts=dict(sorted(scripts.items(), key=lambda pair: -pair[1].bytes)),
+        script_gap=_script_gap(scripts),
+        never_seen=_rare_tokens(engine, pieces, counts == 0),
+        seldom_seen=_rare_tokens(engine, pieces, (counts > 0) & (counts < SELDOM)),
+        failed_documents=[
             {
                 "source": probe.documents.array("source")[row].tobytes().hex(),
                 "record": int(probe.documents.array("record")[row]),
             }
             for row in np.flatnonzero(whole.failed)[:_LISTED_FAILURES]
         ],
-        "mb_per_second": len(texts.data) / 1e6 / seconds,
-        "encoder": engine.encoder,
-    }
+        mb_per_second=len(texts.data) / 1e6 / seconds,
+        encoder=engine.encoder,
+    )
 
 
 class _Counts:
@@ -72,18 +110,18 @@ class _Counts:
         size, tokens, characters, fallback, unknown, _ = per_document.sum(axis=0).tolist()
         samples = resampled_totals(per_document[:, :2])
         divisor = max(tokens, 1)  # a normaliser can leave nothing of a text
-        return {
-            "documents": len(per_document),
-            "bytes": size,
-            "tokens": tokens,
-            "bytes_per_token": size / divisor,
-            "interval": None if samples is None else interval(samples[:, 0] / np.maximum(samples[:, 1], 1)),
-            "characters_per_token": characters / divisor,
-            "byte_fallback_share": fallback / divisor,
-            "unknown_share": unknown / divisor,
-            "round_trip_failures": int(np.count_nonzero(per_document[:, -1])),
-            "vocab_used_share": int(np.count_nonzero(np.bincount(self._ids.take(rows).data))) / self._vocab_size,
-        }
+        return Figures(
+            documents=len(per_document),
+            bytes=size,
+            tokens=tokens,
+            bytes_per_token=size / divisor,
+            interval=None if samples is None else interval(samples[:, 0] / np.maximum(samples[:, 1], 1)),
+            characters_per_token=characters / divisor,
+            byte_fallback_share=fallback / divisor,
+            unknown_share=unknown / divisor,
+            round_trip_failures=int(np.count_nonzero(per_document[:, -1])),
+            vocab_used_share=int(np.count_nonzero(np.bincount(self._ids.take(rows).data))) / self._vocab_size,
+        )
 
 
 def _count_rows(flags: Array, offsets: Array) -> Array:
@@ -98,26 +136,21 @@ def _fallback_tokens(engine: Engine, pieces: list[bytes]) -> Array:
     return flags
 
 
-def _script_gap(scripts: dict[str, Figures]) -> Figures | None:
+def _script_gap(scripts: dict[str, Figures]) -> ScriptGap | None:
     served = {
-        name: figures["bytes_per_token"]
+        name: figures.bytes_per_token
         for name, figures in scripts.items()
-        if figures["bytes"] >= MIN_SCRIPT_BYTES and name != NO_LETTERS
+        if figures.bytes >= MIN_SCRIPT_BYTES and name != NO_LETTERS
     }
     if len(served) < 2:
         return None
     best, worst = max(served, key=served.__getitem__), min(served, key=served.__getitem__)
-    return {"best": best, "worst": worst, "ratio": served[best] / served[worst]}
+    return ScriptGap(best=best, worst=worst, ratio=served[best] / served[worst])
 
 
-def _rare_tokens(engine: Engine, pieces: list[bytes], counts: Array) -> Figures:
-    """Count the ordinary tokens that the text seldom or never needs, with examples from across the vocabulary."""
-    ordinary = np.ones(len(counts), bool)
-    ordinary[list(engine.special_ids)] = False
-    rare = {}
-    for name, flags in (("never_seen", counts == 0), ("seldom_seen", (counts > 0) & (counts < SELDOM))):
-        tokens = np.flatnonzero(flags & ordinary)
-        shown = tokens[:: -(-len(tokens) // _EXAMPLES) or 1].tolist()
-        examples = [{"id": token, "text": pieces[token].decode(errors="backslashreplace")} for token in shown]
-        rare[name] = {"count": len(tokens), "examples": examples}
-    return rare
+def _rare_tokens(engine: Engine, pieces: list[bytes], is_rare: Array) -> RareTokens:
+    """Count the ordinary tokens among the flagged, with examples from across the vocabulary."""
+    tokens = np.setdiff1d(np.flatnonzero(is_rare), list(engine.special_ids))
+    shown = tokens[:: -(-len(tokens) // _EXAMPLES) or 1].tolist()
+    examples = [{"id": token, "text": pieces[token].decode(errors="backslashreplace")} for token in shown]
+    return RareTokens(count=len(tokens), examples=examples)

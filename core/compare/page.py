@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from tokenmill.compare.measure import MIN_SCRIPT_BYTES, SELDOM
+from tokenmill.compare.measure import MIN_SCRIPT_BYTES, SELDOM, Figures, Measurement
 from tokenmill.compare.passages import Piece
 
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -19,9 +18,9 @@ def _visible(text: str) -> str:
 
 
 def render_page(
-    tokenizers: Sequence[Mapping[str, Any]], passages: Mapping[str, Sequence[list[Piece]]], warnings: Sequence[str]
+    measured: Mapping[str, Measurement], passages: Mapping[str, Sequence[list[Piece]]], warnings: Sequence[str]
 ) -> str:
-    """`tokenizers` holds each one's `ref` and figures; `passages` holds, by title, each one's pieces."""
+    """`measured` holds each tokenizer's figures by its reference; `passages` holds, by title, each one's pieces."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "visible": _visible,
@@ -30,6 +29,7 @@ def render_page(
         "percent": "{:.2%}".format,
     }
     template = environment.from_string(files("tokenmill.compare").joinpath("page.html.jinja").read_text("utf-8"))
+    tokenizers = [{"ref": ref, **vars(each)} for ref, each in measured.items()]
     longest = {
         key: max(_reach(group) for each in tokenizers for group in each[key].values()) for key in ("domains", "scripts")
     }
@@ -43,6 +43,6 @@ def render_page(
     )
 
 
-def _reach(figures: Mapping[str, Any]) -> float:
+def _reach(figures: Figures) -> float:
     """Return how far a bar and its interval extend."""
-    return float(max([figures["bytes_per_token"], *(figures["interval"] or ())]))
+    return max([figures.bytes_per_token, *(figures.interval or ())])

@@ -49,6 +49,9 @@ class InputFile:
         """The address, fit to be shown and recorded."""
         return shown(self.address)
 
+    def identity(self) -> list[str]:
+        return [self.sha256, self.format, self.domain]
+
 
 @dataclass(frozen=True, slots=True)
 class Unit:

@@ -1,11 +1,12 @@
 """How records are read."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from tokenmill.corpus.fields import parse_filter
-from tokenmill.options import Options
+from tokenmill.options import Flag, Options, Strings
 
 ChatFields = tuple[str, str] | None
 """The prompt and completion fields, when records are to be taken as conversations even if they have a text."""
@@ -24,9 +25,7 @@ class ReadOptions(Options):
     group_field: str | None = Field(default=None, min_length=1)
     """Documents with the same value in this field share a split."""
 
-    where: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = Field(
-        default=[]
-    )
+    where: Annotated[Strings, Flag(text=True)] = Field(default=[])
     """Keep only records with FIELD=VALUE, FIELD>=VALUE or FIELD<=VALUE. May be repeated."""
 
     on_bad_record: Literal["fail", "skip"] = "fail"
@@ -44,7 +43,9 @@ class ReadOptions(Options):
         return (self.text_field,) if self.text_field else ("text", "content")
 
 
-def chat_fields_of(settings: Options) -> ChatFields:
+@dataclass(frozen=True)
+class Reading:
     """Under `--chat`, every step must see the same text for a conversation, since its hash decides its split."""
-    values = dict(settings)
-    return (values["prompt_field"], values["completion_field"]) if values.get("chat") else None
+
+    options: ReadOptions
+    chat_fields: ChatFields = None

@@ -1,9 +1,12 @@
 """What became of every record: for each input file, read = kept + dropped, by reason."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+import numpy as np
+
+from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.readers import place_of
 
@@ -22,6 +25,12 @@ _WHEN_MISSING = {
 }
 
 
+def count_sources(sources: Array) -> dict[str, int]:
+    """Count the rows of a `source` column by their input's SHA-256."""
+    keys, counts = np.unique(np.ascontiguousarray(sources).view("V32")[:, 0], return_counts=True)
+    return {key.hex(): count for key, count in zip(keys.tolist(), counts.tolist(), strict=True)}
+
+
 class Tally:
     """Counts by the input's SHA-256, never its path, so that they can be stored with a step and reused."""
 
@@ -35,6 +44,10 @@ class Tally:
 
     def drop(self, source: str, reason: str, n: int = 1) -> None:
         self._count(source, "dropped", reason, n)
+
+    def drop_each(self, counts: Mapping[str, int], reason: str) -> None:
+        for source, n in counts.items():
+            self.drop(source, reason, n)
 
     def repair(self, source: str, reason: str, n: int = 1) -> None:
         self._count(source, "repaired", reason, n)
@@ -51,6 +64,13 @@ class Tally:
                 for reason, n in counts[outcome].items():
                     self._count(source, outcome, reason, n)
         self.bad_records = [*self.bad_records, *other.bad_records][:LISTED_BAD_RECORDS]
+
+    @classmethod
+    def total(cls, parts: Iterable["Tally"]) -> Self:
+        tally = cls()
+        for part in parts:
+            tally.add(part)
+        return tally
 
     @property
     def dropped(self) -> dict[str, int]:

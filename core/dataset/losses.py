@@ -5,7 +5,7 @@ rewritten from its own tokens.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import numpy as np
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import read_table, write_table
+from tokenmill.cleaning.exclusions import Exclusions
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard
@@ -22,7 +23,7 @@ from tokenmill.io.hashing import sha256_file
 DROPPED_SCHEMA = "tokenmill.dropped.v1"
 
 REASONS = ("", "duplicate", "split_conflict", "contaminated", "excluded")  # where several apply, the last is given
-_DUPLICATE, _SPLIT_CONFLICT, _CONTAMINATED, _EXCLUDED = range(1, len(REASONS))
+_DUPLICATE, _SPLIT_CONFLICT, _CONTAMINATED = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,18 @@ def find_repeats(shards: ShardSet, scratch: Path, *, dedup: bool) -> Iterator[Ar
         yield np.array(codes[start:stop])
 
 
-def plan_losses(path: Path, codes: Array, excluded: Array, contaminated: Documents | None) -> Losses | None:
+def plan_losses(path: Path, codes: Array, excluded: Array, matches: Sequence[Documents]) -> Losses | None:
     """Add the listed documents to a shard's codes. `excluded` is sorted keys. Return None if it loses nothing."""
-    documents, matches = read_shard(path), {}
-    if contaminated is not None:
-        found = dict(zip(_origins(contaminated), contaminated.ragged("match").strings(), strict=True))
-        matches = {row: found[origin] for row, origin in enumerate(_origins(documents)) if origin in found}
-        codes[list(matches)] = _CONTAMINATED
-    if len(excluded):
-        keys = as_keys(documents.array("content_hash"))
-        codes[excluded[np.searchsorted(excluded, keys) % len(excluded)] == keys] = _EXCLUDED
-    matches = {row: match for row, match in matches.items() if codes[row] == _CONTAMINATED}
-    return Losses(zlib.compress(codes.tobytes()), matches) if codes.any() else None
-
-
-def _origins(documents: Documents) -> Iterator[tuple[bytes, int]]:
-    return zip(as_keys(documents.array("source")).tolist(), documents.array("record").tolist(), strict=True)
+    documents = read_shard(path)
+    for reason, lost in Exclusions.of(excluded, matches).find(documents).items():
+        codes[lost] = REASONS.index(reason)
+    texts = {
+        key: match
+        for table in matches
+        for key, match in zip(as_keys(table.array("content_hash")), table.ragged("match").strings(), strict=True)
+    }
+    keys, rows = as_keys(documents.array("content_hash")), np.flatnonzero(codes == _CONTAMINATED).tolist()
+    return Losses(zlib.compress(codes.tobytes()), {row: texts[keys[row]] for row in rows}) if codes.any() else None
 
 
 def apply_losses(documents: Documents, losses: Losses) -> tuple[Documents, Documents]:

@@ -1,6 +1,6 @@
 """Text datasets: each document is its ids, between an optional BOS and an optional EOS."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +8,10 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
-from tokenmill.corpus.inputs import Unit
-from tokenmill.corpus.options import ReadOptions
-from tokenmill.corpus.read import read_documents
-from tokenmill.corpus.tally import Tally
-from tokenmill.dataset.kinds import Problem
+from tokenmill.corpus.tally import EMPTY, Tally, count_sources
+from tokenmill.dataset.checking import Problem
 from tokenmill.dataset.options import FramingOptions
 from tokenmill.errors import InputError
-from tokenmill.options import Options
 from tokenmill.tokenizer.engine import open_engine
 
 
@@ -42,10 +38,8 @@ def frame(ids: Ragged, bos: int | None, eos: int | None) -> Ragged:
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Path, settings: Options) -> None:
+    def __init__(self, tokenizer: Path, wanted: FramingOptions) -> None:
         self._engine = open_engine(tokenizer)
-        self._reading = ReadOptions.of(settings)
-        wanted = FramingOptions.of(settings)
         if wanted.bos and self._engine.bos_id is None:
             raise InputError("The tokenizer has no BOS token. Leave out --bos, or use a tokenizer that has one.")
         if wanted.eos and self._engine.eos_id is None:
@@ -55,18 +49,18 @@ class TextEncoder:
             "bos": self._engine.bos_id if wanted.bos else None,
             "eos": self._engine.eos_id if wanted.eos else None,
         }
-        self.identity = self._reading.model_dump(mode="json")
+        # The library that has a part in the ids or in the normalised text, if any.
+        self.library = self._engine.library_name if self._engine.library_reason or not self._engine.lossless else None
 
-    def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
-        for documents in read_documents(unit, self._reading, tally):
+    def encode(self, batches: Iterable[Documents], tally: Tally) -> Iterator[Documents]:
+        for documents in batches:
             text = documents.ragged("text")
             ids = self._engine.encode(text)
             encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
             if not self._engine.lossless:
                 encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
             if not ids.lengths.all():  # a lossy tokenizer can normalise a whole document away
-                for source in encoded.array("source")[ids.lengths == 0]:
-                    tally.drop(source.tobytes().hex(), "empty")
+                tally.drop_each(count_sources(encoded.array("source")[ids.lengths == 0]), EMPTY)
                 encoded = encoded.take(np.flatnonzero(ids.lengths))
             yield encoded
 

@@ -12,7 +12,7 @@ from tokenmill import progress
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import TableFile, map_table
-from tokenmill.dataset.kinds import Checker, Problem
+from tokenmill.dataset.checking import Checker, Failure, Problem
 from tokenmill.dataset.manifest import (
     ANCESTORS_FOLDER,
     MANIFEST_FILE,
@@ -29,7 +29,6 @@ from tokenmill.io.files import is_inside
 from tokenmill.io.hashing import artifact_digest, hash_folder, sha256_file
 from tokenmill.tokenizer.ancestry import read_ancestors
 
-FOLDER_CHECKS = ("manifest", "paths", "tokenizer")
 SHARD_CHECKS = ("hashes", "sidecar", "schema", "offsets", "totals", "id_range")
 CROSS_CHECKS = ("splits", "groups")
 
@@ -39,27 +38,12 @@ _BATCH_TOKENS = 2_000_000
 _REFERENCE_TOKENS = (4_000, 50_000)  # bounds on the 1% of a shard that the slower reference library encodes
 
 
-@dataclass(frozen=True)
-class Failure:
-    """`document` is a row of the shard, from 0."""
-
-    check: str
-    file: str
-    document: int | None
-    problem: str
-
-    def to_json(self) -> dict[str, object]:
-        place = self.file if self.document is None else f"{self.file}, document {self.document}"
-        message = f"{self.check}: {place}: {self.problem}"
-        return {"check": self.check, "file": self.file, "document": self.document, "message": message}
-
-
 def check_folder(folder: Path) -> Iterator[Failure]:
     """Check the manifest, its paths and the tokenizers. No other check is safe until this one has passed."""
     try:
         manifest = Manifest.read(folder)
     except CheckError as error:
-        yield Failure("manifest", MANIFEST_FILE, None, str(error))
+        yield Failure.at("manifest", MANIFEST_FILE, None, str(error))
         return
     names = [name for _, entry in manifest.shards() for name in (entry.file, entry.sidecar)]
     names += [entry.file for entry in manifest.dropped]
@@ -67,28 +51,28 @@ def check_folder(folder: Path) -> Iterator[Failure]:
         yield from failures
         return
     if not any(entry.documents for _, entry in manifest.shards()):
-        yield Failure("manifest", MANIFEST_FILE, None, "it lists no documents")
+        yield Failure.at("manifest", MANIFEST_FILE, None, "it lists no documents")
     for dropped in manifest.dropped:
         if sha256_file(folder / dropped.file) != dropped.sha256:
-            yield Failure("hashes", dropped.file, None, "its SHA-256 is not the manifest's")
+            yield Failure.at("hashes", dropped.file, None, "its SHA-256 is not the manifest's")
     for digest, name in tokenizer_folders(folder, manifest).items():
         paths = [name, *(path.relative_to(folder).as_posix() for path in (folder / name).rglob("*"))]
         if not all(is_inside(folder, path) for path in paths):
-            yield Failure("paths", name, None, "a link in it leads out of the dataset's folder")
+            yield Failure.at("paths", name, None, "a link in it leads out of the dataset's folder")
         elif (found := artifact_digest(hash_folder(folder / name))) != digest:
-            yield Failure("tokenizer", name, None, f"its digest is {found}, not {digest}")
+            yield Failure.at("tokenizer", name, None, f"its digest is {found}, not {digest}")
         elif digest != manifest.tokenizer and digest not in read_ancestors(folder / TOKENIZER_FOLDER):
-            yield Failure("tokenizer", name, None, "the dataset's tokenizer was not grown from it")
+            yield Failure.at("tokenizer", name, None, "the dataset's tokenizer was not grown from it")
 
 
 def _check_paths(folder: Path, names: list[str]) -> Iterator[Failure]:
     for name, count in Counter(names).items():
         if not is_inside(folder, name):
-            yield Failure("paths", name, None, "it lies outside the dataset's folder")
+            yield Failure.at("paths", name, None, "it lies outside the dataset's folder")
         elif not (folder / name).is_file():
-            yield Failure("paths", name, None, "the file is missing")
+            yield Failure.at("paths", name, None, "the file is missing")
         elif count > 1:
-            yield Failure("paths", name, None, f"the manifest lists it {count} times")
+            yield Failure.at("paths", name, None, f"the manifest lists it {count} times")
 
 
 def tokenizer_folders(folder: Path, manifest: Manifest) -> dict[str, str]:
@@ -112,9 +96,9 @@ def check_shard(shard: ShardToCheck, checkers: dict[str, Checker], *, deep: bool
     entry = shard.entry
     files = [(entry.file, shard.path, entry.sha256), (entry.sidecar, shard.sidecar_path, entry.sidecar_sha256)]
     if damaged := [name for name, path, sha256 in files if sha256_file(path) != sha256]:
-        return [Failure("hashes", name, None, "its SHA-256 is not the manifest's") for name in damaged]
+        return [Failure.at("hashes", name, None, "its SHA-256 is not the manifest's") for name in damaged]
     problems = islice(_shard_problems(shard, checkers, deep), MAX_FAILURES)
-    return [Failure(check, entry.file, row, message) for check, row, message in problems]
+    return [Failure.at(check, entry.file, row, message) for check, row, message in problems]
 
 
 def _shard_problems(shard: ShardToCheck, checkers: dict[str, Checker], deep: bool) -> Iterator[Problem]:
@@ -215,4 +199,4 @@ def check_across(folder: Path, scratch: Path) -> Iterator[Failure]:
         )
         for later, first in islice(pairs, MAX_FAILURES):
             file, row = place(first)
-            yield Failure(check, *place(later), f"{noun} is in another split too: {file}, document {row}")
+            yield Failure.at(check, *place(later), f"{noun} is in another split too: {file}, document {row}")

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from tokenmill.dataset.checking import Failure
+from tokenmill.dataset.details import DatasetDetails, Totals
 from tokenmill.distill.format import (
     FITTING_SPLITS,
     HELD_OUT_FAMILIES,
@@ -53,16 +55,15 @@ class Inspection:
     def requests(self, split: str) -> list[SequenceEntry]:
         return [request for shard in self.splits[split] for request in shard.requests]
 
-    def details(self) -> dict[str, Any]:
+    def details(self) -> DatasetDetails:
         """The figures that the registry shows."""
-        splits = {}
-        for split in self.splits:
-            requests = self.requests(split)
-            tokens, blocks = sum(r.L for r in requests), sum(r.blocks for r in requests)
-            splits[split] = {"documents": len(requests), "tokens": tokens, "blocks": blocks}
-        totals = {key: sum(split[key] for split in splits.values()) for key in ("documents", "tokens", "blocks")}
-        constants = self.config.model_dump(mode="json") if self.config else {}
-        return {"kind": "d2", **totals, "splits": splits, "constants": constants}
+        by_split = {split: self.requests(split) for split in self.splits}
+        return DatasetDetails(
+            kind="d2",
+            **vars(_totals([request for requests in by_split.values() for request in requests])),
+            splits={split: _totals(requests) for split, requests in by_split.items()},
+            constants=self.config.model_dump(mode="json") if self.config else {},
+        )
 
     def raise_problems(self) -> None:
         if not self.problems:
@@ -72,6 +73,19 @@ class Inspection:
             lines.append(f"and {len(self.problems) - len(lines):,} more, which `tokenmill verify` lists")
         listed = "".join(f"\n  {line}" for line in lines)
         raise CheckError(f"{self.manifest}: not a valid D2 dataset. Restore these files, or make them again:{listed}")
+
+
+def _totals(requests: list[SequenceEntry]) -> Totals:
+    return Totals(documents=len(requests), tokens=sum(r.L for r in requests), blocks=sum(r.blocks for r in requests))
+
+
+def check_d2(path: Path) -> list[Failure]:
+    return [Failure("d2", None, None, problem) for problem in inspect_d2(path).problems]
+
+
+def describe_d2(folder: Path) -> DatasetDetails:
+    """Add up the sidecars of a dataset that has been verified."""
+    return inspect_d2(folder, shards=False).details()
 
 
 def is_d2(path: Path) -> bool:
@@ -86,19 +100,21 @@ def is_d2(path: Path) -> bool:
     return isinstance(content, dict) and str(content.get("schema")).startswith("d2.manifest.")
 
 
-def inspect_d2(path: Path, held_out_families: Collection[str] = HELD_OUT_FAMILIES) -> Inspection:
-    """Check all splits of the dataset whose manifest, or folder, is `path`."""
+def inspect_d2(
+    path: Path, held_out_families: Collection[str] = HELD_OUT_FAMILIES, *, shards: bool = True
+) -> Inspection:
+    """Check all splits of the dataset whose manifest, or folder, is `path`; without `shards`, only its JSON."""
     manifest = path / MANIFEST if path.is_dir() else path
     content = read_json(manifest)
     inspector = _Inspector(Inspection(manifest, sha256_file(manifest)))
     entries = inspector.read_manifest(content)
     with stage("Checking D2 shards", len(entries), "shards") as advance:
         for split, entry in entries:
-            inspector.read_shard(split, entry)
+            inspector.read_shard(split, entry, inspector.locate(entry.file, entry.sha256) if shards else None)
             advance(1)
     found = inspector.found
     found.problems += _leaks(found, held_out_families)
-    if not found.problems and not found.details()["blocks"]:
+    if not found.problems and not found.details().blocks:
         found.problems.append(f"{manifest.name}: no split has a block")
     return found
 
@@ -165,8 +181,7 @@ class _Inspector:
         self.found.files.add(name)
         return folder / name
 
-    def read_shard(self, split: str, entry: FileEntry) -> None:
-        path = self.locate(entry.file, entry.sha256)
+    def read_shard(self, split: str, entry: FileEntry, path: Path | None) -> None:
         sidecar = self.read_sidecar(split, entry)
         config = requests = None
         if sidecar is not None:

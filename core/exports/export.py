@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tokenmill import progress
 from tokenmill.arrays.ragged import Array
+from tokenmill.dataset.details import Totals
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.exports.options import DATASET_FORMATS, RECORD_FILE, ExportOptions
@@ -17,6 +18,7 @@ from tokenmill.exports.target import Batch, Stream, Target, expect
 from tokenmill.imports import load
 from tokenmill.io.files import write_json
 from tokenmill.io.hashing import hash_folder
+from tokenmill.json_records import Details, to_json
 from tokenmill.loader.folders import Folder
 from tokenmill.loader.shards import Shards
 from tokenmill.tokenizer.engine import open_engine
@@ -24,8 +26,17 @@ from tokenmill.tokenizer.engine import open_engine
 RECORD_SCHEMA = "tokenmill.export.v1"
 
 
-def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> dict[str, Any]:
-    """Fill the empty `folder`, and return what it holds, with any "warnings"."""
+class DatasetExport(Totals, Details):
+    format: str
+    dtype: str
+    vocab_size: int
+    tokenizer: str
+    shuffle_seed: int | None
+    splits: dict[str, Totals]
+
+
+def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> DatasetExport:
+    """Fill the empty `folder`, and return what it holds."""
     manifest = Manifest.read(dataset)
     target: Target = load(DATASET_FORMATS[options.format])(folder, manifest, dataset / TOKENIZER_FOLDER, options)
     reframing = _choose_reframing(target)
@@ -37,17 +48,18 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> dict[
         else:
             target.warnings.append(f'The split "{split}" is empty, so it has no files.')
     target.finish()
-    details = {
-        "format": options.format,
-        "dtype": target.dtype.name,
-        "vocab_size": manifest.vocab_size,
-        "tokenizer": manifest.tokenizer,
-        "shuffle_seed": options.seed if options.shuffle else None,
-        "splits": splits,
-        **{key: sum(split[key] for split in splits.values()) for key in ("documents", "tokens")},
-    }
-    write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **details, "files": hash_folder(folder)})
-    return {**details, "warnings": target.warnings}
+    details = DatasetExport(
+        format=options.format,
+        dtype=target.dtype.name,
+        vocab_size=manifest.vocab_size,
+        tokenizer=manifest.tokenizer,
+        shuffle_seed=options.seed if options.shuffle else None,
+        splits=splits,
+        documents=sum(split.documents for split in splits.values()),
+        tokens=sum(split.tokens for split in splits.values()),
+    )
+    write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **to_json(details), "files": hash_folder(folder)})
+    return replace(details, warnings=target.warnings)
 
 
 def _choose_reframing(target: Target) -> Reframing:
@@ -76,7 +88,7 @@ def _tokenizer_eos(target: Target) -> int:
     return int(engine.eos_id)
 
 
-def _export_split(target: Target, split: str, shards: Shards, reframing: Reframing) -> dict[str, int]:
+def _export_split(target: Target, split: str, shards: Shards, reframing: Reframing) -> Totals:
     shards.verify()
     documents = sum(shard.documents for shard in shards.all)
     tokens = sum(shard.tokens for shard in shards.all) + documents * reframing.growth
@@ -91,7 +103,7 @@ def _export_split(target: Target, split: str, shards: Shards, reframing: Reframi
     for part in _Summary.TYPES:
         if part != "document boundaries" or target.holds_boundaries:
             expect(found.digest(part) == written.digest(part), Path(split), f"the {part} changed")
-    return {"documents": documents, "tokens": tokens}
+    return Totals(documents=documents, tokens=tokens)
 
 
 class _Summary:

@@ -1,11 +1,11 @@
 """Checking a child, and measuring what growth did to some text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.tokenizer.details import Change
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.training.counts import WordCounts
 
@@ -25,8 +25,8 @@ def checked_texts(tokens: Sequence[bytes], tables: Iterable[WordCounts]) -> list
     return texts
 
 
-def measure_change(parent: Engine, child: Engine, texts: Ragged) -> dict[str, Any] | None:
-    """Return bytes per token `before` and `after`, and the share of texts whose ids differ; or None for no text."""
+def measure_change(parent: Engine, child: Engine, texts: Ragged) -> Change | None:
+    """Return None for no text."""
     before = after = changed = 0
     for span in texts.spans(_BYTES_PER_BATCH):
         old, new = (engine.encode(texts.slice(*span)) for engine in (parent, child))
@@ -36,4 +36,4 @@ def measure_change(parent: Engine, child: Engine, texts: Ragged) -> dict[str, An
         return None
     size = len(texts.data)
     figures = {"before": size / before, "after": size / after, "changed_share": changed / len(texts)}
-    return {"documents": len(texts), "bytes": size, **{name: round(value, 4) for name, value in figures.items()}}
+    return Change(documents=len(texts), bytes=size, **{name: round(value, 4) for name, value in figures.items()})

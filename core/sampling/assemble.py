@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.documents import Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import write_table
 from tokenmill.io.files import write_json
-from tokenmill.sampling.choose import is_among
 from tokenmill.sampling.sample import MANIFEST_FILE, PASSAGES_PREFIX, SCHEMA, write_documents, write_held_out
 
 PART_BYTES = 16 << 20

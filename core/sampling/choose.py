@@ -9,6 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from tokenmill.arrays.documents import is_among
 from tokenmill.arrays.ragged import Array
 
 _LEAST_WAITING = 1 << 16
@@ -75,10 +76,3 @@ class Chooser:
 
         offered = {name: take(pool, self._quotas[name]) for name, pool in self._pools.items()}
         return offered, np.concatenate([take(pool + 1, self._held_out) for pool in self._pools.values()])
-
-
-def is_among(values: Array, ordered: Array) -> Array:
-    """Tell which values are in a sorted array, which is not sorted again as by np.isin."""
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    return np.asarray(ordered[ordered.searchsorted(values) % len(ordered)] == values)

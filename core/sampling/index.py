@@ -7,7 +7,6 @@ over a whole corpus needs little memory, and a change of weights reads no file t
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +14,6 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.corpus.domains import OTHER
-from tokenmill.corpus.inputs import Unit
-from tokenmill.corpus.options import ChatFields, ReadOptions
-from tokenmill.corpus.read import read_documents
-from tokenmill.corpus.tally import Tally
 from tokenmill.sampling.passages import cut_passages, passage_keys
 from tokenmill.splits import SplitOptions
 
@@ -30,55 +25,47 @@ _FILE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class IndexRules:
     """All that decides an index. A document's pool is twice its domain's place in `domains`, plus 1 if held out."""
 
-    reading: ReadOptions
-    chat_fields: ChatFields
     splits: SplitOptions
     domains: tuple[str, ...]
     passage_bytes: int
     seed: int
 
-    def identity(self) -> list[object]:
-        reading = self.reading.model_dump(mode="json")
-        return [reading, self.chat_fields, self.splits.splits, self.domains, self.passage_bytes, self.seed]
 
+def write_index(folder: Path, batches: Iterable[Documents], rules: IndexRules) -> tuple[int, list[str], int]:
+    """Write tables with a row for each document: `content_hash`, `source`, `pool`, and its passages' `keys`.
 
-class Indexed(NamedTuple):
-    passages: int
-    domains: list[str]
-    """The domains that have a document here."""
-    unweighted: int
-    """Documents whose domain is none of the recipe's, and which are sampled as "other"."""
-
-
-def write_index(folder: Path, unit: Unit, recipe: Recipe, tally: Tally) -> Indexed:
-    """Write tables with a row for each document: `content_hash`, `source`, `pool`, and its passages' `keys`."""
-    places = {name: place for place, name in enumerate(recipe.domains)}
+    Return the number of passages, the domains met, and the number of documents whose domain is none of the rules'.
+    """
+    places = {name: place for place, name in enumerate(rules.domains)}
     passages, unweighted, seen = 0, 0, set[int]()
 
     def tables() -> Iterator[Documents]:
         nonlocal passages, unweighted
-        for documents, cut in _cut_documents(unit, recipe, tally):
+        for documents in batches:
+            cut = cut_passages(documents.ragged("text"), rules.passage_bytes)
             names, codes = documents.ragged("domain").categories()
             domains = np.array([places.get(name, places[OTHER]) for name in names], np.int32)[codes]
-            pools = 2 * domains + (recipe.splits.assign_splits(documents) > 0)
-            keys = Ragged(passage_keys(cut, recipe.seed), cut.offsets.searchsorted(documents.ragged("text").offsets))
+            pools = 2 * domains + (rules.splits.assign_splits(documents) > 0)
+            keys = Ragged(passage_keys(cut, rules.seed), cut.offsets.searchsorted(documents.ragged("text").offsets))
             passages += len(cut)
             unweighted += int(np.array([name not in places for name in names])[codes].sum())
             seen.update(np.unique(domains).tolist())
             yield documents.without("domain", "group", "id", "record", "text").adding(pool=pools, keys=keys)
 
     _write_tables(folder, "index", tables(), INDEX_SCHEMA)
-    return Indexed(passages, [recipe.domains[place] for place in sorted(seen)], unweighted)
+    return passages, [rules.domains[place] for place in sorted(seen)], unweighted
 
 
 def read_index(path: Path) -> Documents:
     return map_table(path, schema=INDEX_SCHEMA).documents()
 
 
-def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path], chosen: Array) -> None:
+def write_chosen(
+    folder: Path, batches: Iterable[Documents], rules: IndexRules, index: Sequence[Path], chosen: Array
+) -> None:
     """Write tables with a row for each passage marked in `chosen`: `text`, `key`, `pool`, its document's hash."""
     picked, start = [], 0
     for table in map(read_index, index):
@@ -91,7 +78,8 @@ def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path]
 
     def tables() -> Iterator[Documents]:
         start, done = 0, 0
-        for _, cut in _cut_documents(unit, recipe, Tally()):
+        for documents in batches:
+            cut = cut_passages(documents.ragged("text"), rules.passage_bytes)
             rows = np.flatnonzero(chosen[start : start + len(cut)])
             yield described.slice(done, done + len(rows)).adding(text=cut.take(rows))
             start, done = start + len(cut), done + len(rows)
@@ -103,11 +91,6 @@ def write_chosen(folder: Path, unit: Unit, recipe: Recipe, index: Sequence[Path]
 
 def read_chosen(path: Path) -> Documents:
     return map_table(path, schema=CHOSEN_SCHEMA).documents()
-
-
-def _cut_documents(unit: Unit, recipe: Recipe, tally: Tally) -> Iterator[tuple[Documents, Ragged]]:
-    for documents in read_documents(unit, recipe.reading, tally, recipe.chat_fields):
-        yield documents, cut_passages(documents.ragged("text"), recipe.passage_bytes)
 
 
 def _write_tables(folder: Path, prefix: str, tables: Iterable[Documents], schema: str) -> None:

@@ -2,17 +2,19 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError
+from tokenmill.tokenizer.details import Agreement, TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE
 from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
+from tokenmill.tokenizer.history import with_history
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, PieceModel
 from tokenmill.tokenizer.text import nfkc
 
@@ -29,7 +31,20 @@ _PROBES = 300
 Ids = list[int]
 
 
-def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
+def check_tokenizer(folder: Path, texts: Iterable[str]) -> TokenizerDetails:
+    """Check a saved tokenizer's agreement, and return the details that every tokenizer for text has."""
+    engine = open_engine(folder)
+    details = TokenizerDetails(
+        vocab_size=engine.vocab_size,
+        model_type=engine.model_type,
+        lossless=engine.lossless,
+        encoder=engine.encoder,
+        agreement=check_agreement(folder, texts),
+    )
+    return with_history(details, folder, engine.model)
+
+
+def check_agreement(folder: Path, texts: Iterable[str]) -> Agreement:
     """Compare our ids with those from each file in its stock library, and check what they decode to.
 
     The texts are joined by awkward ones. Raises CheckError on a difference. An imported SentencePiece model may be
@@ -39,7 +54,7 @@ def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
     texts = [*awkward_texts(engine), *texts]
     ours = encode_texts(engine, texts)
     _check_decoding(engine, texts, ours)
-    result = {"texts": len(texts), "tokens": sum(map(len, ours)), "libraries": ["tokenizers"]}
+    result = Agreement(texts=len(texts), tokens=sum(map(len, ours)), libraries=["tokenizers"])
     rows = comparable_rows(engine, texts)
     problems = []
     if others := sorted({*range(len(texts))}.difference(rows)):  # these go to the library under our conventions
@@ -50,12 +65,12 @@ def check_agreement(folder: Path, texts: Iterable[str]) -> dict[str, Any]:
     texts, ours = [texts[row] for row in rows], [ours[row] for row in rows]
     if isinstance(engine.model, PieceModel):
         problems += _differences("sentencepiece", texts, ours, sentencepiece_ids(folder / SPM_FILE, texts))
-        result["libraries"] = ["sentencepiece", "tokenizers"]
+        result = replace(result, libraries=["sentencepiece", "tokenizers"])
     in_hf = _differences("tokenizers", texts, ours, tokenizers_ids(folder / HF_FILE, texts))
     if is_portable(engine):
         problems += in_hf
     elif in_hf:
-        result["hf_differs"] = len(in_hf)
+        result = replace(result, hf_differs=len(in_hf))
     if problems:
         raise CheckError(problems[0])
     return result

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from tokenmill.errors import CheckError
 from tokenmill.io.files import read_json, write_json
+from tokenmill.tokenizer.details import TokenizerDetails
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model
 from tokenmill.tokenizer.options import DEFAULT_CEILING
-from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 HISTORY_FILE = "growth.json"
 
@@ -51,16 +50,13 @@ class History:
         return replace(model, settings=replace(model.settings, neuro=neuro))
 
 
-def growth_details(folder: Path, model: Model | ForeignModel) -> dict[str, Any]:
-    """Return what `show` says of a saved tokenizer's growth."""
+def with_history(details: TokenizerDetails, folder: Path, model: Model | ForeignModel) -> TokenizerDetails:
+    """Add what `show` says of a saved tokenizer's growth, if it is one that can grow."""
     if isinstance(model, ForeignModel) and model.description["model"]["type"] not in ("BPE", "Unigram"):
-        return {}
+        return details
     history = History.read(folder, model)
-    details = {"sources": dict(history.sources), "max_vocab_size": history.ceiling}
-    return details | {
-        "merges": _count_merges(model),
-        "room": max(history.ceiling - len(vocabulary_of(model).tokens), 0),
-    }
+    sources, room = dict(history.sources), max(history.ceiling - details.vocab_size, 0)
+    return replace(details, sources=sources, max_vocab_size=history.ceiling, merges=_count_merges(model), room=room)
 
 
 def _count_merges(model: Model | ForeignModel) -> int:

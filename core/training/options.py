@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenmill.errors import InputError
-from tokenmill.options import Count, Options
+from tokenmill.options import Count, Flag, Options
 from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
 
@@ -48,10 +48,10 @@ class TrainOptions(Options):
     split_digits: bool = False
     """Give each digit a token of its own."""
 
-    user_symbols: list[str] = Field(default=[])
+    user_symbols: Annotated[list[str], Flag(text=True)] = Field(default=[])
     """Further strings that are always one ordinary token."""
 
-    special_tokens: list[str] = Field(default=[])
+    special_tokens: Annotated[list[str], Flag(text=True)] = Field(default=[])
     """Further control tokens, which text never encodes to."""
 
     reserved_tokens: Count = Field(default=0, ge=0, le=100_000)

@@ -9,6 +9,7 @@ import html
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from tokenmill.flows.report.blocks import Block, Chart, Line
 from tokenmill.io.locations import redact
 
 MAX_CHARACTERS = 2000
@@ -20,6 +21,18 @@ _GRAPH_STYLE = (
 )
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _BARE_LINK = re.compile(r"(?i)(?=://)|(?<=www)(?=\.)|(?=@[\w&#;-]*\.)")
+
+
+def render(blocks: Iterable[Block | Chart]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Line):
+            parts.append(text(block.text))
+        elif isinstance(block, Chart):
+            parts += [f"### {text(block.caption)}", bar_chart(block.title, block.values)]
+        elif block.rows:
+            parts.append(table(*block))
+    return "\n\n".join(parts)
 
 
 def plain(value: object) -> str:

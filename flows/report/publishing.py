@@ -1,12 +1,10 @@
 """A run's report in the Prefect UI. The work is recorded in the registry, so a report that is lost fails nothing."""
 
 import errno
-import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import httpx
 from prefect import get_client, get_run_logger
@@ -15,27 +13,27 @@ from prefect.runtime import flow_run
 
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.report import markdown, pages
+from tokenmill.flows.report.summary import headline, versions_of
+from tokenmill.flows.results import BuildResult, FlowResult
 from tokenmill.flows.server.watch import SERVED_BY
 from tokenmill.storage.lookups import nearest_ancestors
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks.run import Run
 
 _MAX_NODES = 12
 
 
-def publish_report(run: Run, result: Mapping[str, Any]) -> None:
+def publish_report(registry: Registry, result: FlowResult) -> None:
     if flow_run.id is not None:
-        result = json.loads(json.dumps(result, default=str))  # as the command prints it
-        report = pages.report(result, _lineage(run.registry, result))
-        _publish(pages.headline(result), report, failed=result.get("passed") is False)
+        _publish(headline(result), pages.report(result, _lineage(registry, result)), failed=result.passed is False)
 
 
-def _lineage(registry: Registry, result: Mapping[str, Any]) -> pages.Lineage:
-    refs = {version["digest"]: version["ref"] for version in pages.versions_of(result)}
+def _lineage(registry: Registry, result: FlowResult) -> pages.Lineage:
+    refs = {version.digest: version.ref for version in versions_of(result)}
     nodes = nearest_ancestors(registry, refs, _MAX_NODES)
     labels = {digest: refs.get(digest) or node.ref or node.kind for digest, node in nodes.items()}
     edges = [(parent, digest) for digest, node in nodes.items() for parent in node.parents if parent in nodes]
-    read = [d for d, node in nodes.items() if node.kind == "sample" or (node.kind == "dataset" and "ranges" in result)]
+    from_corpus = ("sample", "dataset") if isinstance(result, BuildResult) else ("sample",)
+    read = [digest for digest, node in nodes.items() if node.kind in from_corpus]
     return labels | ({"corpus": "corpus"} if read else {}), edges + [("corpus", digest) for digest in read]
 
 
@@ -51,16 +49,16 @@ def publish_failure(run_id: str, error: BaseException, warnings: Sequence[str]) 
     _publish(f"Failed: {cause}", {"failure": pages.failure(run_id, cause, warnings)}, failed=True)
 
 
-def _publish(headline: str, named_pages: Mapping[str, str], *, failed: bool) -> None:
+def _publish(outcome: str, named_pages: Mapping[str, str], *, failed: bool) -> None:
     if flow_run.id is None:
         return
     logger = get_run_logger()
-    (logger.error if failed else logger.info)("%s", markdown.plain(headline))
+    (logger.error if failed else logger.info)("%s", markdown.plain(outcome))
     if SERVED_BY in os.environ:
-        print(markdown.plain(f"{flow_run.flow_name}: {headline}"), file=sys.stderr, flush=True)
+        print(markdown.plain(f"{flow_run.flow_name}: {outcome}"), file=sys.stderr, flush=True)
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         for key, page in named_pages.items():
-            description = markdown.text(pages.DESCRIPTIONS.get(key, headline))
+            description = markdown.text(pages.DESCRIPTIONS.get(key, outcome))
             client.create_artifact(
                 ArtifactCreate(type="markdown", key=key, description=description, data=page, flow_run_id=flow_run.id)
             )

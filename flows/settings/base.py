@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
@@ -23,6 +23,14 @@ Name = Annotated[str, AfterValidator(check_name)]
 
 CorpusPaths = Annotated[list[str], Flag(positional=True, path=True), Field(min_length=1)]
 """Folders, files, globs or URLs; NAME=PATH sets a domain."""
+
+
+Piece = TypeVar("Piece", bound=Options)
+
+
+def cut(settings: Options, piece: type[Piece]) -> Piece:
+    """Return one base class's fields of a flow's settings. The flow cuts them, and stages and steps get the pieces."""
+    return piece.model_construct(**{name: getattr(settings, name) for name in piece.model_fields})
 
 
 def flag_of(field: FieldInfo) -> Flag:
@@ -84,7 +92,8 @@ class FlowSettings(Options):
     @model_validator(mode="after")
     def _refuse_passwords(self) -> Self:
         # Prefect stores a flow's parameters in clear, and so does the registry.
-        for name, value in self:
+        for name, field in type(self).model_fields.items():
+            value = None if flag_of(field).text else getattr(self, name)
             for text in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(text, str) and _ADDRESS.match(text) and redact(text) != text:
                     raise ValueError(f"{name} holds a password or key; give it through the environment instead")

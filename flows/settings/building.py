@@ -1,54 +1,12 @@
-"""Settings of `train`, `shard` and `build`."""
+"""Settings of `build`."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from tokenmill.chat.options import ChatOptions
-from tokenmill.cleaning.options import CleanOptions
-from tokenmill.compare.options import GateOptions
-from tokenmill.corpus.options import ReadOptions
-from tokenmill.dataset.options import FramingOptions, ShardSizeOptions
-from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
-from tokenmill.options import Count, Flag
-from tokenmill.sampling.options import SampleOptions
-from tokenmill.splits import SplitOptions
-from tokenmill.storage.refs import check_alias
-from tokenmill.training.options import TrainOptions
-
-
-class CorpusSettings(FlowSettings, CleanOptions, SplitOptions, ReadOptions):
-    corpus: CorpusPaths
-    """Folders, files, globs or URLs. NAME=PATH sets a domain."""
-
-    name: Name
-    """The name to register the result under."""
-
-
-class TrainSettings(CorpusSettings, SampleOptions, TrainOptions, GateOptions):
-    output_dir: Annotated[str | None, Flag(path=True)] = None
-    """Also copy the tokenizer's files to this folder."""
-
-    @model_validator(mode="after")
-    def _check_promotion(self) -> Self:
-        if self.promote is not None:
-            check_alias(self.promote)
-            if len(self.vocab_size) > 1:
-                raise ValueError("--promote takes one --vocab-size. Choose among the sizes first")
-        return self
-
-
-class EncodeSettings(CorpusSettings, ChatOptions, ShardSizeOptions, FramingOptions):
-    @model_validator(mode="after")
-    def _check_framing(self) -> Self:
-        if self.chat and (self.bos or not self.eos):
-            raise ValueError("A conversation is exactly its template's ids. Leave out --bos and --no-eos with --chat")
-        return self
-
-
-class ShardSettings(EncodeSettings):
-    tokenizer: str
-    """The tokenizer's reference, such as web@3 or web@prod."""
+from tokenmill.flows.settings.sharding import EncodeSettings
+from tokenmill.flows.settings.training import TrainSettings
+from tokenmill.options import Count
 
 
 class BuildSettings(TrainSettings, EncodeSettings):

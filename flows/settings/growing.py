@@ -1,47 +1,21 @@
-"""Settings of `grow` and `contribute`."""
+"""Settings of `grow`."""
 
 import re
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tokenmill.corpus.options import ReadOptions
-from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
+from tokenmill.flows.settings.base import Name
+from tokenmill.flows.settings.contributing import CountSettings
 from tokenmill.growth.options import BLANK, GrowthOptions, SourceName
-from tokenmill.options import Count, Flag, Weights
-from tokenmill.splits import TRAIN, SplitOptions
+from tokenmill.options import Flag
 
 MAX_CONTRIBUTIONS = 1000
 
 _Files = Annotated[list[str], Flag(path=True, many=True)]
 
 
-class _CountSettings(FlowSettings, SplitOptions, ReadOptions):
-    ref: Annotated[str, Flag(positional=True)]
-    """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
-
-    splits: Weights = Field(default={TRAIN: 0.95, "val": 0.05})
-    """Each split's share of the documents. Tokens are learned from train, and measured on the others."""
-
-    exclude: Annotated[str | None, Flag(path=True)] = None
-    """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
-
-
-class ContributeSettings(_CountSettings):
-    corpus: CorpusPaths
-    """Folders, files, globs or URLs."""
-
-    source: SourceName
-    """This site's name, under which its tokens are recorded."""
-
-    out: Annotated[str, Flag(path=True)] = Field(min_length=1)
-    """The file to write."""
-
-    min_count: Count = Field(default=5, ge=1, le=2**50)
-    """Withhold the words that occur less often than this."""
-
-
-class GrowSettings(_CountSettings, GrowthOptions):
+class GrowSettings(CountSettings, GrowthOptions):
     corpus: Annotated[list[str], Flag(positional=True, path=True)] = Field(default=[])
     """The new text: folders, files, globs or URLs."""
 

@@ -13,11 +13,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tokenmill import progress
-from tokenmill.arrays.documents import as_keys
+from tokenmill.arrays.documents import as_keys, is_among
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import TableFile
 from tokenmill.errors import CheckError
-from tokenmill.sampling.choose import is_among
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
 from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
 from tokenmill.storage.db.database import Connection

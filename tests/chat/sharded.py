@@ -11,7 +11,8 @@ from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.flows.settings.building import ShardSettings
+from tokenmill.flows.settings.corpus import cut_corpus
+from tokenmill.flows.settings.sharding import ShardSettings, cut_sharding
 from tokenmill.tokenizer.engine import open_engine
 
 
@@ -19,9 +20,10 @@ class Sharded:
     def __init__(self, folder, tokenizer, records, **flags):
         records = [record if isinstance(record, dict) else {"messages": record} for record in records]
         paths = [str(write_jsonl(folder / "chat.jsonl", records))]
-        self.settings = ShardSettings(corpus=paths, name="x", tokenizer="x", chat=True, **flags)
+        self.settings = ShardSettings(corpus=paths, name="x", tokenizer="x", chat=True, **flags).resolved()
         (self.unit,) = Corpus.of(scan_files(discover(paths).files, 1)).units
-        encoder, self.tally, self.tokenizer = ChatEncoder(tokenizer, self.settings), Tally(), tokenizer
+        encoder = ChatEncoder(tokenizer, cut_sharding(self.settings).chat, cut_corpus(self.settings)[0].options)
+        self.tally, self.tokenizer = Tally(), tokenizer
         batches = list(encoder.encode(self.unit, self.tally))
         self.documents = Documents.concat(batches) if batches else None
         self.checker = ChatChecker(tokenizer, encoder.framing)

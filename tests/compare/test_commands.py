@@ -9,7 +9,7 @@ from tests.fixtures.corpora import BUILD_FLAGS, code, prose, write_jsonl
 from tests.fixtures.datasets import texts_by_split
 from tokenmill import load_tokenizer
 from tokenmill.compare.gate import judge
-from tokenmill.dataset.kinds import Problem
+from tokenmill.dataset.checking import Problem
 from tokenmill.storage import Registry
 from tokenmill.storage.upkeep.aliases import move_alias
 
@@ -110,7 +110,7 @@ def test_an_alias_that_someone_moves_meanwhile_is_left_alone(built, built_cli):
             move_alias(registry, "tokenizer/web@1", "prod")
         return judge(*arguments)
 
-    with mock.patch("tokenmill.tasks.gate.judge", move_then_judge):
+    with mock.patch("tokenmill.flows.stages.gate.judge", move_then_judge):
         outcome = built_cli.run(*train, 1400, "--promote", "prod")
     assert outcome.status == 1 and "someone else has moved it" in outcome.stderr
     assert aliases(built_cli) == {"tokenizer": "tokenizer/web@1"}

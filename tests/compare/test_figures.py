@@ -11,10 +11,11 @@ from tokenmill.compare.measure import measure
 from tokenmill.compare.probe import Probe
 from tokenmill.compare.scripts import split_by_script
 from tokenmill.errors import InputError
+from tokenmill.json_records import to_json
 
 
 def test_figures_worked_by_hand():
-    figures = measure(engine("ab", "a", "b", "zz"), Probe.of(table(web=["abab", "aba"], greek=["λ"])))
+    figures = to_json(measure(engine("ab", "a", "b", "zz"), Probe.of(table(web=["abab", "aba"], greek=["λ"]))))
     web, greek = figures["domains"]["web"], figures["domains"]["greek"]
     assert (web["documents"], web["bytes"], web["tokens"], web["bytes_per_token"]) == (2, 7, 4, 1.75)
     assert web["interval"] == [1.5, 2.0] and greek["interval"] is None
@@ -27,13 +28,13 @@ def test_figures_worked_by_hand():
 
 
 def test_unknown_tokens_fail_the_round_trip():
-    figures = measure(engine("a", "b", byte_fallback=False), Probe.of(table(web=["ab", "aλ"])))
+    figures = to_json(measure(engine("a", "b", byte_fallback=False), Probe.of(table(web=["ab", "aλ"]))))
     assert (figures["unknown_share"], figures["round_trip_failures"]) == (1 / 4, 1)
     assert [document["record"] for document in figures["failed_documents"]] == [2]
 
 
 def test_the_script_gap_passes_over_scripts_with_little_text():
-    figures = measure(engine("abcd", "я"), Probe.of(table(web=["abcd" * 1000 + "\n" + "я" * 1000, "λ"])))
+    figures = to_json(measure(engine("abcd", "я"), Probe.of(table(web=["abcd" * 1000 + "\n" + "я" * 1000, "λ"]))))
     assert figures["script_gap"] == {"best": "Latin", "worst": "Cyrillic", "ratio": pytest.approx(2, rel=0.01)}
     assert figures["scripts"]["Greek"]["bytes_per_token"] == 1
 
@@ -90,7 +91,7 @@ def test_too_many_domains_are_refused():
 @pytest.mark.parametrize(("limit", "passed"), [(0, False), (19.99, False), (20, True)])
 def test_the_gate_holds_each_domain_to_the_stated_percentage(limit, passed):
     documents = table(code=["abcccd"], web=["dddd" * 100])
-    domains = judge(engine("a", "b", "cc", "c", "d", "dddd"), engine("ab", "cc", "c", "d"), documents, limit)
+    domains = to_json(judge(engine("a", "b", "cc", "c", "d", "dddd"), engine("ab", "cc", "c", "d"), documents, limit))
     assert (domains["code"]["current"], domains["code"]["candidate"]) == (1.5, 1.2)
     assert (domains["code"]["change_percent"], domains["code"]["passed"]) == (-20, passed)
     assert domains["web"]["passed"]

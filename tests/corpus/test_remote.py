@@ -12,8 +12,8 @@ from tests.fixtures.reading import inline_run, read_units, scan
 from tokenmill.corpus import blocks
 from tokenmill.corpus.discover import discover
 from tokenmill.errors import InputError
+from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.io import locations
-from tokenmill.tasks.reading import scan_corpus
 
 
 @pytest.fixture

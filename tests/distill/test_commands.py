@@ -11,10 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from tests.distill.d2_files import example, write
 from tests.fixtures.corpora import prose, write_jsonl
-from tokenmill import load_tokenizer
+from tokenmill import InputError, load_tokenizer
 from tokenmill.distill import D2Blocks
 from tokenmill.distill.teacher import Teacher
-from tokenmill.tasks import distilling
 
 REAL_TEACHER = "distilbert/distilgpt2"
 
@@ -92,7 +91,7 @@ def test_the_space_is_stated_first_and_a_stopped_run_resumes(built_cli, tiny_tea
     def stop_in_the_third_shard(self, *arguments):
         calls.append(1)
         if len(calls) > 2:
-            raise distilling.InputError("stopped")
+            raise InputError("stopped")
         return teach(self, *arguments)
 
     with monkeypatch.context() as patch:
@@ -149,7 +148,7 @@ def test_a_teacher_or_setting_that_cannot_work_is_refused(built_cli, tiny_teache
 
 
 def test_too_little_space_is_refused_before_the_teacher_runs(built_cli, tiny_teacher, monkeypatch):
-    monkeypatch.setattr(distilling.shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
     outcome = built_cli.run("distill", "web", "--teacher", tiny_teacher, "--name", "d2")
     assert outcome.status == 2 and "1.0 kB is free" in outcome.stderr
     assert "Running the teacher" not in outcome.stderr

@@ -9,9 +9,9 @@ import sentencepiece
 from tokenmill import InputError, load_tokenizer
 from tokenmill.io.hashing import hash_folder
 from tokenmill.loader import TokenDataset
+from tokenmill.storage.store import delivery
+from tokenmill.storage.store.delivery import deliver
 from tokenmill.storage.store.local import LocalStore
-from tokenmill.tasks import delivering
-from tokenmill.tasks.delivering import deliver
 
 
 def test_an_export_is_recorded_reused_and_reproduced(built, built_cli, tmp_path):
@@ -104,14 +104,14 @@ def test_anything_in_the_way_stops_the_whole_copy(stored, tmp_path, obstacle):
 
 
 def test_two_runs_may_make_the_same_new_folder(stored, tmp_path, monkeypatch):
-    copy = delivering._copy
+    copy = delivery._copy
 
     def copy_while_another_run_finishes(*arguments):
         monkeypatch.undo()
         deliver(*stored, tmp_path / "out")
         copy(*arguments)
 
-    monkeypatch.setattr(delivering, "_copy", copy_while_another_run_finishes)
+    monkeypatch.setattr(delivery, "_copy", copy_while_another_run_finishes)
     deliver(*stored, tmp_path / "out")
     assert hash_folder(tmp_path / "out") == {file.name: file.sha256 for file in stored[1].files}
 
@@ -124,7 +124,7 @@ def test_a_full_disk_leaves_no_part_of_an_export(stored, tmp_path, monkeypatch, 
             raise OSError(28, "No space left on device")
 
     (tmp_path / "parent").mkdir()
-    monkeypatch.setattr(delivering.shutil, "copyfile", copy_until_full)
+    monkeypatch.setattr(delivery.shutil, "copyfile", copy_until_full)
     with pytest.raises(OSError, match="No space"):
         deliver(*stored, tmp_path / out)
     assert everything(tmp_path / "parent") == {}

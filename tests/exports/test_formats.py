@@ -148,7 +148,7 @@ def test_nanogpt_gets_its_vocabulary_size_as_plain_data(export):
     assert values[:3] == ["vocab_size", 1000, "itos"] and "stoi" in values
     assert not any("GLOBAL" in name or name == "REDUCE" for name, _ in operations)
     export("nanogpt", val=[])
-    assert any("needs val.bin" in warning for warning in export.details["warnings"])
+    assert any("needs val.bin" in warning for warning in export.details.warnings)
 
 
 def test_datatrove_reads_tokens_and_positions(export):
@@ -181,7 +181,7 @@ def test_a_loss_mask_follows_its_tokens_or_the_format_is_refused(export):
     assert list((out / "train/train.ds.loss").read_bytes()) == [
         token % 2 for token in read_bare(out / "train/train.ds")
     ]
-    assert any("do not read" in warning for warning in export.details["warnings"])
+    assert any("do not read" in warning for warning in export.details.warnings)
     for format in ("megatron", "llmc", "nanogpt"):
         with pytest.raises(InputError, match="no place for a loss mask"):
             export(format, shards, **chat)

@@ -6,19 +6,30 @@ import time
 import pytest
 
 from tokenmill import InputError
+from tokenmill.flows.results import FlowResult
+from tokenmill.json_records import JsonRecord
+from tokenmill.tasks import executor
+from tokenmill.tasks.steps import Declaration, Step
 
 
 @pytest.fixture
-def run_task(prefect_api, tmp_path):
+def run_task(prefect_api, tmp_path, monkeypatch):
     from tokenmill.flows.base import recorded_flow
     from tokenmill.flows.settings.base import FlowSettings
-    from tokenmill.tasks.steps import Job, run_job, step_task
 
-    def call(function):
+    monkeypatch.setattr(executor, "_perform", executor._perform.with_options(retry_delay_seconds=0))
+
+    def call(work):
+        class Probe(Step[JsonRecord]):
+            declaration = Declaration("probe", 1, "a {name}", "Probing")
+            name: str
+
+            def run(self, store, folder):
+                return work()
+
         @recorded_flow("probe")
         def probe(run, settings: FlowSettings):
-            step = step_task(function).with_options(retry_delay_seconds=0)
-            return run_job(run, step, Job("a {name}", 1), kind="part", label="Probing").details
+            return FlowResult(passed=not run.step(Probe("{name}")).reused)
 
         return probe(FlowSettings(home=str(tmp_path)))
 
@@ -26,20 +37,18 @@ def run_task(prefect_api, tmp_path):
 
 
 def failing_once(error, calls):
-    from tokenmill.tasks.steps import Output
-
-    def work(store):
+    def work():
         calls.append(1)
         if len(calls) == 1:
             raise error
-        return Output(None, {"done": True})
+        return JsonRecord()
 
     return work
 
 
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "I/O error"), ConnectionResetError(), TimeoutError()])
 def test_a_passing_error_is_retried(run_task, error):
-    assert run_task(failing_once(error, []))["done"]
+    assert run_task(failing_once(error, []))["passed"]
 
 
 @pytest.mark.parametrize("error", [InputError("bad"), OSError(errno.ENOSPC, "full"), FileNotFoundError(), KeyError()])

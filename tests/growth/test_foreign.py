@@ -10,10 +10,9 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.segment import old_pieces
-from tokenmill.tokenizer.agreement import check_agreement
+from tokenmill.tokenizer.agreement import check_agreement, check_tokenizer
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.save import describe
-from tokenmill.tokenizer.history import growth_details
 from tokenmill.tokenizer.model import ForeignModel
 from tokenmill.tokenizer.options import ImportOptions
 
@@ -86,7 +85,7 @@ def test_the_model_inside_grows_twice_and_the_pipeline_stays(tmp_path, make):
         )
         check_agreement(folder, texts[:9])
         before, parent = after, again
-    assert growth_details(parent.folder, parent.foreign)["sources"] == {"s1": 200, "s2": 200}
+    assert check_tokenizer(parent.folder, []).sources == {"s1": 200, "s2": 200}
 
 
 @pytest.mark.parametrize("model_type", ["bpe", "unigram"])

@@ -107,10 +107,10 @@ def test_another_script_leaves_old_text_as_it_was(tmp_path, name):
     parent = saved(MODELS[name](), tmp_path)
     child = Engine(grown(parent, language(), add=200).model)
     old, new = (Ragged.of_strings(texts) for texts in (["aab c.1", "bca\n中"], language(seed=1)))
-    assert measure_change(Engine(parent.model), child, old)["changed_share"] == 0
+    assert measure_change(Engine(parent.model), child, old).changed_share == 0
     change = measure_change(Engine(parent.model), child, new)
-    assert change["changed_share"] == 1
-    assert change["after"] == round(len(new.data) / len(child.encode(new).data), 4) > 3 * change["before"]
+    assert change.changed_share == 1
+    assert change.after == round(len(new.data) / len(child.encode(new).data), 4) > 3 * change.before
 
 
 @pytest.mark.parametrize("name", ["unigram", "bpe", "byte-bpe"])
@@ -128,7 +128,7 @@ def test_text_that_spells_a_named_token_gives_it_no_second_id(tmp_path, name):
     child = grown(parent, texts, special_tokens=["TOOL", "<>"])
     assert not {b"<|eos|>", b"<think>", b"TOOL", b"<>"} & set(child.tokens)
     child.save(parent, tmp_path / "child")
-    assert check_agreement(tmp_path / "child", texts[:1])["tokens"]
+    assert check_agreement(tmp_path / "child", texts[:1]).tokens
 
 
 def test_an_old_token_that_is_out_of_reach_is_not_learned_again(tmp_path):
@@ -186,9 +186,9 @@ def test_marks_join_their_letters_only_for_text_that_needs_it(tmp_path, split):
         check_agreement(tmp_path / name, texts[:20])
         assert Parent.read(tmp_path / name, "").words() == parent.words()
     change = measure_change(Engine(cut.model), Engine(joined.model), Ragged.of_strings(texts))
-    assert change["after"] > 1.5 * change["before"]
+    assert change.after > 1.5 * change.before
     unmarked = Ragged.of_strings(text.replace("\u0301", "") for text in random_texts())
-    assert measure_change(Engine(parent.model), Engine(joined.model), unmarked)["changed_share"] == 0
+    assert measure_change(Engine(parent.model), Engine(joined.model), unmarked).changed_share == 0
 
 
 def test_the_ceiling_holds_and_is_passed_on(tmp_path):

@@ -26,16 +26,16 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
 from tokenmill.storage.upkeep.audit import audit
-from tokenmill.tasks import steps
+from tokenmill.tasks.executor import Executor, perform
 
 # Files are written into scratch folders, get their names by a rename or a link, and are then named by a commit.
 POINTS = [(Store, "put"), (Path, "replace"), (Path, "hardlink_to"), (Database, "commit")]
 SOURCES = tuple(str(Path(base.__file__).parents[1] / folder) for folder in ("core", "flows", "storage", "tasks"))
 
 
-def call_at_once(run, step, job):
+def call_at_once(executor, step):
     future = Future()
-    future.set_result(step.fn(run.store, *job.arguments))
+    future.set_result(perform(executor.recorder.registry.store, step, {}))
     return future
 
 
@@ -52,7 +52,7 @@ def run_build(tmp_path_factory):
         return {result[kind]["ref"]: result[kind]["digest"] for kind in ("tokenizer", "dataset")}
 
     with (
-        mock.patch.object(steps, "_submit", call_at_once),
+        mock.patch.object(Executor, "_submit", call_at_once),
         mock.patch.object(os, "fsync"),
         mock.patch.object(runs, "SILENCE_SECONDS", 0),  # a run that has lost its lock file is known by its heartbeat
     ):

@@ -12,7 +12,7 @@ from tests.fixtures.corpora import BUILD_FLAGS
 from tests.ops.processes import eventually, is_alive, listening_hosts
 from tests.ops.served import Api
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks import steps
+from tokenmill.tasks.executor import Executor
 
 
 class Killer(SchedulerPlugin):
@@ -24,7 +24,7 @@ class Killer(SchedulerPlugin):
     def transition(self, key, start, finish, *_, **__):
         if finish == "memory":
             self.finished.add(key)
-        if finish == "processing" and "encode_range" in str(key) and not self.killed:
+        if finish == "processing" and "encode-text" in str(key) and not self.killed:
             address = self.cluster.scheduler.tasks[key].processing_on.address
             (self.killed,) = [nanny.pid for nanny in self.cluster.workers.values() if nanny.worker_address == address]
             os.kill(self.killed, signal.SIGKILL)
@@ -52,14 +52,14 @@ def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(cli, buil
 
 def test_a_local_cluster_stays_on_loopback_and_ends_with_the_run(built_cli, built, monkeypatch):
     before, seen = set(psutil.Process().children(recursive=True)), {}
-    submit = steps._submit
+    submit = Executor._submit
 
     def looking(*arguments):
         started = set(psutil.Process().children(recursive=True)) - before
         seen.update({process: listening_hosts([psutil.Process(), process]) for process in started})
         return submit(*arguments)
 
-    monkeypatch.setattr(steps, "_submit", looking)
+    monkeypatch.setattr(Executor, "_submit", looking)
     assert built_cli("verify", "web", "--dask", "local", "--workers", 1)["passed"]
     monkeypatch.undo()
     assert set().union(*seen.values()) == {"127.0.0.1"}
@@ -77,6 +77,23 @@ def test_a_worker_with_another_version_is_refused(built_cli, start_cluster):
         client.run(pretend)
     outcome = built_cli.run("verify", "web", "--dask", cluster.scheduler_address)
     assert (outcome.status, "has tokenmill 0.0.1" in outcome.stderr) == (2, True)
+
+
+def test_a_worker_is_held_to_the_libraries_that_its_step_declares_and_to_no_others(built_cli, start_cluster):
+    def pretend(package):
+        import importlib.metadata
+
+        real = importlib.metadata.version
+        importlib.metadata.version = lambda name: "0.0.1" if name == package else real(name)
+
+    cluster = start_cluster(1)
+    verify = ("verify", "web", "--dask", cluster.scheduler_address)
+    with Client(cluster, set_as_default=False) as client:
+        client.run(pretend, "torch")
+        assert built_cli(*verify)["passed"]
+        client.run(pretend, "tokenizers")
+    outcome = built_cli.run(*verify)
+    assert (outcome.status, "has tokenizers 0.0.1" in outcome.stderr) == (2, True)
 
 
 def test_a_scheduler_that_is_down_gets_a_message(built_cli):

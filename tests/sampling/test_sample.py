@@ -112,7 +112,7 @@ def test_held_out_splits_stay_out_whatever_the_seed(take_sample, tmp_path, group
 
 
 def test_held_out_text_is_bounded(take_sample, folder, monkeypatch):
-    monkeypatch.setattr("tokenmill.tasks.sampling.HELD_OUT_BYTES", 5 * 2048)
+    monkeypatch.setattr("tokenmill.flows.stages.sampling.HELD_OUT_BYTES", 5 * 2048)
     held = take_sample(folder, splits="train=0.5,val=0.5").sample.held_out()
     assert sorted(held.ragged("domain").strings()) == ["code"] * 5 + ["web"] * 5
 

@@ -21,8 +21,8 @@ def test_the_stock_libraries_give_our_ids(name, tmp_path):
     save_tokenizer(MODELS[name](), tmp_path)
     result = check_agreement(tmp_path, random_texts())
     assert open_engine(tmp_path).encoder == "numba"
-    assert result["libraries"] == (["tokenizers"] if "byte" in name else ["sentencepiece", "tokenizers"])
-    assert "hf_differs" not in result
+    assert result.libraries == (["tokenizers"] if "byte" in name else ["sentencepiece", "tokenizers"])
+    assert result.hf_differs is None
 
 
 @pytest.mark.parametrize("name", KINDS)

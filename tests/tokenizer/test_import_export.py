@@ -49,7 +49,7 @@ def test_published_tokenizers_keep_the_ids_of_auto_tokenizer(hub_id, encoder, lo
 
     tok, details = bring(from_hub(hub_id), tmp_path)
     auto = AutoTokenizer.from_pretrained(from_hub(hub_id))
-    assert (details["encoder"], details["lossless"], tok.eos_id, tok.vocab_size) == (encoder, lossless, eos, len(auto))
+    assert (details.encoder, details.lossless, tok.eos_id, tok.vocab_size) == (encoder, lossless, eos, len(auto))
     expected = auto(PLAIN, add_special_tokens=False)["input_ids"]
     assert tok.encode_batch(PLAIN, padding=False)["input_ids"] == expected
     assert eos not in tok.encode(f"a {auto.eos_token} b")
@@ -84,7 +84,7 @@ def test_a_stock_sentencepiece_model_keeps_its_ids(settings, encoder, lossless, 
     (tmp_path / "stock.bin").write_bytes(file.getvalue())
     stock = sentencepiece.SentencePieceProcessor(model_proto=file.getvalue())
     tok, details = bring(tmp_path / "stock.bin", tmp_path)
-    assert (details["format"], details["encoder"], details["lossless"]) == ("sentencepiece", encoder, lossless)
+    assert (details.format, details.encoder, details.lossless) == ("sentencepiece", encoder, lossless)
     assert tok.encode_batch(TEXTS, padding=False)["input_ids"] == stock.encode(TEXTS)
     assert (tok.unk_id, tok.bos_id, tok.eos_id, tok.pad_id) == (0, 1, 2, 2)
     assert tok.decode([1, *tok.encode("ab c")]) == "<s>ab c"
@@ -131,7 +131,7 @@ def test_a_bare_rank_file_needs_its_pattern(rank_file, pattern, encoder, tmp_pat
     stock = tiktoken.Encoding("", pat_str=PATTERNS.get(pattern, pattern), mergeable_ranks=ranks, special_tokens={})
     assert tok.encode_batch(TEXTS, padding=False)["input_ids"] == stock.encode_ordinary_batch(TEXTS)
     assert (tok.encode("cbc"), tok.eos_id, tok.vocab_size) == ([260], 270, 271)
-    assert (details["encoder"], details["lossless"]) == (encoder, True)
+    assert (details.encoder, details.lossless) == (encoder, True)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_an_export_that_would_give_other_ids_is_refused(name, format, reason, tm
 @pytest.mark.parametrize("name", ["unigram", "bpe-lossy", "byte-bpe"])
 def test_an_hf_export_is_imported_as_the_same_bytes(name, tmp_path):
     save_tokenizer(MODELS[name](), tmp_path / "ours")
-    assert export_tokenizer(tmp_path / "ours", "hf", tmp_path / "out")["read_back_with"] == [
+    assert export_tokenizer(tmp_path / "ours", "hf", tmp_path / "out").read_back_with == [
         "tokenizers",
         "transformers",
     ]
@@ -200,7 +200,7 @@ def test_a_tokenizers_own_bos_padding_and_truncation_are_not_applied(hf, normali
     tok, details = bring(hf, tmp_path)
     letter = 10 + ord("z" if normalizer else "Z")
     assert (tok.encode("Z" * 12, bos=True, eos=True), tok.encode("Z")) == ([1, *[letter] * 12, 2], [letter])
-    assert (details["lossless"], details["encoder"]) == ((False, "tokenizers") if normalizer else (True, "numba"))
+    assert (details.lossless, details.encoder) == ((False, "tokenizers") if normalizer else (True, "numba"))
     assert tokenizers.Tokenizer.from_file(str(tmp_path / "imported" / "tokenizer.json")).encode("Z").ids == [1, letter]
 
 
@@ -215,7 +215,7 @@ def test_growth_keeps_an_imported_tokenizers_settings(hf, tmp_path):
 def test_a_missing_eos_is_named_and_can_be_given(hf, tmp_path):
     edit(hf / "tokenizer_config.json", eos_token=None, pad_token=None)
     tok, details = bring(hf, tmp_path)
-    assert "--eos-token" in details["warnings"][0]
+    assert "--eos-token" in details.warnings[0]
     with pytest.raises(InputError, match="no EOS token"):
         tok.encode("a", eos=True)
     assert bring(hf, tmp_path, eos_token="<|im_end|>")[0].pad_id == 5

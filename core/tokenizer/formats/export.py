@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.imports import require
+from tokenmill.json_records import Details
 from tokenmill.tokenizer.agreement import differences_from, is_portable, probe_texts, tokenizers_ids
 from tokenmill.tokenizer.encode.plain import plain_encoder
 from tokenmill.tokenizer.engine import Engine, open_engine
@@ -32,21 +32,34 @@ _APPROXIMATE_SHARE = 0.05
 Readers = dict[str, Encode]
 
 
-def export_tokenizer(folder: Path, format: str, out_folder: Path) -> dict[str, Any]:
+class TokenizerExport(Details):
+    format: str
+    vocab_size: int
+    read_back_with: list[str]
+    texts_compared: int
+
+
+def export_tokenizer(folder: Path, format: str, out_folder: Path) -> TokenizerExport:
     """Write a tokenizer in a format, or raise InputError with the reason why the format cannot hold it."""
     if format not in _WRITERS:
         raise InputError(f'A tokenizer has no format "{format}": {", ".join(_WRITERS)}.{suggest(format, _WRITERS)}')
     engine = open_engine(folder)
     out_folder.mkdir(parents=True, exist_ok=True)
     readers, texts = _WRITERS[format](engine, out_folder), probe_texts(engine)
-    details: dict[str, Any] = {"vocab_size": engine.vocab_size, "read_back_with": list(readers), "warnings": []}
+    warnings, compared = [], 0
     for name, encode in readers.items():
-        differences, details["texts_compared"] = differences_from(name, encode, engine, texts)
+        differences, compared = differences_from(name, encode, engine, texts)
         if differences and (format != "hf" or is_portable(engine)):
             raise CheckError(differences[0])
         if differences:
-            details["warnings"] = [_approximation(differences, details["texts_compared"])]
-    return details
+            warnings = [_approximation(differences, compared)]
+    return TokenizerExport(
+        format=format,
+        vocab_size=engine.vocab_size,
+        read_back_with=list(readers),
+        texts_compared=compared,
+        warnings=warnings,
+    )
 
 
 def _approximation(differences: list[str], compared: int) -> str:

@@ -1,18 +1,19 @@
 """From someone else's tokenizer to a folder of ours, which has been checked to give the same ids."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tokenmill.errors import InputError
-from tokenmill.tokenizer.agreement import check_agreement, differences_from, probe_texts
+from tokenmill.tokenizer.agreement import check_tokenizer, differences_from, probe_texts
+from tokenmill.tokenizer.details import Agreement, TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import RECORD_FILES, read_source
 from tokenmill.tokenizer.options import ImportOptions
 
 
-def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> dict[str, Any]:
+def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> TokenizerDetails:
     """Write the folder, and return the tokenizer's details."""
     source = read_source(path, options)
     save_tokenizer(source.model, folder)
@@ -24,28 +25,19 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> dict[s
     texts = probe_texts(engine)
     if source.original and (differences := differences_from(source.format, source.original, engine, texts)[0]):
         raise InputError(f"{path}: this tokenizer cannot be imported faithfully. {differences[0]}")
-    agreement = check_agreement(folder, texts)
-    return {
-        "format": source.format,
-        "vocab_size": engine.vocab_size,
-        "model_type": engine.model_type,
-        "lossless": engine.lossless,
-        "encoder": engine.encoder,
-        **({"encoder_reason": engine.library_reason} if engine.library_reason else {}),
-        "agreement": agreement,
-        "warnings": _warnings(engine, agreement),
-    }
+    details = replace(check_tokenizer(folder, texts), format=source.format, encoder_reason=engine.library_reason)
+    return replace(details, warnings=_warnings(engine, details.agreement))
 
 
-def _warnings(engine: Engine, agreement: dict[str, Any]) -> list[str]:
+def _warnings(engine: Engine, agreement: Agreement | None) -> list[str]:
     warnings = []
     if not engine.lossless:
         warnings.append("This tokenizer is lossy: some text does not decode to what was encoded.")
     if engine.eos_id is None:
         warnings.append("This tokenizer names no EOS token. Import it with --eos-token, or shard with --no-eos.")
-    if differing := agreement.get("hf_differs"):
+    if agreement and (differing := agreement.hf_differs):
         warnings.append(
             f"Its tokenizer.json is only an approximation: it gives other ids than sentencepiece for {differing} of "
-            f"{agreement['texts']} test texts. tokenmill follows spm.model."
+            f"{agreement.texts} test texts. tokenmill follows spm.model."
         )
     return warnings

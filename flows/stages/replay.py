@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tokenmill import progress
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
+from tokenmill.flows.results import InputDifference
 from tokenmill.pairing import pair_off
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Input, ReadFile, StepRecord, Version, is_corpus
@@ -42,9 +43,9 @@ class ReplayRecorder(Recorder):
 
     def expect(self, version: Version, recorded: Sequence[Input]) -> None:
         self._version = version
-        self.differences: list[dict[str, Any]] = []
+        self.differences: list[InputDifference] = []
         self._expected = list(recorded)
-        self._settled = False
+        self._settled = self._has_read = False
 
     def select(self, files: Sequence[InputFile]) -> list[InputFile]:
         """Keep the corpus files that the record has, in their recorded domains: a corpus may have grown or moved."""
@@ -60,6 +61,7 @@ class ReplayRecorder(Recorder):
 
     def record_inputs(self, files: Iterable[ReadFile]) -> None:
         listed = list(files)
+        self._has_read |= bool(listed)
         pairs, self._expected, new = _match(self._expected, listed)
         for recorded, file in pairs:
             if recorded.sha256 != file.sha256:
@@ -69,8 +71,9 @@ class ReplayRecorder(Recorder):
         super().record_inputs(listed)
 
     def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
-        """Called before any step runs."""
-        self.settle()
+        """Called before any step runs. Only the blank tokenizer's comes before the inputs."""
+        if self._has_read:
+            self.settle()
         return super().reuse(names)
 
     def publish(self, kind: str, name: str, artifact: Artifact, **options: Any) -> tuple[Version, bool]:
@@ -89,8 +92,8 @@ class ReplayRecorder(Recorder):
     def _note(self, change: str, recorded: Input | None, found: ReadFile | None) -> None:
         file = found or recorded
         assert file is not None
-        hashes = {"recorded": recorded and recorded.sha256, "found": found and found.sha256}
-        self.differences.append({"location": file.location, "change": change, **hashes})
+        then, now = (each.sha256 if each else None for each in (recorded, found))
+        self.differences.append(InputDifference(location=file.location, change=change, recorded=then, found=now))
         if len(self.differences) <= _NOTICES:
             progress.notice(f"The input {file.location} {_EXPLANATIONS[change]}.")
         elif len(self.differences) == _NOTICES + 1:

@@ -7,20 +7,19 @@ from pathlib import Path
 from tokenmill.corpus.discover import Found, discover
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
 from tokenmill.corpus.scan import scan_files
+from tokenmill.flows.context import RunContext
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url, redact
 from tokenmill.storage.records import PART
-from tokenmill.tasks.run import Run
 
 
 def scan_corpus(
-    run: Run, corpus: Sequence[str], *, domain: str | None = None, suffixes: Mapping[str, str] | None = None
+    run: RunContext, corpus: Sequence[str], *, domain: str | None = None, suffixes: Mapping[str, str] | None = None
 ) -> Corpus:
     """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
     store = run.store.location("")
     listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes)
-    for warning in listing.warnings:
-        run.warn(warning)
+    run.warn(*listing.warnings)
     known = _recall(run, listing.files) if run.trust_etags else {}
     unknown = [found for found in listing.files if found.address not in known]
     scanned = scan_files(unknown, run.workers)
@@ -32,7 +31,7 @@ def scan_corpus(
     return result
 
 
-def _recall(run: Run, listed: Sequence[Found]) -> dict[str, InputFile]:
+def _recall(run: RunContext, listed: Sequence[Found]) -> dict[str, InputFile]:
     """Return, by address, the remote objects that need no download, since their ETag is the one seen last time."""
     tagged = {redact(found.address): found for found in listed if found.version}
     hashes = run.recorder.known_hashes({place: f"{found.version}/{found.size}" for place, found in tagged.items()})
@@ -48,7 +47,7 @@ def _recall(run: Run, listed: Sequence[Found]) -> dict[str, InputFile]:
     return known
 
 
-def _remember(run: Run, tagged: Sequence[tuple[InputFile, str]]) -> None:
+def _remember(run: RunContext, tagged: Sequence[tuple[InputFile, str]]) -> None:
     """A large object's blocks and ranges are learnt while hashing too, so they are kept as a step."""
     for file, _ in tagged:
         if file.size > BLOCK_BYTES:

@@ -1,0 +1,86 @@
+"""What the stages of one run share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.flows.results import Published, TokenizerResult, VersionSummary
+from tokenmill.io.hashing import sha256_file
+from tokenmill.json_records import Details, to_json
+from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.records import Artifact, Version
+from tokenmill.storage.registry import Registry
+from tokenmill.storage.store.base import Store
+from tokenmill.tasks.executor import Executor
+from tokenmill.tasks.steps import Done, Output, Step
+from tokenmill.tokenizer.details import TokenizerDetails
+
+D = TypeVar("D", bound=Details)
+
+
+@dataclass
+class RunContext:
+    """Lives in the flow's process. Steps get only the store, so they can run on a machine with no registry."""
+
+    registry: Registry
+    recorder: Recorder
+    executor: Executor
+    workers: int  # threads on this machine
+    trust_etags: bool = True
+    pins: Mapping[str, str] = field(default_factory=dict)  # reference -> digest, when a run is repeated
+    select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def store(self) -> Store:
+        return self.registry.store
+
+    def step(self, step: Step[Output]) -> Done[Output]:
+        return self.executor.run([step])[0]
+
+    def steps(self, steps: Iterable[Step[Output]]) -> list[Done[Output]]:
+        """Run steps of one kind side by side, apart from those that can be reused."""
+        return self.executor.run(list(steps))
+
+    def warn(self, *texts: str) -> None:
+        self.warnings[:] = dict.fromkeys([*self.warnings, *texts])
+
+    def record_files(self, paths: Sequence[Path], *, domain: str) -> dict[Path, str]:
+        """Record local files that are no corpus as inputs, and return their hashes."""
+        with ThreadPoolExecutor(self.workers) as pool:
+            hashes = dict(zip(paths, pool.map(sha256_file, paths), strict=True))
+        files = (InputFile(str(path), "", domain, sha256, path.stat().st_size) for path, sha256 in hashes.items())
+        self.recorder.record_inputs(files)
+        return hashes
+
+    def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
+        """Resolve a reference, and record what it meant. A damaged version is refused unless `intact` is off."""
+        return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact)
+
+    def use_latest(self, kind: str, name: str) -> Version | None:
+        """Resolve a name that may have no version yet."""
+        ref = f"{kind}/{name}"
+        return self.use(ref, kind) if ref in self.pins or self.registry.versions(kind=kind, name=name) else None
+
+    def record_agreement(self, tokenizer: Artifact, details: TokenizerDetails) -> None:
+        self.recorder.record_check(tokenizer.digest, "agreement", True, to_json(details.agreement))
+
+    def publish(
+        self, kind: str, name: str, artifact: Artifact, details: D, *, reused: bool, expect_latest: int | None = None
+    ) -> Published[D]:
+        """Give an artifact its version, and pass on its warnings."""
+        self.warn(*details.warnings or ())
+        details = replace(details, warnings=None)
+        version, created = self.recorder.publish(
+            kind, name, artifact, details=to_json(details), expect_latest=expect_latest
+        )
+        return Published(**vars(VersionSummary.of(version)), details=details, reused=reused, new_version=created)
+
+
+def used_tokenizer(version: Version) -> TokenizerResult:
+    """Return a result's part for a tokenizer that the run did not make."""
+    details = TokenizerDetails(vocab_size=version.details["vocab_size"])
+    return TokenizerResult(tokenizer=Published(**vars(VersionSummary.of(version)), details=details, reused=True))

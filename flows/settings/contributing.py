@@ -1,0 +1,41 @@
+"""Settings of `contribute`, and those that `grow` shares."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tokenmill.cleaning.options import CleanOptions
+from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, cut
+from tokenmill.growth.options import SourceName
+from tokenmill.options import Count, Flag, Weights
+from tokenmill.splits import TRAIN, SplitOptions
+
+
+class CountSettings(FlowSettings, SplitOptions, ReadOptions):
+    ref: Annotated[str, Flag(positional=True)]
+    """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
+
+    splits: Weights = Field(default={TRAIN: 0.95, "val": 0.05})
+    """Each split's share of the documents. Tokens are learned from train, and measured on the others."""
+
+    exclude: Annotated[str | None, Flag(path=True)] = None
+    """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
+
+
+class ContributeSettings(CountSettings):
+    corpus: CorpusPaths
+    """Folders, files, globs or URLs."""
+
+    source: SourceName
+    """This site's name, under which its tokens are recorded."""
+
+    out: Annotated[str, Flag(path=True)] = Field(min_length=1)
+    """The file to write."""
+
+    min_count: Count = Field(default=5, ge=1, le=2**50)
+    """Withhold the words that occur less often than this."""
+
+
+def cut_counting(settings: CountSettings) -> tuple[Reading, CleanOptions, SplitOptions]:
+    return Reading(cut(settings, ReadOptions)), CleanOptions(exclude=settings.exclude), cut(settings, SplitOptions)

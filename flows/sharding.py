@@ -1,0 +1,38 @@
+"""The `shard` flow."""
+
+from tokenmill.dataset.text import TextEncoder
+from tokenmill.flows.base import recorded_flow
+from tokenmill.flows.context import RunContext, used_tokenizer
+from tokenmill.flows.results import BuildResult, DatasetResult
+from tokenmill.flows.settings.corpus import cut_corpus
+from tokenmill.flows.settings.sharding import Sharding, ShardSettings, cut_sharding
+from tokenmill.flows.stages.cleaning import ScreenedCorpus, screen_corpus
+from tokenmill.flows.stages.datasets import make_dataset, shard_spec
+from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.storage.records import Artifact
+from tokenmill.tasks.encoding import EncodeChat, EncodeText
+
+
+@recorded_flow("shard")
+def shard(run: RunContext, settings: ShardSettings) -> BuildResult:
+    """Encode a corpus into shards with a registered tokenizer, and verify them."""
+    (reading, cleaning), sharding = cut_corpus(settings), cut_sharding(settings)
+    tokenizer = run.use(settings.tokenizer, "tokenizer")
+    screened = screen_corpus(run, scan_corpus(run, settings.corpus), reading, cleaning)
+    return BuildResult.of(used_tokenizer(tokenizer), shard_corpus(run, screened, tokenizer.artifact, sharding))
+
+
+def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact, sharding: Sharding) -> DatasetResult:
+    """Encode each unit, and make a dataset of the shards. The encoder first refuses a tokenizer that cannot serve."""
+    units, reading, folder = screened.corpus.units, screened.reading, run.store.folder(tokenizer)
+    if sharding.chat.chat:
+        from tokenmill.chat.encoder import ChatEncoder  # here, so that a run on text does not pay for the import
+
+        chat = ChatEncoder(folder, sharding.chat, reading.options)
+        spec = shard_spec("chat", chat, tokenizer, sharding.dataset)
+        parts = run.steps(EncodeChat(unit, reading, spec, sharding.chat) for unit in units)
+    else:
+        text = TextEncoder(folder, sharding.framing)
+        spec = shard_spec("text", text, tokenizer, sharding.dataset)
+        parts = run.steps(EncodeText(unit, reading, spec, sharding.framing, text.library) for unit in units)
+    return make_dataset(run, screened.corpus, parts, spec, sharding.dataset, screened)

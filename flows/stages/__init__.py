@@ -1,0 +1,1 @@
+"""The stages that flows share, each a few steps in their order."""

@@ -1,0 +1,140 @@
+"""From encoded units to a registered dataset: drop what must go, check the counts, join, verify and publish."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from tokenmill.arrays.ragged import Array
+from tokenmill.corpus.inputs import Corpus, Unit
+from tokenmill.corpus.tally import Tally
+from tokenmill.dataset.losses import Losses, find_repeats, plan_losses
+from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
+from tokenmill.dataset.repeats import ShardSet
+from tokenmill.errors import CheckError, InputError, list_counts
+from tokenmill.flows.context import RunContext
+from tokenmill.flows.results import DatasetResult, Ranges
+from tokenmill.flows.settings.corpus import DatasetPlan
+from tokenmill.flows.stages.cleaning import NO_HASHES, ScreenedCorpus
+from tokenmill.flows.stages.verifying import publish_dataset
+from tokenmill.io.files import JsonObject
+from tokenmill.kinds import KINDS
+from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.tasks.datasets import Cleaned, DropDocuments, StoredShard, WriteManifest, shards_of
+from tokenmill.tasks.encoding import Encoded, ShardSpec
+from tokenmill.tasks.steps import Done
+
+
+class Encoder(Protocol):
+    vocab_size: int
+    framing: JsonObject  # goes into the manifest, and is all that the kind's checker is told
+
+
+def shard_spec(kind: str, encoder: Encoder, tokenizer: Artifact, plan: DatasetPlan) -> ShardSpec:
+    values = {"kind": kind, "framing": encoder.framing, "tokenizer": tokenizer.digest, "vocab_size": encoder.vocab_size}
+    return ShardSpec(tokenizer, Encoding.model_validate(values), plan.splits, plan.shard_tokens)
+
+
+def make_dataset(
+    run: RunContext,
+    corpus: Corpus,
+    parts: Sequence[Done[Encoded]],
+    spec: ShardSpec,
+    plan: DatasetPlan,
+    screened: ScreenedCorpus | None = None,
+) -> DatasetResult:
+    """`parts` has the shards of each of the corpus's units."""
+    splits = plan.splits.split_names
+    placed = [(unit, shard) for unit, part in zip(corpus.units, parts, strict=True) for shard in shards_of(part)]
+    placed.sort(key=lambda pair: splits.index(pair[1].sidecar.split))
+
+    planned = enumerate(_plan_losses(run, placed, screened, dedup=plan.dedup))
+    drops = {number: DropDocuments(placed[number][1], spec.encoding, losses) for number, losses in planned if losses}
+    rewrites = run.steps(drops.values())
+    rewritten = dict(zip(drops, map(shards_of, rewrites), strict=True))
+    shards = [kept for number, (_, shard) in enumerate(placed) for kept in rewritten.get(number, [shard])]
+
+    tally = _balance(run, parts, rewrites)
+    run.warn(*tally.warnings(corpus.files))
+    if not shards:
+        reasons = list_counts(tally.dropped) or "none was found"
+        raise InputError(f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them.")
+
+    whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], [spec.tokenizer.digest], rewrites)
+    kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired
+    result = publish_dataset(run, plan.name, whole, kind, dropped=dropped, repaired=repaired)
+    ranges = Ranges(total=len(parts), encoded=sum(not part.reused for part in parts))
+    return replace(result, dropped=dropped, repaired=repaired, ranges=ranges)
+
+
+def _plan_losses(
+    run: RunContext, placed: Sequence[tuple[Unit, StoredShard]], screened: ScreenedCorpus | None, *, dedup: bool
+) -> Iterator[Losses | None]:
+    excluded = screened.excluded if screened else NO_HASHES
+    counts = [shard.entry.documents for _, shard in placed]
+    with run.store.scratch() as scratch:
+        codes: Iterator[Array] = (np.zeros(count, np.uint8) for count in counts)
+        # Without groups a text's own hash decides its split, so it cannot lie in two.
+        if dedup or (screened and screened.reading.options.group_field):
+            paths = [run.store.file(shard.file) for _, shard in placed]
+            shards = ShardSet(paths, [shard.sidecar.split for _, shard in placed], counts)
+            codes = find_repeats(shards, scratch, dedup=dedup)
+        for (unit, shard), own in zip(placed, codes, strict=True):
+            matches = list(screened.matches([unit])) if screened else []
+            may_lose = own.any() or len(excluded) or matches
+            yield plan_losses(run.store.file(shard.file), own, excluded, matches) if may_lose else None
+
+
+def _balance(run: RunContext, parts: Sequence[Done[Encoded]], rewrites: Sequence[Done[Cleaned]]) -> Tally:
+    """Check that, for each input file, read = written + dropped, and record the counts."""
+    tally, written = Tally.total(part.output.tally for part in parts), Counter[str]()
+    for part in parts:
+        written.update(part.output.written)
+    for reason, lost in (item for done in rewrites for item in done.output.lost.items()):
+        written.subtract(lost)
+        tally.drop_each(lost, reason)
+    counts = {source: {**file, "written": written[source]} for source, file in tally.per_file.items()}
+    for source, file in counts.items():
+        if file["read"] != file["written"] + sum(file["dropped"].values()):
+            raise CheckError(f"The input with SHA-256 {source} does not balance: {file}. This is a fault in tokenmill.")
+    run.recorder.record_input_counts(counts)
+    return tally
+
+
+def join_shards(
+    run: RunContext,
+    encoding: Encoding,
+    splits: Sequence[str],
+    shards: Sequence[StoredShard],
+    tokenizers: Sequence[Artifact],
+    parents: Sequence[str],
+    rewrites: Sequence[Done[Cleaned]] = (),
+) -> Done[Any]:
+    """Join shards in the order given, with their tokenizers and the lists of what `rewrites` took out of them."""
+    linked: list[StoredFile] = []
+    copies: Counter[str] = Counter()
+
+    def link(file: StoredFile) -> str:
+        """Equal files, as from equal inputs, need distinct names. The store still keeps only one."""
+        copies[file.name] += 1
+        stem, _, suffix = file.name.rpartition(".")
+        name = file.name if copies[file.name] == 1 else f"{stem}-copy{copies[file.name]}.{suffix}"
+        linked.append(replace(file, name=name))
+        return name
+
+    entries: dict[str, list[ShardEntry]] = {name: [] for name in splits}
+    for shard in shards:
+        names = {"file": link(shard.file), "sidecar": link(shard.sidecar_file)}
+        entries[shard.sidecar.split].append(shard.entry.model_copy(update=names))
+    dropped = [
+        done.output.dropped.model_copy(update={"file": link(done.artifact.file(done.output.dropped.file))})
+        for done in rewrites
+    ]
+    for tokenizer in tokenizers:
+        is_own = tokenizer.digest == encoding.tokenizer
+        folder = TOKENIZER_FOLDER if is_own else f"{ANCESTORS_FOLDER}/{tokenizer.digest.removeprefix('sha256:')}"
+        for file in tokenizer.files:
+            link(replace(file, name=f"{folder}/{file.name}"))
+    return run.step(WriteManifest(Manifest.of(encoding, entries, dropped), linked, sorted(parents)))

@@ -1,0 +1,77 @@
+"""A step's key: its name and version, and a hash of its libraries' versions and its input.
+
+The input is hashed field by field, so that none can be forgotten. A field at its default is left out, which is why a
+new setting changes no key. The release and the names of classes and functions take no part.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from tokenmill.io.hashing import fingerprint
+from tokenmill.storage.records import Artifact
+from tokenmill.tasks.steps import UNKEYED, Step
+
+_KEY = re.compile(r"([\w-]+)\.v(\d+):")
+
+
+def step_key(step: Step[Any], libraries: Mapping[str, str | None], identity: Any) -> str:
+    return f"{step.declaration.name}.v{step.declaration.version}:{fingerprint([libraries, identity])}"
+
+
+def parse_key(key: str) -> tuple[str, int] | None:
+    """Return the step's name and version, or None for a key that does not show them."""
+    match = _KEY.match(key)
+    return (match[1], int(match[2])) if match else None
+
+
+class Identifier:
+    """Turns inputs into JSON. One serves many steps, so that an array which they share is hashed once."""
+
+    def __init__(self) -> None:
+        self._hashed: dict[int, tuple[Any, Any]] = {}
+
+    def identify(self, value: Any, changed: set[str]) -> Any:
+        """`changed` gains "Class.field" for each field that is not at its default. Raises on a path or a set."""
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Artifact):
+            return value.digest
+        if hasattr(value, "identity"):
+            return value.identity()
+        if isinstance(value, bytes):
+            return hashlib.sha256(value).hexdigest()
+        if isinstance(value, np.ndarray):
+            if id(value) not in self._hashed:
+                self._hashed[id(value)] = value, [value.dtype.str, value.shape, self.identify(value.tobytes(), changed)]
+            return self._hashed[id(value)][1]
+        if isinstance(value, range):
+            return [value.start, value.stop, value.step]
+        if isinstance(value, Mapping):
+            return {key: self.identify(item, changed) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.identify(item, changed) for item in value]
+        found = {}
+        for name, default in _defaults(value):
+            item = getattr(value, name)
+            if default is MISSING or item != default:
+                found[name] = self.identify(item, changed)
+                changed.update(() if default is MISSING else [f"{type(value).__name__}.{name}"])
+        return found
+
+
+def _defaults(record: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(record, BaseModel):
+        for name, info in type(record).model_fields.items():
+            yield name, MISSING if info.is_required() else info.get_default(call_default_factory=True)
+    elif is_dataclass(record):
+        for field in fields(record):
+            if UNKEYED not in getattr(field.type, "__metadata__", ()):
+                yield field.name, field.default if field.default_factory is MISSING else field.default_factory()
+    else:
+        raise TypeError(f"A {type(record).__name__} has no stable form. Key its content, and mark it Unkeyed.")
