@@ -10,11 +10,16 @@ EDITABLE := --config-settings editable_mode=strict
 READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+LOWEST := $(VENV)/lowest
+# Together these run every kernel, which the last one checks.
+KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
+	corpus/test_fields.py sampling/test_passages.py tokenizer/test_kernels.py tokenizer/test_split.py \
+	training/test_bpe.py training/test_counts.py training/test_unigram.py training/test_words.py arrays/bounds_checked.py)
 
 # Modules are compiled when first imported, which is quicker than compiling all of every library.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint
+.PHONY: demo install test lint bounds lowest
 
 demo: install
 	$(BIN)/tokenmill demo
@@ -23,6 +28,17 @@ install: $(LINKED)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+	$(MAKE) --jobs 2 bounds lowest
+
+# Numba checks no index unless it is asked to.
+bounds: $(VENV)/test-tools $(LINKED)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --quiet $(KERNEL_TESTS)
+
+# The lower bounds in pyproject.toml, in an environment of their own. torch is left out for its size.
+lowest: $(VENV)/test-tools $(LINKED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[hf,postgres,dask,s3]'
+	LOWEST_VENV=$(LOWEST) $(BIN)/pytest --quiet tests/package/lowest_versions.py
 
 lint: $(VENV)/test-tools $(LINKED)
 	$(BIN)/ruff check .
