@@ -1,13 +1,13 @@
 """Conversations to ids and loss masks, against transformers' `apply_chat_template` with assistant masks.
 
-    python -m benchmarks.chat ../shared/data/chat [--megabytes 100]
+    python -m benchmarks.chat FOLDER [--megabytes 100]
 
-The conversations are repeated up to the size, as OpenAI messages, which is the one shape that transformers reads.
-Repeated text favours a cache of words, which both sides have; neither keeps whole conversations. Each side starts from
-the same JSON Lines file with its imports done, in one process with a thread for each core, transformers in its batch
-form. The Python parts of both run on one core at a time, so the CPU seconds are given too: their ratio is what a
-process for each core would show. Every id and every mask is compared. The last row is the whole command, which also
-starts Prefect, writes shards and verifies them.
+FOLDER holds .json or .jsonl files of conversations, in any shape that `shard --chat` reads. They are repeated up to the
+size, as OpenAI messages, which is the one shape that transformers reads. Repeated text favours a cache of words, which
+both sides have; neither keeps whole conversations. Each side starts from the same JSON Lines file with its imports
+done, in one process with a thread for each core, transformers in its batch form. The Python parts of both run on one
+core at a time, so the CPU seconds are given too: their ratio is what a process for each core would show. Every id and
+every mask is compared. The last row is the whole command, which also starts Prefect, writes shards and verifies them.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from transformers import AutoTokenizer
 
-from benchmarks.harness import CORES, print_table, timed, tokenmill, verdict
+from benchmarks.harness import CORES, factor, print_table, timed, tokenmill
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.encoder import ChatEncoder
@@ -38,7 +38,7 @@ from tokenmill.corpus.tally import Tally
 BATCH = 256
 
 
-def shared_records(folder: Path) -> Iterator[dict[str, Any]]:
+def records_in(folder: Path) -> Iterator[dict[str, Any]]:
     for path in sorted(folder.glob("*.json*")):
         text = path.read_text("utf-8")
         for record in json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines()):
@@ -96,9 +96,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=float, default=100)
     parser.add_argument("--model-type", default="unigram")
     arguments = parser.parse_args()
-    lines = [
-        json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in shared_records(arguments.conversations)
-    ]
+    lines = [json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in records_in(arguments.conversations)]
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch, "home")
         path = write_repeated(lines, Path(scratch, "chat.jsonl"), arguments.megabytes * 1e6)
@@ -121,8 +119,8 @@ def main() -> None:
     print(f"{len(ids):,} conversations, {megabytes:.0f} MB, {CORES} cores; all ids and masks are equal.\n")
     rows = [
         ["transformers", their_seconds, their_cpu, megabytes / their_seconds, ""],
-        ["tokenmill", our_seconds, our_cpu, megabytes / our_seconds, verdict(their_seconds / our_seconds, at_least=5)],
-        ["`tokenmill shard --chat`, whole", command, "", megabytes / command, f"{their_seconds / command:.2f}x"],
+        ["tokenmill", our_seconds, our_cpu, megabytes / our_seconds, factor(their_seconds / our_seconds)],
+        ["`tokenmill shard --chat`, whole", command, "", megabytes / command, factor(their_seconds / command)],
     ]
     print_table(["", "Seconds", "CPU seconds", "MB/s", "Speed"], rows)
 

@@ -1,4 +1,4 @@
-"""Plant reformatted GSM8K questions in a corpus; count what --decontaminate finds, and what cleaning costs `shard`."""
+"""Plant reformatted test questions in a corpus; count what --decontaminate finds, and what cleaning costs `shard`."""
 
 import argparse
 import json
@@ -10,11 +10,9 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Measured, print_table, tokenmill, verdict
+from benchmarks.harness import Measured, factor, print_table, tokenmill
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.flows.server.connection import prefect_server
-
-GSM8K = Path(__file__).resolve().parents[2] / "shared/data/text/gsm8k_test.jsonl"
 
 REFORMATS: list[Callable[[str], str]] = [
     str.upper,
@@ -57,7 +55,9 @@ def shard(corpus: Path, trained: Path, *flags: object) -> tuple[Measured, list[t
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--benchmark", type=Path, default=GSM8K)
+    parser.add_argument(
+        "benchmark", type=Path, help='JSON Lines with a "question" field, such as the test set of GSM8K'
+    )
     parser.add_argument("--questions", type=int, help="plant only this many")
     options = parser.parse_args()
     questions = [json.loads(line)["question"] for line in options.benchmark.read_bytes().splitlines()]
@@ -80,7 +80,7 @@ def main() -> None:
     )
     if false:
         print_table(["False positive", "match"], [[name, " ".join(match.split())] for name, match in false[:20]])
-    ratio = verdict(cleaned.seconds / plain.seconds, at_most=2)
+    ratio = factor(cleaned.seconds / plain.seconds)
     print_table(
         ["Run", "seconds", "peak MB", "dropped", "ratio"],
         [

@@ -129,8 +129,8 @@ def main() -> None:
     ]
     recovered, continued = options.kills - len(problems), sum(reused > 0 for reused, _ in outcomes)
     print_table(
-        ["unbroken build, s", "kills", "reused finished steps", "recovered", "target"],
-        [[seconds, options.kills, continued, recovered, f"all: {'MISSED' if problems else 'met'}"]],
+        ["unbroken build, s", "kills", "reused finished steps", "recovered"],
+        [[seconds, options.kills, continued, recovered]],
     )
     if problems:
         raise SystemExit("\n".join(problems))

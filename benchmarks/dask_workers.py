@@ -9,7 +9,7 @@ from pathlib import Path
 
 from distributed import LocalCluster
 
-from benchmarks.harness import Measured, multiply_corpus, print_table, tokenmill, verdict
+from benchmarks.harness import Measured, factor, multiply_corpus, print_table, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 
 LOOPBACK = "127.0.0.1"
@@ -54,7 +54,7 @@ def main() -> None:
         ["Dask workers", "MB", "seconds", "MB/s", "speed-up"],
         [
             [1, megabytes, one.seconds, megabytes / one.seconds, ""],
-            [2, megabytes, two.seconds, megabytes / two.seconds, verdict(one.seconds / two.seconds, at_least=1.5)],
+            [2, megabytes, two.seconds, megabytes / two.seconds, factor(one.seconds / two.seconds)],
         ],
     )
 

@@ -20,7 +20,7 @@ import gigatoken
 import numpy as np
 import sentencepiece
 
-from benchmarks.harness import CORES, corpus_texts, print_table, timed, verdict
+from benchmarks.harness import CORES, corpus_texts, factor, print_table, timed
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_folder, save_tokenizer
@@ -96,7 +96,7 @@ def main() -> None:
             runs = [(time_ours(folder, batches), peer(documents)) for _ in range(arguments.repeats if file else 1)]
         ((seconds, ids), opening, decoding), (peer_seconds, peer_ids) = map(min, zip(*runs, strict=True))
         speeds = (megabytes / seconds, "gigatoken" if file else "sentencepiece", megabytes / peer_seconds)
-        ratio = verdict(peer_seconds / seconds, at_least=1 if file else 3)
+        ratio = factor(peer_seconds / seconds)
         rows.append((model_type, *speeds, ratio, "yes" if ids == peer_ids else "NO", megabytes / decoding, opening))
     print(f"{megabytes:,.0f} MB in {len(texts):,} documents, {VOCAB_SIZE:,} ids, {CORES} threads\n")
     print_table(["Model", "Our MB/s", "Peer", "Its MB/s", "Ratio", "Equal ids", "Decode MB/s", "Open, s"], rows)

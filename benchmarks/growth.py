@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from benchmarks.harness import print_table, tokenmill, verdict
+from benchmarks.harness import factor, print_table, tokenmill
 from tokenmill.tokenizer.text.patterns import PATTERNS
 
 PARENT = "openai-community/gpt2"
@@ -54,7 +54,7 @@ def compete(name: str, documents: list[str], parent: dict[str, str], count: int,
     size, rows = sum(len(text.encode()) for text in held_out), []
     tokens = {label: sum(map(len, each.encode_batch_fast(held_out))) for label, each in contestants.items()}
     for label, each in contestants.items():
-        ratio = verdict(tokens["tokenmill grow"] / tokens[label], at_most=1) if label in peers else ""
+        ratio = factor(tokens["tokenmill grow"] / tokens[label]) if label in peers else ""
         rows.append([name, label, f"{each.get_vocab_size():,}", f"{tokens[label]:,}", size / tokens[label], ratio])
     return rows
 

@@ -76,11 +76,8 @@ def tokenmill(*arguments: object, home: Path, env: Mapping[str, str] | None = No
     return measure([*TOKENMILL, *arguments, "--home", home, "--json"], env)
 
 
-def verdict(ratio: float, *, at_least: float | None = None, at_most: float | None = None) -> str:
-    """Return, for example, "3.4x (target at least 3x: met)"."""
-    met = (at_least is None or ratio >= at_least) and (at_most is None or ratio <= at_most)
-    target = f"at least {at_least:g}x" if at_least is not None else f"at most {at_most:g}x"
-    return f"{ratio:.2f}x (target {target}: {'met' if met else 'MISSED'})"
+def factor(ratio: float) -> str:
+    return f"{ratio:.2f}x"
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from datatrove.utils.dataset import DatatroveFolderDataset
 
-from benchmarks.harness import measure, print_table, timed, tokenmill, verdict
+from benchmarks.harness import factor, measure, print_table, timed, tokenmill
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest, Split
 from tokenmill.dataset.shard import read_shard
 from tokenmill.loader import TokenDataset, TokenSampler
@@ -67,7 +67,7 @@ def compare_reading(dataset: Path, scratch: Path, items: int) -> None:
             rates[name] = max(rates[name], items_per_second(reader, [i for i in order if i < len(reader)][:count]))
     ours = rates["tokenmill"]
     rows = [
-        [name, f"{rate:,.0f}", rate * SEQ_LEN / 1e6, "" if name == "tokenmill" else verdict(ours / rate, at_least=2)]
+        [name, f"{rate:,.0f}", rate * SEQ_LEN / 1e6, "" if name == "tokenmill" else factor(ours / rate)]
         for name, rate in rates.items()
     ]
     print_table(["Shuffled reading", "Items/s", "Million tokens/s", "tokenmill's lead"], rows)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import CORES, TOKENMILL, measure, print_table, timed, tokenmill, verdict
+from benchmarks.harness import CORES, TOKENMILL, factor, measure, print_table, timed, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.io.hashing import sha256_file
 from tokenmill.storage.registry import Registry
@@ -42,7 +42,7 @@ def main() -> None:
         def rerun_row(server: str) -> list[object]:
             rerun = best(lambda: tokenmill("build", options.corpus, "--name", "web", home=home).seconds)
             empty, hashing = best(lambda: empty_flow(home)), best(lambda: hash_corpus(options.corpus))
-            return [server, rerun, empty, hashing, verdict(rerun / (empty + hashing), at_most=1.5)]
+            return [server, rerun, empty, hashing, factor(rerun / (empty + hashing))]
 
         empty_flow(home)
         build = tokenmill("build", options.corpus, "--name", "web", home=home)

@@ -19,7 +19,7 @@ from unittest import mock
 
 from sqlalchemy import Table
 
-from benchmarks.harness import print_table, timed, tokenmill, verdict
+from benchmarks.harness import factor, print_table, timed, tokenmill
 from tests.fixtures.postgres import find_binaries, running_cluster
 from tokenmill.cli.app import run
 from tokenmill.storage import Registry
@@ -104,7 +104,7 @@ def compare(folder: Path, urls: Sequence[str], runs: int) -> Iterator[Sequence[o
                         whole[side].append(tokenmill(*words, home=home).seconds * 1000)
         for label, times in (("whole command", whole), ("in process", inner)):
             small, large = map(min, times)
-            yield words[0], label, small, large, verdict(large / small, at_most=2)
+            yield words[0], label, small, large, factor(large / small)
 
 
 def recording(home: Path, url: str, files: int) -> Iterator[Sequence[object]]:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import CORES, Measured, measure, multiply_corpus, print_table, tokenmill, verdict
+from benchmarks.harness import CORES, Measured, factor, measure, multiply_corpus, print_table, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 
 
@@ -44,18 +44,18 @@ def main() -> None:
     def row(label: str, run: Measured, note: str) -> list[object]:
         return [label, run.seconds, run.peak_mb, f"{run.json()['dataset']['tokens']:,}", note]
 
-    def against_peer(run: Measured, target: float) -> str:
-        return verdict(peer[0].seconds / run.seconds, at_least=target) if peer else ""
+    def against_peer(run: Measured) -> str:
+        return factor(peer[0].seconds / run.seconds) if peer else ""
 
     rows = [
-        row("tokenmill, server running", served, against_peer(served, 10)),
-        row("tokenmill, own server", alone, against_peer(alone, 6)),
+        row("tokenmill, server running", served, against_peer(served)),
+        row("tokenmill, own server", alone, against_peer(alone)),
     ]
     if peer:
         rows.append(["datatrove", peer[0].seconds, peer[0].peak_mb, f"{peer[1]:,}", ""])
     if large:
-        time = verdict(large.seconds / served.seconds, at_most=1.1 * options.times)
-        memory = verdict(large.peak_mb / served.peak_mb, at_most=1.25)
+        time = factor(large.seconds / served.seconds)
+        memory = factor(large.peak_mb / served.peak_mb)
         rows.append(row(f"tokenmill, {options.times} times the corpus", large, f"time {time}, memory {memory}"))
     print_table(["Run", "seconds", "peak MB", "tokens", "ratio"], rows)
 

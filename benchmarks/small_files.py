@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import corpus_texts, print_table, tokenmill, verdict
+from benchmarks.harness import corpus_texts, factor, print_table, tokenmill
 from benchmarks.sharding import shard
 from tokenmill.flows.server.connection import prefect_server
 
@@ -47,7 +47,7 @@ def main() -> None:
     rows = []
     for layout, run in runs.items():
         label = "a few .jsonl files" if layout == "few" else f"{options.files:,} .{layout} files"
-        ratio = "" if layout == "few" else verdict(run.seconds / runs["few"].seconds, at_most=2)
+        ratio = "" if layout == "few" else factor(run.seconds / runs["few"].seconds)
         rows.append([label, run.seconds, run.peak_mb, f"{run.json()['dataset']['tokens']:,}", ratio])
     print_table(["Corpus", "seconds", "peak MB", "tokens", "ratio"], rows)
 

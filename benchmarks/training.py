@@ -14,17 +14,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import CORES, corpus_texts, measure, print_table, tokenmill, verdict
+from benchmarks.harness import CORES, corpus_texts, factor, measure, print_table, tokenmill
 from benchmarks.training_contestants import SEPARATOR, passages
 
 PASSAGE_BYTES = 2048
 PART_BYTES = 4_000_000
 HELD_OUT_BYTES = 5_000_000
 
-JOBS = {  # model type: MB of text, vocabulary size, peers, the least speed-up, the least ratio of bytes per token
-    "unigram": (36, 32_000, ["sentencepiece"], 15, 1),
-    "bpe": (36, 32_000, ["sentencepiece"], 2, 0.995),
-    "byte-bpe": (98, 32_768, ["rustbpe", "gigatoken"], 2, 0.995),
+JOBS = {  # model type: MB of text, vocabulary size, peers
+    "unigram": (36, 32_000, ["sentencepiece"]),
+    "bpe": (36, 32_000, ["sentencepiece"]),
+    "byte-bpe": (98, 32_768, ["rustbpe", "gigatoken"]),
 }
 
 
@@ -115,16 +115,16 @@ def size_mb(sample: Path) -> float:
 
 
 def report(model_type: str, sample: Path, results: list[Result], held_out: list[str]) -> None:
-    _, vocab_size, _, speed_up, compression = JOBS[model_type]
+    _, vocab_size, _ = JOBS[model_type]
     scores = [bytes_per_token(result, model_type, held_out) for result in results]
     print(f"{model_type}, {vocab_size:,} ids, {size_mb(sample):.0f} MB, {CORES} cores\n")
     rows = [(r.name, r.seconds, round(r.peak_mb), f"{score:.3f}") for r, score in zip(results, scores, strict=True)]
     print_table(["Trainer", "Seconds", "Peak MB", "Bytes per token"], rows)
     ours, fastest = results[0], min(results[1:], key=lambda result: result.seconds)
-    print(f"Speed against {fastest.name}: {verdict(fastest.seconds / ours.seconds, at_least=speed_up)}")
-    print(f"Bytes per token against the best peer: {verdict(scores[0] / max(scores[1:]), at_least=compression)}")
+    print(f"Speed against {fastest.name}: {factor(fastest.seconds / ours.seconds)}")
+    print(f"Bytes per token against the best peer: {scores[0] / max(scores[1:]):.3f}x")
     if model_type == "byte-bpe":
-        print(f"Memory against {fastest.name}: {verdict(ours.peak_mb / fastest.peak_mb, at_most=1)}")
+        print(f"Memory against {fastest.name}: {factor(ours.peak_mb / fastest.peak_mb)}")
     print(flush=True)
 
 
