@@ -31,7 +31,7 @@ class DatasetKind:
 
     def require_documents(self, ref: str) -> None:
         if not self.has_documents:
-            raise InputError(f"{ref} holds {self.holds}, not documents. Give the dataset that it was made from.")
+            raise InputError(f"{ref} holds {self.holds}. Give the dataset that it was made from.")
 
     def check_folder(self, folder: Path) -> "list[Failure]":
         return list(load(self.folder_checker)(folder))
@@ -51,7 +51,7 @@ CHAT = DatasetKind("chat", "conversations", "tokenmill.chat.checker:ChatChecker"
 ACTIONS = DatasetKind("actions", "episodes", "tokenmill.actions.dataset:ActionChecker")
 D2 = DatasetKind(
     "d2",
-    "distillation data",
+    "distillation data, which D2Blocks reads",
     folder_checks=("d2",),
     folder_checker="tokenmill.distill.checks:check_d2",
     describer="tokenmill.distill.checks:describe_d2",

@@ -175,4 +175,7 @@ def test_an_imported_dataset_keeps_its_fingerprint(cli, tmp_path):
     assert cli("verify", "d2")["passed"] and cli("audit")["passed"]
     assert cli("reproduce", "d2")["passed"]
     assert "D2Blocks" in cli.run("export", "d2", "--format", "npy").stderr
-    assert "distillation data" in cli.run("dropped", "d2").stderr
+    for words in (["dropped", "d2"], ["peek", "d2"], ["mix", "d2=1", "--tokens", 9, "--name", "mixed"]):
+        outcome = cli.run(*words)
+        assert (outcome.status, "distillation data" in outcome.stderr) == (2, True)
+    assert "Next: tokenmill show dataset/d2@1" in cli.run("verify", "d2").stdout
