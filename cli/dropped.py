@@ -12,7 +12,7 @@ from tokenmill.cli.output import Home, Json, print_json, print_table, say
 from tokenmill.cli.registry.common import plain
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.dataset.manifest import Manifest
-from tokenmill.errors import InputError
+from tokenmill.kinds import kind_of
 from tokenmill.storage.registry import Registry
 
 _ROWS_SHOWN = 50
@@ -46,8 +46,7 @@ def dropped(
     """
     registry = Registry.open(home)
     version = registry.get(dataset, "dataset")
-    if version.details.get("kind") == "d2":
-        raise InputError(f"{version.ref} holds distillation data. Give the dataset that it was made from.")
+    kind_of(version.details).require_documents(version.ref)
     folder = registry.store.folder(version.artifact)
     files = {file.sha256: file.location for file in registry.inputs(version.run)}
     manifest = Manifest.read(folder)

@@ -15,6 +15,7 @@ from tokenmill.dataset.browse import Browser, Excerpt
 from tokenmill.dataset.manifest import MANIFEST_FILE, TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.io.locations import is_url
+from tokenmill.kinds import kind_of
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
@@ -64,8 +65,7 @@ def _open(dataset: str, home: str | None) -> tuple[Browser, dict[str, str]]:
     with Registry.open(home) as registry:
         version = registry.get(dataset, "dataset")
         locations = {file.sha256: file.location for file in registry.inputs(version.run)} if version.run else {}
-    if version.details.get("kind") == "d2":
-        raise InputError(f"{version.ref} holds a teacher's outputs. Peek at the dataset that it was made from.")
+    kind_of(version.details).require_documents(version.ref)
     if is_url(version.path):
         return _remote(registry.store, version.artifact), locations
     return Browser.of_folder(Path(version.path)), locations

@@ -11,6 +11,7 @@ from tokenmill.arrays.ragged import Array
 from tokenmill.compare.vocabularies import compare_vocabularies
 from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest, ShardEntry
 from tokenmill.io.files import JsonObject
+from tokenmill.kinds import kind_of
 from tokenmill.pairing import pair_off
 from tokenmill.storage.records import Input, StoredFile, Version
 from tokenmill.storage.registry import Registry
@@ -80,7 +81,7 @@ def diff(registry: Registry, a: Version, b: Version) -> Diff:
     runs, store = (registry.run(a.run), registry.run(b.run)), registry.store
     ours, theirs = ({file.name: file.sha256 for file in version.artifact.files} for version in (a, b))
     kind = a.kind if a.kind == b.kind and a.state == b.state == "stored" else None
-    has_documents = kind == "dataset" and "d2" not in (a.details.get("kind"), b.details.get("kind"))
+    has_documents = kind == "dataset" and all(kind_of(each.details).has_documents for each in (a, b))
     return Diff(
         a=Side(a.ref, a.digest),
         b=Side(b.ref, b.digest),

@@ -5,7 +5,6 @@ Nothing per document is in SQL, so the answer comes from the files: a header and
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from tokenmill.arrays.documents import as_keys, is_among
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import TableFile
 from tokenmill.errors import CheckError
+from tokenmill.kinds import kind_of
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
 from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
 from tokenmill.storage.db.database import Connection
@@ -56,12 +56,14 @@ class Hit:
     documents: Sequence[Match] = ()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stored:
+    """With `has_sidecars` it is a dataset whose shards keep no hashes: files beside them name the documents."""
+
     artifact: Artifact
     kind: str
-    refs: list[str]
-    is_d2: bool
+    refs: list[str] = field(default_factory=list)
+    has_sidecars: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def search(registry: Registry, *, hashes: Array | None = None, source: str | Non
     """
     found = registry.database.read(_survey, source, everything=parts or not source)
     wanted = _NO_KEYS if hashes is None else np.unique(as_keys(hashes))
-    shards = [each for each in found.stored.values() if not each.is_d2 and (parts or source or each.kind == "dataset")]
+    shards = [s for s in found.stored.values() if not s.has_sidecars and (parts or source or s.kind == "dataset")]
     by_file, learned = _scan(registry, found, shards, wanted, source)
     found.hashes = np.unique(np.concatenate([wanted, *learned]))
     if source:  # a sample's pieces keep hashes but no origin, so they can be searched only now
@@ -131,7 +133,7 @@ def search(registry: Registry, *, hashes: Array | None = None, source: str | Non
     for digest, stored in found.stored.items():
         if stored.kind == "sample" and (not source or digest in found.sampled_from):
             by_file |= _search_sample(registry, found, stored.artifact, blind=bool(source) and not learned)
-        elif stored.is_d2:
+        elif stored.has_sidecars:
             by_file |= dict(_search_d2(registry, found, stored.artifact))
     _collect(found, by_file)
     return found
@@ -150,12 +152,11 @@ def _survey(connection: Connection, source: str | None, *, everything: bool) -> 
     children = walk(connection, all_states(connection) if everything else made, upward=False)
     kinds = kinds_of(connection, children, state="stored")
     files = load_artifacts(connection, kinds)
-    refs: dict[str, list[str]] = defaultdict(list)
-    d2: set[str] = set()
+    stored = {digest: Stored(files[digest], kind) for digest, kind in kinds.items()}
     for version in versions_of(connection, kinds):
-        refs[version.digest] += [version.ref] if version.state == "stored" else []
-        d2 |= {version.digest} if json.loads(version.details).get("kind") == "d2" else set()
-    stored = {digest: Stored(files[digest], kind, refs[digest], digest in d2) for digest, kind in kinds.items()}
+        each = stored[version.digest]
+        each.refs += [version.ref] if version.state == "stored" else []
+        each.has_sidecars |= version.kind == "dataset" and not kind_of(json.loads(version.details)).has_documents
     return Findings(stored, children, runs, made, count_runs(connection) if everything else 0)
 
 
