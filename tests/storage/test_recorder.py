@@ -140,6 +140,12 @@ def test_text_that_is_no_location_is_kept_as_written_also_through_a_bundle(mill,
     assert mill("show", "web")["settings"] == mill("runs", run.id)["settings"] == run.settings
 
 
+def test_a_setting_that_was_recorded_redacted_is_still_found(registry):
+    version = publish(registry, "dataset/web", {"a": "1"}, where=["url=https://x/?key=***"])
+    assert registry.versions(settings={"where": "url=https://x/?key=abc"}) == [version]
+    assert registry.versions(settings={"where": "url=https://y/?key=abc"}) == []
+
+
 def test_the_version_of_the_settings_is_kept_apart_from_them(registry):
     Recorder.start(registry, "build", {"name": "web"}, {}, settings_version=2).finish({})
     [run] = registry.runs()

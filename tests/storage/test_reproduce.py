@@ -92,3 +92,11 @@ def test_actions_are_reproduced_and_compared(cli, tmp_path):
     assert all(cli("reproduce", ref)["passed"] for ref in ("tokenizer/arm@1", "dataset/arm"))
     tokens = cli("diff", "tokenizer/arm@1", "arm@2")["tokens"]
     assert (len(tokens["added"]), tokens["b_reads_a"]) == (4, True)
+
+
+def test_a_filter_that_looks_like_a_key_is_reproduced(built_cli, tmp_path):
+    rows = [{"text": f"Page number {n}.", "url": f"https://x/?key={'abc' if n % 2 else 'def'}"} for n in range(40)]
+    pages = write_jsonl(tmp_path / "pages.jsonl", rows)
+    made = built_cli("shard", pages, "--tokenizer", "web", "--name", "pages", "--where", "url=https://x/?key=abc")
+    assert made["dataset"]["documents"] == 20
+    assert built_cli("reproduce", "dataset/pages")["passed"]

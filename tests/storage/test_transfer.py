@@ -122,6 +122,7 @@ def test_a_bundle_that_is_damaged_or_unsafe_registers_nothing(registry, mill, bu
         (lambda tables, members: tables["tm_versions"][0].update(name="../x"), "bad name"),
         (lambda tables, members: tables["tm_versions"][0].update(details="[" * 100_000), "bad details"),
         (lambda tables, members: tables["tm_versions"][0].update(created_at="soon"), "bad created_at"),
+        (lambda tables, members: tables["tm_runs"][0].update(settings='{"$version": "two"}'), "bad settings"),
         (lambda tables, members: tables["tm_runs"].clear(), "without its run"),
         (lambda tables, members: tables["tm_artifacts"].pop(), "names an artifact that is not there"),
         (lambda tables, members: tables.pop("tm_steps"), "tm_steps is missing"),
