@@ -22,10 +22,10 @@ from sqlalchemy import Table
 from benchmarks.harness import factor, print_table, timed, tokenmill
 from tests.fixtures.postgres import find_binaries, running_cluster
 from tokenmill.cli.app import run
+from tokenmill.json_records import as_time
 from tokenmill.storage import Registry
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import insert
-from tokenmill.storage.db.values import as_time
 from tokenmill.storage.recorder import Recorder
 
 FILES = 10

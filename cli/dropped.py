@@ -9,7 +9,6 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
-from tokenmill.cli.registry.common import plain
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.kinds import kind_of
@@ -52,7 +51,7 @@ def dropped(
     manifest = Manifest.read(folder)
     rows = (row for entry in manifest.dropped for row in _rows(folder / entry.file, files))
     if json:
-        print_json([plain(row) for row in islice(rows, limit)])
+        print_json(list(islice(rows, limit)))
         return
     shown = list(islice(rows, _ROWS_SHOWN if limit is None else limit))
     cells = [(row.reason, row.file, row.record, row.id, row.match) for row in shown]

@@ -16,7 +16,6 @@ from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
-from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
 
 _Config = Annotated[Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.")]
@@ -87,7 +86,7 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
     for warning in result.warnings:
         warn(warning)
     if json:
-        print_json(to_json(result))
+        print_json(result)
     else:
         print_blocks(summarize(result))
     if result.passed is False:

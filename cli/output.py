@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import is_dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from tokenmill.flows.report.blocks import Block, Line
 from tokenmill.io.locations import redact
+from tokenmill.json_records import to_json
 
 Home = Annotated[
     str | None, Parameter(help="The folder for the registry and the store. By default TOKENMILL_HOME, or ./.tokenmill.")
@@ -46,7 +48,7 @@ def warn(text: object) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    print(json.dumps(value, indent=2, default=lambda each: to_json(each) if is_dataclass(each) else str(each)))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,11 +10,11 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from tokenmill.cli.output import Home, Json, console, print_json, printable, say
-from tokenmill.cli.registry.common import plain
 from tokenmill.dataset.browse import Browser, Excerpt
 from tokenmill.dataset.manifest import MANIFEST_FILE, TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import InputError
 from tokenmill.io.locations import is_url
+from tokenmill.json_records import to_json
 from tokenmill.kinds import kind_of
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.registry import Registry
@@ -43,7 +43,7 @@ def peek(
     labels = {name: label for name, label in (("domain", domain), ("id", id)) if label is not None}
     documents = list(islice(opened.documents(split, start=start, labels=labels, max_tokens=max_tokens), count))
     if json:
-        listed = [plain(document) | {"location": locations.get(document.source)} for document in documents]
+        listed = [to_json(document) | {"location": locations.get(document.source)} for document in documents]
         print_json({"kind": opened.manifest.kind, "split": split, "documents": listed})
         return
     for document in documents:

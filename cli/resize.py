@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
-from tokenmill.cli.registry.common import plain
 from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
+from tokenmill.json_records import to_json
 from tokenmill.storage.registry import Registry
 from tokenmill.tokenizer.formats.save import read_folder
 
@@ -43,7 +43,7 @@ def resize_embeddings(
         weights, out.absolute(), old.vocab_size, pieces, named=tensor or (), tokenizer=folders[1]
     )
     if json:
-        print_json({"from": versions[0].ref, "to": versions[1].ref, **plain(result)})
+        print_json({"from": versions[0].ref, "to": versions[1].ref, **to_json(result)})
         return
     say(f"Wrote {result.path} for {versions[1].ref}: {result.added:,} new tokens", style="bold")
     print_table(("Tensor", "Before", "After"), [(name, s.before, s.after) for name, s in result.tensors.items()])

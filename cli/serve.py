@@ -8,7 +8,6 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
-from tokenmill.cli.registry.common import plain
 from tokenmill.flows.server import serving
 from tokenmill.flows.server.connection import DEFAULT_PORT, LOOPBACK
 from tokenmill.storage.home import resolve_home
@@ -30,7 +29,7 @@ def serve(
 
         def on_ready(served: serving.Served) -> None:
             if json:
-                print_json(plain(served))
+                print_json(served)
             else:
                 _print_served(served)
             sys.stdout.flush()

@@ -1,10 +1,10 @@
 """Typed records that are stored or printed as JSON."""
 
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, dataclass_transform
-
-from pydantic import BaseModel, TypeAdapter
 
 T = TypeVar("T")
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclass(frozen=True)
 class JsonRecord:
-    """Each subclass is a frozen dataclass. A field whose default is None has no key in the JSON while it is None."""
+    """Each subclass is a frozen dataclass."""
 
     inline: ClassVar[tuple[str, ...]] = ()  # records whose keys stand beside this one's own
 
@@ -22,23 +22,29 @@ class JsonRecord:
 
 
 def to_json(value: Any) -> Any:
-    """Return records, and whatever holds them, as JSON values."""
+    """Return dataclasses, and whatever holds them, as JSON. A field whose default is None is left out while it is."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
     if hasattr(value, "to_json"):
         return value.to_json()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, datetime | Path):
+        return as_time(value) if isinstance(value, datetime) else str(value)
     found: dict[str, Any] = {}
     for field in fields(value):
-        item = getattr(value, field.name)
-        if item is not None or field.default is not None or not isinstance(value, JsonRecord):
+        if (item := getattr(value, field.name)) is not None or field.default is not None:
             found |= to_json(item) if field.name in getattr(value, "inline", ()) else {field.name: to_json(item)}
     return found
+
+
+def as_time(moment: datetime) -> str:
+    """A time with no zone is local."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def from_json(kind: type[T], value: Any) -> T:
@@ -47,7 +53,11 @@ def from_json(kind: type[T], value: Any) -> T:
     return record
 
 
-_adapter = cache(TypeAdapter)
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter  # here, since look-ups only print
+
+    return TypeAdapter(kind)
 
 
 class Details(JsonRecord):

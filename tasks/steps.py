@@ -74,7 +74,7 @@ class Step(ABC, Generic[Output]):
     def run(self, store: Store, folder: Path) -> Output: ...
 
     def title(self) -> str:
-        return self.declaration.title.format_map(vars(self))
+        return self.declaration.title.format_map(vars(self)).removesuffix(".safetensors")
 
     def size(self) -> int:
         """Bytes of input, for progress and to start the largest first."""

@@ -16,7 +16,6 @@ from tokenmill.cli.registry.common import (
     filters,
     line,
     open_registry,
-    plain,
     short,
     size,
     version_json,
@@ -24,6 +23,7 @@ from tokenmill.cli.registry.common import (
 )
 from tokenmill.cli.registry.details import print_facts
 from tokenmill.io.files import JsonObject
+from tokenmill.json_records import to_json
 from tokenmill.storage.records import Check, Run, State, Status, Version
 from tokenmill.storage.registry import Registry
 
@@ -89,7 +89,7 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         origin = {"flow": run.flow, "settings": run.settings, "packages": run.packages, "run_url": run.prefect_url}
         lists = {"files": version.artifact.files, "checks": checks, "history": history}
         own = version_json(version)
-        print_json(own | {key: value for key, value in plain(origin | lists).items() if key not in own})
+        print_json(own | {key: value for key, value in to_json(origin | lists).items() if key not in own})
         return
     stored = version.state == "stored"
     say(version.ref if stored else f"{version.ref} ({version.state})", style="bold")
@@ -157,7 +157,7 @@ def runs(
 
 def _run_json(run: Run) -> JsonObject:
     """`run` repeats the id under the key that a making command prints it with."""
-    return {"run": run.id, **plain(run)}
+    return {"run": run.id, **to_json(run)}
 
 
 def _took(run: Run) -> str:
@@ -175,7 +175,7 @@ def _run_row(run: Run) -> list[str]:
 def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
     inputs, steps = registry.inputs(run.id), registry.steps(run.id)
     if json:
-        print_json(_run_json(run) | {"inputs": plain(inputs), "steps": plain(steps)})
+        print_json(_run_json(run) | {"inputs": inputs, "steps": steps})
         return
     say(f"Run {run.id}: {run.flow}, {run.status}", style="bold")
     print_facts(
@@ -186,7 +186,7 @@ def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
             "run page": run.prefect_url,
             "settings": run.settings,
             "packages": run.packages,
-            "inputs": [plain(file) | {"sha256": short(file.sha256), "size": size(file.size)} for file in inputs],
+            "inputs": [to_json(file) | {"sha256": short(file.sha256), "size": size(file.size)} for file in inputs],
             "steps": [
                 {"name": s.name, "kind": s.kind, "digest": short(s.digest or ""), "reused": s.reused} for s in steps
             ],

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +15,7 @@ from cyclopts import Parameter, validators
 from tokenmill.cli.output import say
 from tokenmill.errors import InputError
 from tokenmill.io.files import JsonObject
-from tokenmill.storage.db.values import as_time
+from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.records import Filters, Version
 from tokenmill.storage.registry import SQLITE_FILE, Registry
@@ -82,27 +82,13 @@ def cut(found: list[Any], limit: int) -> list[Any]:
     return found
 
 
-def plain(value: Any) -> Any:
-    """Return records as JSON values. A field whose default is None is left out until it has a value."""
-    if is_dataclass(value):
-        present = (
-            each.name for each in fields(value) if each.default is not None or getattr(value, each.name) is not None
-        )
-        return {name: plain(getattr(value, name)) for name in present}
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return as_time(value) if isinstance(value, datetime) else value
-
-
 def version_json(version: Version) -> JsonObject:
     """The details sit beside the version's own keys, as in the output of `build`.
 
     One whose name is taken gets the version's kind in front: `dataset_kind` is text, chat, actions or d2.
     """
     apart = ("artifact", "details")
-    own = {field.name: plain(getattr(version, field.name)) for field in fields(version) if field.name not in apart}
+    own = {field.name: to_json(getattr(version, field.name)) for field in fields(version) if field.name not in apart}
     own["size"] = version.artifact.size
     return own | {f"{version.kind}_{key}" if key in own else key: value for key, value in version.details.items()}
 

@@ -3,8 +3,9 @@
 import json as jsonlib
 
 from tokenmill.cli.output import Home, Json, print_json, say
-from tokenmill.cli.registry.common import open_registry, plain
+from tokenmill.cli.registry.common import open_registry
 from tokenmill.cli.registry.details import print_facts
+from tokenmill.json_records import to_json
 from tokenmill.storage.diff import Change, InputChange
 from tokenmill.storage.diff import diff as compare
 
@@ -20,7 +21,7 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
         first = registry.get(a, b.partition("/")[0] if "/" in b and "/" not in a else None, gone=True)
         changes = compare(registry, first, registry.get(b, None if "/" in b else first.kind, gone=True))
     if json:
-        print_json(plain(changes))
+        print_json(changes)
         return
     a, b = changes.a.ref, changes.b.ref
     say(f"a is {a}, b is {b}: {'the same content' if changes.equal else 'different content'}.", style="bold")
@@ -30,7 +31,7 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
     print_facts({**facts, **inputs, "files": changes.files})
     if documents := changes.documents:
         say(f"Documents: {documents.added:,} added, {documents.removed:,} removed.")
-        print_facts({"by domain and split": plain(documents.groups)})
+        print_facts({"by domain and split": to_json(documents.groups)})
     if tokens := changes.tokens:
         for change in ("added", "removed", "moved"):
             shown = " ".join(jsonlib.dumps(each["token"], ensure_ascii=False) for each in tokens[change][:12])
@@ -42,7 +43,7 @@ def diff(a: str, b: str, /, *, home: Home = None, json: Json = False) -> None:
 
 
 def _spelled(change: Change) -> dict[str, object]:
-    return {side: "(none)" if value in (None, []) else value for side, value in plain(change).items()}
+    return {side: "(none)" if value in (None, []) else value for side, value in to_json(change).items()}
 
 
 def _location(file: InputChange) -> dict[str, object]:

@@ -10,8 +10,9 @@ from rich.console import Group
 from rich.tree import Tree
 
 from tokenmill.cli.output import Home, Json, print_json, say
-from tokenmill.cli.registry.common import Switch, line, open_registry, plain, short, size, when
+from tokenmill.cli.registry.common import Switch, line, open_registry, short, size, when
 from tokenmill.cli.registry.details import cell, print_unfolded
+from tokenmill.json_records import to_json
 from tokenmill.storage.records import Input, Lineage, Node
 
 _INPUTS_SHOWN = 20
@@ -41,7 +42,7 @@ def lineage(
     limit = None if everything else _INPUTS_SHOWN
     if json or format == "json":
         relatives = {"ancestors": found.ancestors, "descendants": found.descendants}
-        print_json({"ref": found.ref, **plain(found.node), **plain(relatives)})
+        print_json({"ref": found.ref, **to_json(found.node), **to_json(relatives)})
     elif mermaid or format == "mermaid":
         say("\n".join(_graph(found, limit)))
     else:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, plain, size
+from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import JsonObject, atomic_file, expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url, open_filesystem, redact
+from tokenmill.json_records import to_json
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
 
@@ -124,7 +125,7 @@ def _find_file(registry: Registry, path: str, *, json: bool) -> None:
     sha256 = _hash_of(path)
     found = holders(registry, sha256)
     if json:
-        print_json({"sha256": sha256, "versions": plain(found)})
+        print_json({"sha256": sha256, "versions": found})
     elif found:
         print_table(["Version", "File", "State"], [(each.ref, line(each.file), each.state) for each in found])
     else:
@@ -172,7 +173,7 @@ def _add_hashes(path: Path, found: "Findings") -> None:
 
 def _as_json(found: "Findings") -> JsonObject:
     def shards(digest: str) -> list[JsonObject]:
-        return [{"shard": h.file.name, "count": h.count, "documents": plain(h.documents)} for h in found.hits[digest]]
+        return [{"shard": h.file.name, "count": h.count, "documents": to_json(h.documents)} for h in found.hits[digest]]
 
     def files(digest: str) -> list[JsonObject]:
         return [{"file": hit.file.name, "count": hit.count} for hit in found.hits[digest]]
@@ -182,7 +183,7 @@ def _as_json(found: "Findings") -> JsonObject:
         "documents": len(found.hashes),
         "read_by": found.read_by,
         "datasets": [{"ref": ref, "digest": digest, "shards": shards(digest)} for ref, digest in found.datasets()],
-        "tokenizers": plain(found.tokenizers()),
+        "tokenizers": to_json(found.tokenizers()),
         "others": [{"kind": s.kind, "refs": s.refs, "digest": d, "files": files(d)} for d, s in found.others().items()],
         "unreadable": list(dict.fromkeys(found.unreadable)),
     }

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, say, warn
-from tokenmill.cli.registry.common import Switch, open_registry, plain, size
+from tokenmill.cli.registry.common import Switch, open_registry, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import download, is_url, redact, remotely
@@ -157,7 +157,7 @@ def _report_bundle(versions: Sequence[VersionRow], place: str, *, json: bool) ->
 
 def _report(arrivals: Sequence[Arrival], *, json: bool) -> None:
     if json:
-        print_json({"versions": plain(arrivals)})
+        print_json({"versions": arrivals})
         return
     for arrival in arrivals:
         _say("Copied" if arrival.new else "Already there:", arrival.ref, arrival.state, arrival.source_ref)

@@ -2,8 +2,9 @@
 
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
-from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, plain, size, when
+from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
 from tokenmill.errors import InputError
+from tokenmill.json_records import to_json
 from tokenmill.storage.refs import format_ref, parse_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep import audit as auditing
@@ -22,7 +23,7 @@ def audit(*, head: str | None = None, home: Home = None, json: Json = False) -> 
     with open_registry(home) as registry, progress_bars():
         report = auditing.audit(registry, head)
     if json:
-        print_json(report.to_json())
+        print_json(report)
         return 1 if report.problems else 0
     for problem in report.problems[:_PROBLEMS_SHOWN]:
         say(f"FAILED {line(problem)}", style="red")
@@ -88,7 +89,7 @@ def _list_aliases(registry: Registry, ref: str | None, *, json: bool) -> None:
         events = [e for e in registry.events(kind=version.kind, name=version.name) if "alias" in e.detail]
         events = [event for event in events if only in (None, event.detail["alias"])]
     if json:
-        print_json(plain(aliases) if ref is None else {"aliases": plain(aliases), "history": plain(events)})
+        print_json(aliases if ref is None else {"aliases": aliases, "history": events})
         return
     if aliases:
         print_table(["Alias", "Means"], [(format_ref(a.kind, a.name, a.alias), a.ref) for a in aliases])
@@ -126,7 +127,7 @@ def gc(*, yes: Yes = False, home: Home = None, json: Json = False) -> None:
         found = collect_garbage(registry, apply=yes)
     amount = f"{counted(found.files, 'file')} ({size(found.bytes)})"
     if json:
-        print_json({"dry_run": not yes, **plain(found)})
+        print_json({"dry_run": not yes, **to_json(found)})
     elif not found.files:
         say("No file is garbage.")
     elif found.waiting:

@@ -57,7 +57,6 @@ def make_dataset(
     shards = [kept for number, (_, shard) in enumerate(placed) for kept in rewritten.get(number, [shard])]
 
     tally = _balance(run, parts, rewrites)
-    run.warn(*tally.warnings(corpus.files))
     if not shards:
         reasons = list_counts(tally.dropped) or "none was found"
         raise InputError(f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them.")
@@ -65,6 +64,7 @@ def make_dataset(
     whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], [spec.tokenizer.digest], rewrites)
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired
     result = publish_dataset(run, plan.name, whole, kind, dropped=dropped, repaired=repaired)
+    run.warn(*tally.warnings(corpus.files))
     ranges = Ranges(total=len(parts), encoded=sum(not part.reused for part in parts))
     return replace(result, dropped=dropped, repaired=repaired, ranges=ranges)
 

@@ -10,9 +10,10 @@ from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, sele
 
 from tokenmill.errors import InputError
 from tokenmill.io.locations import redact
+from tokenmill.json_records import as_time
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Database, clock, given, insert, rows_of, select_in
-from tokenmill.storage.db.values import as_json, as_time, now
+from tokenmill.storage.db.values import as_json, now
 from tokenmill.storage.records import Check, Filters, Input, Run, RunStep
 from tokenmill.storage.store.leases import is_held
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tokenmill.io.locations import redact
+from tokenmill.json_records import as_time
 
 _LOCATIONS_AND_MESSAGES = {"path", "location", "source", "from", "out", "html", "message", "problems", "warnings"}
 
@@ -36,11 +37,6 @@ def without_passwords(value: Any, *, hide: bool = True) -> Any:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
-
-
-def as_time(moment: datetime) -> str:
-    """A time with no zone is local."""
-    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def now() -> str:
