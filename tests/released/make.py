@@ -18,6 +18,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
+from tests.fixtures.commands import Cli
 from tests.ops.served import DEPLOYMENTS, serving
 from tests.released.outputs import shape, stable
 from tests.released.playing import GOLDEN, HERE, RERUNS, Site, golden
@@ -43,6 +44,7 @@ def record(target, served, scratch):
     printed = {name: played.printed for name, played in (flows | checks | lookups).items()}
     printed |= {f"call {name}": result for name, result in calls.items()}
     printed |= {"runs ID": [played.run for played in flows.values()], "serve": served.ready}
+    printed["demo"] = Cli(scratch / "demo")("demo")
     libraries = {"humanize", *flows["distill"].run["packages"]} - {"tokenmill"}
     deployments = served.api("POST", "/deployments/filter", {})
     records = {

@@ -3,7 +3,10 @@
 import math
 
 # Tables whose keys are data, such as a domain's name.
-_TABLES = {"domains", "splits", "dropped", "repaired", "sources", "added", "mix", "scripts", "files", "packages"}
+_TABLES = {
+    "added", "bytes_per_token", "domains", "dropped", "files", "mix", "packages", "repaired", "scripts", "sources",
+    "splits",
+}  # fmt: skip
 # A later release may run other steps, under other names, and record other packages. NumPy draws an interval.
 _UNSTABLE = {"interval", "mb_per_second", "run", "path", "reused", "steps", "step", "packages"}
 

@@ -61,7 +61,7 @@ def test_a_flow_gives_the_same_values(name, printed):
     assert list(departures(RESULTS[name], printed)) == []
 
 
-@pytest.mark.parametrize("name", [name for name in KEYS if name not in ("runs ID", "serve")])
+@pytest.mark.parametrize("name", [name for name in KEYS if name not in ("runs ID", "serve", "demo")])
 def test_no_json_key_is_lost_or_changes_its_type(name, printed):
     assert sorted(set(KEYS[name]) - shape(printed)) == []
 
@@ -73,6 +73,10 @@ def test_a_run_keeps_its_json_keys(flows):
 def test_serve_keeps_its_json_keys(tmp_path):
     with serving(tmp_path / "home", DEPLOYMENTS / "nightly.toml") as served:
         assert sorted(set(KEYS["serve"]) - shape(served.ready)) == []
+
+
+def test_demo_keeps_its_json_keys(cli):
+    assert sorted(set(KEYS["demo"]) - shape(cli("demo"))) == []
 
 
 def test_a_new_release_number_reuses_everything(copy_site):
