@@ -108,8 +108,7 @@ def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) ->
 
 
 def _explain(result: ReproduceResult, executor: Executor) -> str:
-    shaping = {library for declaration in executor.declarations.values() for library in declaration.libraries}
-    differing = ["the inputs that differ"] * bool(result.inputs) + sorted(shaping & result.packages.keys())
+    differing = ["the inputs that differ"] * bool(result.inputs) + sorted(executor.libraries & result.packages.keys())
     if result.corrections:
         causes = [f"{result.ref} differs for a known reason.", *result.corrections]
     else:

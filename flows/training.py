@@ -15,7 +15,7 @@ from tokenmill.flows.stages.sampling import sample_corpus
 from tokenmill.io.files import atomic_file
 from tokenmill.sampling.sample import PASSAGES_PREFIX
 from tokenmill.storage.records import Artifact
-from tokenmill.tasks.training import COUNTS_FILE, AddCounts, CountWords, TrainTokenizer
+from tokenmill.tasks.training import WORD_COUNTS_FILE, AddCounts, CountWords, TrainTokenizer
 from tokenmill.tokenizer.ancestry import ANCESTORS_FILE
 from tokenmill.training.rules import WordRules
 
@@ -56,7 +56,7 @@ def train_tokenizers(run: RunContext, screened: ScreenedCorpus, training: Traini
 def _count_words(run: RunContext, sample: Artifact, rules: WordRules) -> Artifact:
     passages = (file for file in sample.files if file.name.startswith(PASSAGES_PREFIX))
     parts = run.steps(CountWords(file, rules, sample.digest) for file in passages)
-    counts = run.step(AddCounts(sample.digest, [part.artifact.file(COUNTS_FILE) for part in parts]))
+    counts = run.step(AddCounts(sample.digest, [part.artifact.file(WORD_COUNTS_FILE) for part in parts]))
     if counts.output.pruned_words:
         run.warn(
             f"The sample has too many distinct words to hold. Training uses the {counts.output.words:,} most "

@@ -12,7 +12,7 @@ from tokenmill.corpus.inputs import InputFile, Unit
 from tokenmill.corpus.tally import Tally
 from tokenmill.io.files import JsonObject
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.encoding import Encoded, ShardSpec
+from tokenmill.tasks.encoding import EncodedRange, ShardSpec
 from tokenmill.tasks.steps import Declaration, Step, Unkeyed
 
 
@@ -37,13 +37,13 @@ class TrainActions(Step[Fitted]):
         return Fitted(**vars(fit_tokenizer(folder, episodes, self.options, self.threads)), inputs=tally.per_file)
 
 
-class EncodeEpisodes(Step[Encoded]):
+class EncodeEpisodes(Step[EncodedRange]):
     declaration = Declaration("encode-episodes", 1, "shard {unit.name}", "Encoding")
     unit: Unit
     reading: EpisodeOptions
     spec: ShardSpec
 
-    def run(self, store: Store, folder: Path) -> Encoded:
+    def run(self, store: Store, folder: Path) -> EncodedRange:
         encoder, tally = ActionEncoder(store.folder(self.spec.tokenizer), self.reading), Tally()
         return self.spec.write(folder, encoder.encode(self.unit, tally), tally)
 

@@ -21,7 +21,7 @@ from tokenmill.tasks.datasets import Shards
 from tokenmill.tasks.steps import Declaration, Library, Read, ReadingStep, StoredTally, Unkeyed
 
 
-class Encoded(Shards, Read):
+class EncodedRange(Shards, Read):
     """`written` counts each input's documents from the files, apart from the tally that it must balance."""
 
     tally: StoredTally
@@ -37,15 +37,15 @@ class ShardSpec:
     splits: SplitOptions
     shard_tokens: int
 
-    def write(self, folder: Path, batches: Iterable[Documents], tally: Tally) -> Encoded:
+    def write(self, folder: Path, batches: Iterable[Documents], tally: Tally) -> EncodedRange:
         shards = list(write_splits(folder, batches, self.encoding, self.splits, self.shard_tokens))
         written: Counter[str] = Counter()
         for entry, _ in shards:
             written.update(count_sources(read_shard(folder / entry.file).array("source")))
-        return Encoded(shards=shards, tally=tally, written=dict(written))
+        return EncodedRange(shards=shards, tally=tally, written=dict(written))
 
 
-class EncodeText(ReadingStep[Encoded]):
+class EncodeText(ReadingStep[EncodedRange]):
     """`library` is the one that the tokenizer needs, or None if our own kernels do all the work."""
 
     declaration = Declaration("encode-text", 1, "shard {unit.name}", "Encoding", ("sentencepiece", "tokenizers"))
@@ -53,7 +53,7 @@ class EncodeText(ReadingStep[Encoded]):
     framing: FramingOptions
     library: Unkeyed[str | None]
 
-    def read(self, store: Store, folder: Path, tally: Tally) -> Encoded:
+    def read(self, store: Store, folder: Path, tally: Tally) -> EncodedRange:
         encoder = TextEncoder(store.folder(self.spec.tokenizer), self.framing)
         return self.spec.write(folder, encoder.encode(self.documents(tally), tally), tally)
 
@@ -61,20 +61,20 @@ class EncodeText(ReadingStep[Encoded]):
         return [cast(Library, self.library)] if self.library else []
 
 
-class EncodeChat(ReadingStep[Encoded]):
+class EncodeChat(ReadingStep[EncodedRange]):
     declaration = Declaration(
         "encode-chat", 1, "shard {unit.name}", "Encoding", ("jinja2", "sentencepiece", "tokenizers")
     )
     spec: ShardSpec
     chat: ChatOptions
 
-    def read(self, store: Store, folder: Path, tally: Tally) -> Encoded:
+    def read(self, store: Store, folder: Path, tally: Tally) -> EncodedRange:
         from tokenmill.chat.encoder import ChatEncoder  # here, so that a run on text does not pay for the import
 
         encoder = ChatEncoder(store.folder(self.spec.tokenizer), self.chat, self.reading.options)
         return self.spec.write(folder, encoder.encode(self.unit, tally), tally)
 
-    def stand_ins(self, output: Encoded | None = None) -> list[Self]:
+    def stand_ins(self, output: EncodedRange | None = None) -> list[Self]:
         """Where no conversation is too long, it is also the same step whether it would drop one or stop."""
         stand_ins = super().stand_ins(output)
         if self.chat.max_length is None or self.chat.on_overlong != "drop" or (output and OVERLONG in output.drops):

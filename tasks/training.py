@@ -17,7 +17,7 @@ from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import WordRules
 
-COUNTS_FILE = "counts.safetensors"
+WORD_COUNTS_FILE = "counts.safetensors"
 
 _NORMALIZING: tuple[Library, ...] = ("sentencepiece", "tokenizers", "unicodedata")  # they make the lossy table
 
@@ -39,7 +39,7 @@ class CountWords(Step[Counted]):
 
     def run(self, store: Store, folder: Path) -> Counted:
         counts = self.rules.count(read_passages(store.file(self.part)))
-        counts.save(folder / COUNTS_FILE)
+        counts.save(folder / WORD_COUNTS_FILE)
         return Counted.of(counts)
 
     def libraries(self) -> Sequence[Library]:
@@ -59,7 +59,7 @@ class AddCounts(Step[Counted]):
 
     def run(self, store: Store, folder: Path) -> Counted:
         counts = add_counts([WordCounts.load(store.file(table)) for table in self.tables])
-        counts.save(folder / COUNTS_FILE)
+        counts.save(folder / WORD_COUNTS_FILE)
         return Counted.of(counts)
 
     def parents(self) -> list[str]:
@@ -81,7 +81,7 @@ class TrainTokenizer(Step[TokenizerDetails]):
             model, warnings = train_with_library(map(read_passages, passages.parts), self.options, size)
             counting = {}
         else:
-            counts = WordCounts.load(store.file(self.counts.file(COUNTS_FILE)))
+            counts = WordCounts.load(store.file(self.counts.file(WORD_COUNTS_FILE)))
             model, warnings = train_native(counts, self.options, size, self.threads)
             counting = counts.summary()
         if model.vocab_size < size:

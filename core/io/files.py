@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ JsonObject = dict[str, Any]
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
+# The library takes any NUL in the first two bytes for UTF-16, but there every other byte of Latin text is zero.
+_STRAY_NUL = re.compile(rb"(?s)(?!\0\0\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}).?\0")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -68,13 +71,8 @@ def may_hold_long_integer(data: bytes) -> bool:
 
 
 def encoding_of(head: bytes) -> str:
-    """Name the codec of a text that starts so: UTF-8, UTF-16 or UTF-32, with a BOM or without.
-
-    `json.detect_encoding` would take UTF-8 with one stray NUL in its first two bytes for UTF-16.
-    """
-    from requests.utils import guess_json_utf
-
-    return guess_json_utf(head) or "utf-8"
+    """Name the codec of a text that starts so: UTF-8, or UTF-16 or UTF-32 with a BOM, or plainly UTF-16 without."""
+    return "utf-8" if _STRAY_NUL.match(head) else json.detect_encoding(head)
 
 
 def read_small_text(path: Path, what: str, max_bytes: int) -> str:

@@ -18,8 +18,8 @@ T = TypeVar("T")
 RETRY_SECONDS = (0.5, 2.0, 8.0)
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-# A password may hold a slash. What follows the colon is none if it is a port, an IPv6 address or a chained URL.
-_PASSWORD = re.compile(r"(://(?!\[)[^\s:/]*:)(?!\d{1,5}[/?#]|:\w+://)\S*@")
+# A password may hold a slash. What follows the colon is none in a web server's port, an IPv6 address or a chained URL.
+_PASSWORD = re.compile(r"((?!(?:(?<=http)|(?<=https))://[^\s:/]*:\d{1,5}/)://(?!\[)[^\s:/]*:)(?!:\w+://)\S*@")
 _SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]*(?:password|passwd|pwd|secret|token|signature|sig|key)=)[^\s&]*")
 _PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
 _PASSING_NAMES = {"EndpointConnectionError", "ConnectionClosedError", "ReadTimeoutError", "ConnectTimeoutError",

@@ -16,7 +16,6 @@ from tokenmill.options import Flag, Options
 from tokenmill.storage.refs import check_name
 
 _NAMED_PATH = re.compile(r"([\w.-]+=)(.+)", re.DOTALL)
-_ADDRESS = re.compile(r"\S*://")  # a URL, also after NAME= or in a chain; not a sentence that quotes one
 
 Name = Annotated[str, AfterValidator(check_name)]
 """The name of a version."""
@@ -95,7 +94,7 @@ class FlowSettings(Options):
         for name, field in type(self).model_fields.items():
             value = None if flag_of(field).text else getattr(self, name)
             for text in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(text, str) and _ADDRESS.match(text) and redact(text) != text:
+                if isinstance(text, str) and "://" in text and redact(text) != text:
                     raise ValueError(f"{name} holds a password or key; give it through the environment instead")
         return self
 

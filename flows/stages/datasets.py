@@ -23,7 +23,7 @@ from tokenmill.io.files import JsonObject
 from tokenmill.kinds import KINDS
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.tasks.datasets import Cleaned, DropDocuments, StoredShard, WriteManifest, shards_of
-from tokenmill.tasks.encoding import Encoded, ShardSpec
+from tokenmill.tasks.encoding import EncodedRange, ShardSpec
 from tokenmill.tasks.steps import Done
 
 
@@ -40,7 +40,7 @@ def shard_spec(kind: str, encoder: Encoder, tokenizer: Artifact, plan: DatasetPl
 def make_dataset(
     run: RunContext,
     corpus: Corpus,
-    parts: Sequence[Done[Encoded]],
+    parts: Sequence[Done[EncodedRange]],
     spec: ShardSpec,
     plan: DatasetPlan,
     screened: ScreenedCorpus | None = None,
@@ -87,7 +87,7 @@ def _plan_losses(
             yield plan_losses(run.store.file(shard.file), own, excluded, matches) if may_lose else None
 
 
-def _balance(run: RunContext, parts: Sequence[Done[Encoded]], rewrites: Sequence[Done[Cleaned]]) -> Tally:
+def _balance(run: RunContext, parts: Sequence[Done[EncodedRange]], rewrites: Sequence[Done[Cleaned]]) -> Tally:
     """Check that, for each input file, read = written + dropped, and record the counts."""
     tally, written = Tally.total(part.output.tally for part in parts), Counter[str]()
     for part in parts:

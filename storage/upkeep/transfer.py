@@ -1,6 +1,6 @@
 """Moving versions, with their lineage and the runs that made them, from one registry to another.
 
-StepRecord results do not travel: a run reuses only what was made, and verified, under its own registry.
+Step results do not travel: a run reuses only what was made, and verified, under its own registry.
 """
 
 from collections.abc import Sequence

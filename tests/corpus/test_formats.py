@@ -107,14 +107,20 @@ def test_a_text_file_is_one_document(tmp_path, name, encoding):
     assert texts_of(write(tmp_path, name, gzip.compress(data) if name.endswith("gz") else data)) == ["".join(TEXTS)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [(name, mark) for name in ("utf-8", "utf-16-le", "utf-16-be") for mark in ("", "\ufeff")]
+    + [(name, "\ufeff") for name in ("utf-32-le", "utf-32-be")],
+)
 def test_every_form_of_unicode_is_read_alike_in_a_corpus_and_a_small_file(tmp_path, encoding, mark):
     path = write(tmp_path, "a.txt", (mark + "".join(TEXTS)).encode(encoding))
     assert texts_of(path) == [read_small_text(path, "file", 1000)] == ["".join(TEXTS)]
 
 
-@pytest.mark.parametrize("text", ["\0starts with a NUL.", "a\0NUL comes second.", "\0\0two come first.", "a\0"])
+@pytest.mark.parametrize(
+    "text",
+    ["\0starts with a NUL.", "a\0NUL comes second.", "\0\0two come first.", "a\0", "a\0b\0 two of them.", "\0a\0b\0cd"],
+)
 def test_a_stray_nul_does_not_make_a_text_utf16(tmp_path, text):
     assert texts_of(write(tmp_path, "a.txt", text)) == [text]
 

@@ -167,7 +167,7 @@ def test_text_that_looks_like_a_location_is_recorded_whole_and_reproduces(built_
         assert built_cli("reproduce", ref)["passed"]
 
 
-@pytest.mark.parametrize("url", LOOKALIKES)
+@pytest.mark.parametrize("url", [*LOOKALIKES, " ftp://me:abc@127.0.0.1:1/a", "my data=ftp://me:abc@127.0.0.1:1/a"])
 def test_a_location_with_a_password_is_still_refused(built_cli, url):
     outcome = built_cli.run("shard", url, "--tokenizer", "web", "--name", "a")
     assert (outcome.status, "password" in outcome.stderr, "abc" in outcome.stderr) == (2, True, False)
@@ -177,7 +177,7 @@ def test_a_location_with_a_password_is_still_refused(built_cli, url):
     "url",
     [
         "http://host:9000/data@v2/a.jsonl",
-        "http://host:9000?mail=a@b",
+        "https://host:443/?mail=a@b",
         "http://[::1]:9000/data@v2/a.jsonl",
         "hf://datasets/team/name@main/a.parquet",
         "zip://a.jsonl::http://host:9000/data@v2/a.zip",
@@ -191,6 +191,11 @@ def test_a_port_is_no_password(url):
 @pytest.mark.parametrize("start", ["s3://me", "zip://a.jsonl::http://me"])
 def test_a_password_is_hidden_whatever_it_holds(start, password):
     assert redact(f"{start}:{password}@host:9000/a") == f"{start}:***@host:9000/a"
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:2024#Summer@db/x", "s3://AKIA:7/Kq9@bucket/d", "http://me:12?a@h/"])
+def test_a_password_that_starts_like_a_port_is_hidden(url):
+    assert redact(url) == f"{url[: url.rindex(':')]}:***{url[url.index('@') :]}"
 
 
 def record_as(cli, change):

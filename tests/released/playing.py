@@ -24,6 +24,11 @@ def recorded(name):
     return json.loads((RELEASE / f"{name}.json").read_bytes())
 
 
+def always_repeated(name):
+    """What a rerun does again. 0.1.0 checked a D2 dataset each time too, but recorded no step for that."""
+    return recorded("home")["repeated"][name] + ["check"] * (name == "distill" or name.endswith("d2"))
+
+
 def golden(release=None):
     """Return the digests that a release recorded; by default each command's from the latest that changed them."""
     releases = json.loads(GOLDEN.read_bytes())

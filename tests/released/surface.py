@@ -15,7 +15,7 @@ from tokenmill.cli.app import make_app
 
 MODULES = [f"tokenmill{name}" for name in ("", ".actions", ".distill", ".flows", ".loader", ".storage")]
 _PROTOCOLS = {"__len__", "__getitem__", "__iter__", "__enter__", "__exit__"}
-_UNDOCUMENTED = {"ActionTokenizer()", "Artifact.of", "Artifact.file"}
+_UNDOCUMENTED = {"ActionTokenizer()", "Artifact.of", "Artifact.file", "Artifact.subfolder"}
 
 
 def surface():

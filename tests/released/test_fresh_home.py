@@ -7,7 +7,7 @@ import pytest
 
 from tests.ops.served import DEPLOYMENTS, serving
 from tests.released.outputs import departures, shape
-from tests.released.playing import RERUNS, Site, golden, recorded
+from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded
 from tests.released.program import call_flows
 from tests.released.scenario import CHECKS, FLOWS, LOOKUPS
 from tests.released.versions import pretending
@@ -63,7 +63,10 @@ def test_a_flow_gives_the_same_values(name, printed):
 
 @pytest.mark.parametrize("name", [name for name in KEYS if name not in ("runs ID", "serve", "demo")])
 def test_no_json_key_is_lost_or_changes_its_type(name, printed):
-    assert sorted(set(KEYS[name]) - shape(printed)) == []
+    lost = set(KEYS[name]) - shape(printed)
+    if name == "show dataset/taught":  # 0.1.0 gave its check's detail as a list or as text; it is now always text
+        lost -= {".checks[].detail: list"} if ".checks[].detail: str" in shape(printed) else set()
+    assert sorted(lost) == []
 
 
 def test_a_run_keeps_its_json_keys(flows):
@@ -85,6 +88,5 @@ def test_a_new_release_number_reuses_everything(copy_site):
     with pretending({"tokenmill": "9.9.9"}):
         rerun = site.play(RERUNS)
     assert {played.run["packages"]["tokenmill"] for played in rerun.values()} == {"9.9.9"}
-    always = recorded("home")["repeated"]
-    assert {name: made for name, played in rerun.items() if (made := played.repeated(beyond=always[name]))} == {}
+    assert {name: made for name, each in rerun.items() if (made := each.repeated(beyond=always_repeated(name)))} == {}
     assert site.mill("ls", "--limit", 0) == before

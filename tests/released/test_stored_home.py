@@ -3,7 +3,7 @@
 import pytest
 
 from tests.released.outputs import departures, shape
-from tests.released.playing import RERUNS, Site, golden, recorded
+from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded
 from tests.released.program import read_home
 from tests.released.scenario import FLOWS, LOOKUPS, Command
 from tests.released.versions import pretending
@@ -59,7 +59,9 @@ def test_every_lookup_answers_with_the_same_keys(site, prefect_api):
 def test_a_rerun_reuses_what_that_release_would(rerun, name):
     played = rerun[name]
     assert played.printed.get("ranges", {}).get("encoded", 0) == 0
-    assert played.repeated(beyond=HOME["repeated"][name]) == []
+    assert played.repeated(beyond=always_repeated(name)) == []
+    if FLOWS[name].exact:  # or a step has new golden digests and its old version, so that stale ones are reused
+        assert played.versions == golden()[name]["versions"]
 
 
 def test_the_reruns_make_no_version_and_leave_the_history_whole(upgraded, rerun, site):

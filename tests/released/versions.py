@@ -11,18 +11,11 @@ def _modules():
     return [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "tokenmill"]
 
 
-def _forget_versions():
-    for module in _modules():
-        if hasattr(cached := vars(module).get("package_version"), "cache_clear"):
-            cached.cache_clear()
-
-
 def _replace_copies(name, old, new):
     """A module that is first imported meanwhile copies the false value, so the copies are sought each time."""
     for module in _modules():
         if vars(module).get(name) == old:
             setattr(module, name, new)
-    _forget_versions()
 
 
 @contextmanager
