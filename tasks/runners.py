@@ -62,6 +62,7 @@ def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]
         return runner.submit(task, {name: opaque(value) for name, value in values.items()})
     sealed = copy.copy(task)
     sealed.fn = _open_and_call
+    vars(sealed)["__name__"] = task.name  # Dask names its keys after this
     future: PrefectFuture[T] = runner.submit(sealed, {"call": _SealedCall(task, arguments)})
     return future
 
