@@ -96,13 +96,19 @@ def _changed_packages(recorded: Run) -> dict[str, Difference]:
 def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) -> list[str]:
     """Name what has been corrected since in the steps that were repeated. A key with no version had the first."""
     keys = [parse_key(step.key) for step in steps]
-    then, release = dict(key for key in keys if key), recorded.packages.get("tokenmill")
+    then, release = {key[0]: key[1] for key in keys if key}, recorded.packages.get("tokenmill")
     has_legacy_keys = None in keys
     found = [
         f'The step "{name}" has been corrected since: {correction}'
         for name, declaration in executor.declarations.items()
         for version, correction in declaration.corrections.items()
         if version > then.get(name, 1 if has_legacy_keys else version)
+    ]
+    had = {name for key in keys if key for name in key[2]}
+    found += [
+        f"Reading has been corrected since: {text}"
+        for name, text in executor.reader_corrections.items()
+        if name not in had
     ]
     return [*found, f"To make the recorded bytes, install tokenmill {release}."] if found else []
 

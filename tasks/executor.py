@@ -79,12 +79,13 @@ def _call(work: Task[..., Any], *arguments: Any) -> Any:
 
 
 class Executor:
-    """Runs the steps of one run. `declarations` and `libraries` gain those of each step that it meets."""
+    """Runs the steps of one run. It gathers the declarations, libraries and corrections of those that it meets."""
 
     def __init__(self, recorder: Recorder, runner: TaskRunner[Any]) -> None:
         self.recorder, self.runner = recorder, runner
         self.declarations: dict[str, Declaration] = {}
         self.libraries: set[str] = set()
+        self.reader_corrections: dict[str, str] = {}
         self._installed = cache(version_of)
 
     def run(
@@ -118,6 +119,7 @@ class Executor:
     def _key(self, step: Step[Any], identifier: Identifier) -> str:
         self.declarations[step.declaration.name] = step.declaration
         self.libraries.update(step.libraries())
+        self.reader_corrections.update(step.reader_corrections())
         return step_key(step, _versions(step, self._installed), identifier.identify(step, set()))
 
     @cached_property

@@ -17,17 +17,18 @@ from tokenmill.io.hashing import fingerprint
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.steps import UNKEYED, Step
 
-_KEY = re.compile(r"([\w-]+)\.v(\d+):")
+_KEY = re.compile(r"([\w-]+)\.v(\d+)([\w+-]*):")
 
 
 def step_key(step: Step[Any], libraries: Mapping[str, str | None], identity: Any) -> str:
-    return f"{step.declaration.name}.v{step.declaration.version}:{fingerprint([libraries, identity])}"
+    corrected = "".join(f"+{name}" for name in sorted(step.reader_corrections()))
+    return f"{step.declaration.name}.v{step.declaration.version}{corrected}:{fingerprint([libraries, identity])}"
 
 
-def parse_key(key: str) -> tuple[str, int] | None:
-    """Return the step's name and version, or None for a key that does not show them."""
+def parse_key(key: str) -> tuple[str, int, list[str]] | None:
+    """Return the step's name, its version and its readers' corrections, or None for a key that does not show them."""
     match = _KEY.match(key)
-    return (match[1], int(match[2])) if match else None
+    return (match[1], int(match[2]), match[3].split("+")[1:]) if match else None
 
 
 class Identifier:

@@ -43,7 +43,7 @@ def legacy_keys(
     step: Step[Any], changed: set[str], recorded: Sequence[Mapping[str, str]], installed: Callable[[str], str | None]
 ) -> Iterator[str]:
     """`changed` names the step's fields that are not at their defaults. `recorded` has that release's packages."""
-    if not recorded or step.declaration.version != 1 or not changed <= _KNOWN:
+    if not recorded or step.declaration.version != 1 or step.reader_corrections() or not changed <= _KNOWN:
         return
     for name, function, libraries, identify in _STEPS:
         if name == step.declaration.name:

@@ -17,6 +17,7 @@ from pydantic import PlainValidator
 
 import tokenmill
 from tokenmill.arrays.documents import Documents
+from tokenmill.corpus.corrections import corrections_for
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Reading
 from tokenmill.corpus.read import read_documents
@@ -92,6 +93,10 @@ class Step(ABC, Generic[Output]):
         """Those of the declared libraries that this input needs."""
         return self.declaration.libraries
 
+    def reader_corrections(self) -> Mapping[str, str]:
+        """Those that touch this input, by name."""
+        return {}
+
     def is_reusable(self, output: Output | None = None) -> bool:
         return self.declaration.reusable
 
@@ -146,6 +151,9 @@ class ReadingStep(Step[ReadOutput]):
 
     def size(self) -> int:
         return self.unit.size
+
+    def reader_corrections(self) -> Mapping[str, str]:
+        return corrections_for(self.unit, self.reading.options)
 
     def stand_ins(self, output: ReadOutput | None = None) -> list[Self]:
         options = self.reading.options

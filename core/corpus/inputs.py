@@ -21,7 +21,7 @@ SMALL_FILE_BYTES = 2 << 20
 TINY_FILE_BYTES = 64 << 10  # below this, the interpreter's work on a file outweighs the work on its bytes
 GROUP_FILES = 20_000
 READER_VERSION = 1
-"""Part of every unit's identity. Raise it whenever the same file would give other documents."""
+"""Part of every unit's identity. Where a file would give other documents, see `corrections.py` instead."""
 
 
 def shown(address: str) -> str:

@@ -88,10 +88,10 @@ def test_a_version_needs_its_correction():
 
 def test_a_key_shows_its_step_and_follows_its_version_and_libraries(monkeypatch):
     first = key_of(Before(1))
-    assert (parse_key(first), parse_key("ab" * 32)) == (("probe", 1), None)
+    assert (parse_key(first), parse_key("ab" * 32)) == (("probe", 1, []), None)
     assert key_of(Before(1), {"jinja2": "3"}) not in (first, key_of(Before(1), {"jinja2": "4"}))
     monkeypatch.setattr(Before, "declaration", replace(Before.declaration, version=2, corrections={2: "Mended."}))
-    assert parse_key(key_of(Before(1))) == ("probe", 2)
+    assert parse_key(key_of(Before(1))) == ("probe", 2, [])
 
 
 def test_a_class_name_an_unkeyed_input_and_a_new_input_at_its_default_change_no_key():

@@ -12,6 +12,8 @@ from tests.released.playing import Site, recorded
 from tests.released.scenario import FLOWS
 from tests.released.versions import pretending
 from tests.storage.workshop import execute
+from tokenmill.corpus import corrections
+from tokenmill.corpus.corrections import Correction
 from tokenmill.dataset import text
 from tokenmill.io.locations import redact
 from tokenmill.sampling.sample import Sample
@@ -94,6 +96,19 @@ def test_a_correction_reaches_a_home_of_0_1_0(tmp_path, prefect_api, corrected):
     assert (outcome.status, "install tokenmill 0.1.0" in outcome.stderr) == (1, True)
     with pretending(recorded("home")["libraries"]):
         assert site.play({"shard": FLOWS["shard with none to skip"]})["shard"].printed["ranges"]["encoded"] == 1
+
+
+def test_a_readers_correction_touches_only_its_own_inputs(built, built_cli, monkeypatch):
+    touches_code = Correction("code", "Code was misread.", lambda unit, _: unit.files[0].domain == "code")
+    monkeypatch.setattr(corrections, "CORRECTIONS", [touches_code])
+    result = built_cli("build", built.corpus, "--name", "web", *BUILD_FLAGS)
+    assert (result["ranges"], result["dataset"]["new_version"]) == ({"total": 2, "encoded": 1}, False)
+
+    encode = text.TextEncoder.encode
+    monkeypatch.setattr(
+        text.TextEncoder, "encode", lambda *given: (b.take(np.arange(len(b))[::-1]) for b in encode(*given))
+    )
+    assert "Code was misread." in built_cli.run("reproduce", "dataset/web", "--json").json()["corrections"][0]
 
 
 def test_a_new_training_option_enters_the_manifest_only_where_it_is_used(built, tmp_path):
