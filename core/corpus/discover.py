@@ -7,31 +7,18 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
-from tokenmill.corpus.inputs import InputFile, shown
+from tokenmill.corpus.found import MAGIC, Found, fixed_part
+from tokenmill.corpus.inputs import shown
 from tokenmill.corpus.readers import FORMATS, format_of
+from tokenmill.corpus.remote import list_remote
 from tokenmill.errors import InputError, suggest
 from tokenmill.io.files import expand_home
-from tokenmill.io.locations import is_passing, is_url, open_filesystem, redact, retrying
+from tokenmill.io.locations import is_passing, is_url, redact
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
-_MAGIC = re.compile(r"[*?\[]")
-
-
-class Found(NamedTuple):
-    address: str
-    format: str | None
-    """None for a file that is not read."""
-    domain: str
-    size: int
-    version: str | None = None
-    """A remote object's version id or ETag, which changes with its content."""
-
-    def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
-        assert self.format
-        return InputFile(self.address, self.format, self.domain, sha256, self.size, checksums, ranges)
 
 
 class Listing(NamedTuple):
@@ -42,7 +29,7 @@ class Listing(NamedTuple):
 def split_argument(argument: str) -> tuple[str | None, str]:
     """Return the domain, if one is set outright, and the path. An existing path such as lang=en/ is left whole."""
     named = _NAMED.fullmatch(argument)
-    if named and not os.path.lexists(_fixed_part(argument) or argument):
+    if named and not os.path.lexists(fixed_part(argument) or argument):
         return canonical_domain(named[1]), named[2]
     return None, argument
 
@@ -60,7 +47,7 @@ def discover(
     for argument in arguments:
         domain, target = split_argument(argument)
         target = target.removeprefix("file://")
-        listed = list(_list_remote(target) if is_url(target) else _list_local(target, skipped))
+        listed = list(list_remote(target) if is_url(target) else _list_local(target, skipped))
         if not listed:
             raise InputError(f"{redact(target)}: no files there (hidden ones are passed over). Check the path.")
         if suffixes:
@@ -82,7 +69,7 @@ def _preference(found: Found) -> tuple[object, ...]:
 
 def single_file(target: str, domain: str) -> Found:
     """Describe one file that is to be read as text, whatever its name."""
-    listed = [found for _, found in (_list_remote(target) if is_url(target) else _list_local(target, set()))]
+    listed = [found for _, found in (list_remote(target) if is_url(target) else _list_local(target, set()))]
     if len(listed) != 1:
         raise InputError(f"{redact(target)}: this is {len(listed)} files, not one. Check the path.")
     [found] = listed
@@ -113,12 +100,6 @@ def _listing(everything: list[Found], suffixes: Mapping[str, str] | None) -> Lis
     return Listing(files, [f"Passed over {count} of unknown type: {names}"] if unknown else [])
 
 
-def _fixed_part(pattern: str) -> str:
-    """Return the folder above a pattern's first wildcard, or the whole if it has none."""
-    magic = _MAGIC.search(pattern)
-    return pattern[: pattern.rfind("/", 0, magic.start()) + 1] if magic else pattern
-
-
 def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:
     """Yield each file's real path and description. Folders count from the given one, or a lone file's own, down."""
     path = Path(os.path.abspath(expand_home(target)))  # noqa: PTH100 - a link keeps its own name
@@ -127,9 +108,9 @@ def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:
             raise InputError("A corpus path is empty. Give a folder, a file, a pattern or a URL.")
         if path.exists():
             matches, top = [path], path if path.is_dir() else path.parent
-        elif _MAGIC.search(target):
+        elif MAGIC.search(target):
             pattern = str(expand_home(target))
-            top = Path(os.path.abspath(_fixed_part(pattern)))  # noqa: PTH100
+            top = Path(os.path.abspath(fixed_part(pattern)))  # noqa: PTH100
             matches = sorted(Path(os.path.abspath(match)) for match in glob.iglob(pattern, recursive=True))  # noqa: PTH100, PTH207
             below = skipped.difference(_real_lineage(top))
             matches = [match for match in matches if below.isdisjoint(_real_lineage(match))]
@@ -181,47 +162,3 @@ def _local_file(path: str, name: str, domain: str) -> Found:
         return Found(path, None, domain, 0)
     status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files would double the listing's time
     return Found(path, kind if stat.S_ISREG(status.st_mode) else None, domain, status.st_size)
-
-
-def _list_remote(url: str) -> Iterator[tuple[str, Found]]:
-    filesystem, path = open_filesystem(url)
-    try:
-        top, objects = retrying(lambda: _remote_objects(filesystem, path.rstrip("/")))
-    except FileNotFoundError:
-        return
-    except Exception as error:  # each file system's library has its own errors for keys, hosts and permissions
-        reason = redact(str(error)) or type(error).__name__
-        raise InputError(f"{redact(url)}: cannot be listed ({reason}). Check the URL and the credentials.") from None
-    # The file system's own paths leave out the host and any login, which a worker needs to find the object again.
-    base, chain_mark, outer = url.partition("::")
-    prefix = base.rstrip("/").removesuffix(path.rstrip("/"))
-    for name, info in sorted(objects.items()):
-        *folders, file_name = name.removeprefix(top).strip("/").split("/")
-        hidden = name != path and any(part.startswith(".") for part in (*folders, file_name))
-        if info["type"] == "directory" or name.endswith("/") or hidden:
-            continue
-        address = (
-            prefix + name + chain_mark + outer if prefix != base.rstrip("/") else filesystem.unstrip_protocol(name)
-        )
-        domain = domain_of([top.rpartition("/")[2], *folders])
-        size = info["size"] if info.get("size") is not None else retrying(lambda: filesystem.size(name))  # noqa: B023
-        yield address, Found(address, format_of(file_name), domain, size, _version(info))
-
-
-def _remote_objects(filesystem: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
-    """Return the folder from which domains count, and each object's details. The library pages through listings."""
-    if _MAGIC.search(path) and not filesystem.exists(path):
-        objects = filesystem.glob(path, detail=True)
-        for name, info in list(objects.items()):
-            if info["type"] == "directory" and "**" not in path:
-                objects |= filesystem.find(name, detail=True)
-        return _fixed_part(path).rstrip("/"), objects
-    info = filesystem.info(path)
-    if info["type"] == "directory":
-        return path, filesystem.find(path, detail=True)
-    return path.rpartition("/")[0], {path: info}
-
-
-def _version(info: dict[str, Any]) -> str | None:
-    marks = [str(info[key]) for key in ("ETag", "etag", "VersionId", "generation") if info.get(key)]
-    return marks[0] if marks and not marks[0].startswith("W/") else None  # a weak ETag does not vouch for the bytes

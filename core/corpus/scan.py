@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tokenmill import progress
 from tokenmill.corpus.blocks import ChangedError, checksum, fetch
-from tokenmill.corpus.discover import Found
+from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, RANGE_BYTES, TINY_FILE_BYTES, InputFile
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.streams import count_line_breaks

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.corpus.discover import Found, discover
+from tokenmill.corpus.discover import discover
+from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
 from tokenmill.corpus.scan import scan_files
 from tokenmill.flows.context import RunContext
