@@ -1,8 +1,10 @@
 """The `build` flow: the whole pipeline, from files to verified shards."""
 
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
 from tokenmill.flows.results import BuildResult
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.building import BuildSettings
 from tokenmill.flows.settings.corpus import cut_corpus
 from tokenmill.flows.settings.sharding import cut_sharding
@@ -21,7 +23,7 @@ def build(run: RunContext, settings: BuildSettings) -> BuildResult:
     """Sample a corpus, train a tokenizer, encode the corpus into shards, and verify them."""
     (reading, cleaning), training, sharding = cut_corpus(settings), cut_training(settings), cut_sharding(settings)
 
-    corpus = scan_corpus(run, settings.corpus)
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
     screened = screen_corpus(run, corpus, reading, cleaning)
 
     previous = None if settings.on_rerun == "retrain" else run.use_latest("tokenizer", settings.name)

@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenmill.compare.page import render_page
 from tokenmill.compare.passages import choose_passages, tokenize_passage
 from tokenmill.compare.probe import Probe
-from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext
@@ -26,7 +26,7 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
     if page and page.exists() and (page.is_dir() or page.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{page} exists, and is not a page. Give --html a file name such as compare.html.")
     versions = {each.ref: each for each in (run.use(ref, "tokenizer") for ref in settings.tokenizers)}.values()
-    corpus = scan_corpus(run, settings.on)
+    corpus = scan_corpus(run, settings.on, cut(settings, SourceOptions))
     engines = [open_engine(run.store.folder(version.artifact)) for version in versions]
 
     samples = [sample for version in versions for sample in samples_behind(run, version)]

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import ContributeResult, ContributionSummary
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.contributing import ContributeSettings, cut_counting
 from tokenmill.flows.stages.cleaning import screen_corpus
 from tokenmill.flows.stages.growth import Base, count_corpus
@@ -22,7 +24,8 @@ from tokenmill.training.counts import WordCounts
 def contribute(run: RunContext, settings: ContributeSettings) -> ContributeResult:
     """Write a corpus's word counts for `grow --from`, without its documents or its rare words."""
     reading, cleaning, splits = cut_counting(settings)
-    base, corpus, out = Base.named(run, settings.ref), scan_corpus(run, settings.corpus), Path(settings.out)
+    base, out = Base.named(run, settings.ref), Path(settings.out)
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
     if is_url(settings.out) or out.is_dir() or any(file.address == str(out.resolve()) for file in corpus.files):
         raise InputError(f"--out {settings.out} is a folder, a URL or part of the corpus. Name a new local file.")
     counts, tally = count_corpus(run, screen_corpus(run, corpus, reading, cleaning), base, splits)

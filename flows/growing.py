@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.corpus.discover import single_file
-from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.corpus.scan import scan_file
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.base import recorded_flow
@@ -55,7 +55,8 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     new = _read_texts(run, settings.new_text, "(new text)", reading.options)
     samples, tally = [], None
     if settings.source:
-        screened = screen_corpus(run, scan_corpus(run, settings.corpus), reading, cleaning)
+        corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+        screened = screen_corpus(run, corpus, reading, cleaning)
         sources[settings.source], tally = count_corpus(run, screened, base, splits)
         samples = [Sample(run.store.folder(sources[settings.source]))]
 

@@ -1,9 +1,11 @@
 """The `shard` flow."""
 
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.dataset.text import TextEncoder
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
 from tokenmill.flows.results import BuildResult, DatasetResult
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.corpus import cut_corpus
 from tokenmill.flows.settings.sharding import Sharding, ShardSettings, cut_sharding
 from tokenmill.flows.stages.cleaning import ScreenedCorpus, screen_corpus
@@ -18,7 +20,8 @@ def shard(run: RunContext, settings: ShardSettings) -> BuildResult:
     """Encode a corpus into shards with a registered tokenizer, and verify them."""
     (reading, cleaning), sharding = cut_corpus(settings), cut_sharding(settings)
     tokenizer = run.use(settings.tokenizer, "tokenizer")
-    screened = screen_corpus(run, scan_corpus(run, settings.corpus), reading, cleaning)
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+    screened = screen_corpus(run, corpus, reading, cleaning)
     return BuildResult.of(used_tokenizer(tokenizer), shard_corpus(run, screened, tokenizer.artifact, sharding))
 
 

@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import SampleSummary, TokenizerResult
+from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.corpus import cut_corpus
 from tokenmill.flows.settings.training import Training, TrainSettings, cut_training
 from tokenmill.flows.stages.cleaning import ScreenedCorpus, screen_corpus
@@ -24,7 +26,8 @@ from tokenmill.training.rules import WordRules
 def train(run: RunContext, settings: TrainSettings) -> TokenizerResult:
     """Sample a corpus, and train a tokenizer on the sample."""
     (reading, cleaning), training = cut_corpus(settings), cut_training(settings)
-    screened = screen_corpus(run, scan_corpus(run, settings.corpus), reading, cleaning)
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+    screened = screen_corpus(run, corpus, reading, cleaning)
     trained, _ = train_tokenizers(run, screened, training)
     return promote(run, trained, screened, training.gate)
 

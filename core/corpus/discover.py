@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
 from tokenmill.corpus.found import MAGIC, Found, fixed_part
 from tokenmill.corpus.inputs import shown
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.corpus.remote import list_remote
 from tokenmill.errors import InputError, suggest
@@ -24,6 +25,8 @@ _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
 class Listing(NamedTuple):
     files: list[Found]
     warnings: list[str]
+    passed_over: dict[str, list[str]]
+    """For each reason, the sorted addresses of the files that were found and are not read."""
 
 
 def split_argument(argument: str) -> tuple[str | None, str]:
@@ -35,13 +38,16 @@ def split_argument(argument: str) -> tuple[str | None, str]:
 
 
 def discover(
-    arguments: Sequence[str], passed_over: Iterable[Path] = (), suffixes: Mapping[str, str] | None = None
+    arguments: Sequence[str],
+    own_folders: Iterable[Path] = (),
+    suffixes: Mapping[str, str] | None = None,
+    sources: SourceOptions | None = None,
 ) -> Listing:
     """List each file once. A domain set outright beats one taken from folders, whatever the arguments' order.
 
     `suffixes` gives the format for each suffix, in place of the formats of text.
     """
-    skipped = {os.path.realpath(folder) for folder in passed_over}
+    skipped = {os.path.realpath(folder) for folder in own_folders}
     chosen: dict[str, Found] = {}
     named: dict[str, str] = {}
     for argument in arguments:
@@ -97,7 +103,8 @@ def _listing(everything: list[Found], suffixes: Mapping[str, str] | None) -> Lis
         known = ", ".join(f".{suffix}" for suffix in suffixes) if suffixes else known
         raise InputError(f"No file of a known type among: {names or 'no paths'}. Give files that end in {known}.")
     count = "1 file" if len(unknown) == 1 else f"{len(unknown):,} files"
-    return Listing(files, [f"Passed over {count} of unknown type: {names}"] if unknown else [])
+    warnings = [f"Passed over {count} of unknown type: {names}"] if unknown else []
+    return Listing(files, warnings, {"unknown_type": unknown} if unknown else {})
 
 
 def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:

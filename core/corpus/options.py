@@ -1,4 +1,4 @@
-"""How records are read."""
+"""Which files make a corpus, and how their records are read."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -10,6 +10,19 @@ from tokenmill.options import Flag, Options, Strings
 
 ChatFields = tuple[str, str] | None
 """The prompt and completion fields, when records are to be taken as conversations even if they have a text."""
+
+
+class SourceOptions(Options):
+    """Decides only which files and units there are. Their identities show that, so it is in no step's key."""
+
+    input_format: str | None = None
+    """Read files whose names have no known suffix in this format, such as jsonl or text."""
+
+    ignore: Annotated[Strings, Flag(text=True)] = Field(default=[])
+    """Leave out the files and folders that match this pattern, written as in .gitignore. May be repeated."""
+
+    domains_from_folders: bool = False
+    """Make a domain of each folder directly under the corpus."""
 
 
 class ReadOptions(Options):

@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from tokenmill.compare.options import HeldOutOptions
-from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.options import ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.options import Flag
 
 
-class CompareSettings(FlowSettings, HeldOutOptions, ReadOptions):
+class CompareSettings(FlowSettings, HeldOutOptions, ReadOptions, SourceOptions):
     tokenizers: Annotated[list[str], Flag(positional=True), Field(min_length=1)]
     """The tokenizers' references, such as web@prod and web@4."""
 

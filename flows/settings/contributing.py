@@ -5,14 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from tokenmill.cleaning.options import CleanOptions
-from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, cut
 from tokenmill.growth.options import SourceName
 from tokenmill.options import Count, Flag, Weights
 from tokenmill.splits import TRAIN, SplitOptions
 
 
-class CountSettings(FlowSettings, SplitOptions, ReadOptions):
+class CountSettings(FlowSettings, SplitOptions, ReadOptions, SourceOptions):
     ref: Annotated[str, Flag(positional=True)]
     """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from tokenmill.chat.options import ChatOptions
 from tokenmill.cleaning.options import CleanOptions
-from tokenmill.corpus.options import Reading, ReadOptions
+from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name, cut
 from tokenmill.splits import SplitOptions
 
 
-class CorpusSettings(FlowSettings, CleanOptions, SplitOptions, ReadOptions):
+class CorpusSettings(FlowSettings, CleanOptions, SplitOptions, ReadOptions, SourceOptions):
     corpus: CorpusPaths
     """Folders, files, globs or URLs. NAME=PATH sets a domain."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.scan import scan_files
 from tokenmill.flows.context import RunContext
 from tokenmill.io.hashing import fingerprint
@@ -15,11 +16,16 @@ from tokenmill.storage.records import PART
 
 
 def scan_corpus(
-    run: RunContext, corpus: Sequence[str], *, domain: str | None = None, suffixes: Mapping[str, str] | None = None
+    run: RunContext,
+    corpus: Sequence[str],
+    sources: SourceOptions | None = None,
+    *,
+    domain: str | None = None,
+    suffixes: Mapping[str, str] | None = None,
 ) -> Corpus:
     """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
     store = run.store.location("")
-    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes)
+    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes, sources)
     run.warn(*listing.warnings)
     known = _recall(run, listing.files) if run.trust_etags else {}
     unknown = [found for found in listing.files if found.address not in known]
