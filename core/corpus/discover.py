@@ -53,7 +53,7 @@ def discover(
     for argument in arguments:
         domain, target = split_argument(argument)
         target = target.removeprefix("file://")
-        listed = list(list_remote(target) if is_url(target) else _list_local(target, skipped))
+        listed = list(_list_remote(target) if is_url(target) else _list_local(target, skipped))
         if not listed:
             raise InputError(f"{redact(target)}: no files there (hidden ones are passed over). Check the path.")
         if suffixes:
@@ -75,7 +75,7 @@ def _preference(found: Found) -> tuple[object, ...]:
 
 def single_file(target: str, domain: str) -> Found:
     """Describe one file that is to be read as text, whatever its name."""
-    listed = [found for _, found in (list_remote(target) if is_url(target) else _list_local(target, set()))]
+    listed = [found for _, found in (_list_remote(target) if is_url(target) else _list_local(target, set()))]
     if len(listed) != 1:
         raise InputError(f"{redact(target)}: this is {len(listed)} files, not one. Check the path.")
     [found] = listed
@@ -105,6 +105,10 @@ def _listing(everything: list[Found], suffixes: Mapping[str, str] | None) -> Lis
     count = "1 file" if len(unknown) == 1 else f"{len(unknown):,} files"
     warnings = [f"Passed over {count} of unknown type: {names}"] if unknown else []
     return Listing(files, warnings, {"unknown_type": unknown} if unknown else {})
+
+
+def _list_remote(url: str) -> Iterator[tuple[str, Found]]:
+    return ((address, found) for address, found in list_remote(url) if "/." not in f"/{found.below}")
 
 
 def _list_local(target: str, skipped: set[str]) -> Iterator[tuple[str, Found]]:

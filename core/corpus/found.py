@@ -16,6 +16,8 @@ class Found(NamedTuple):
     size: int
     version: str | None = None
     """A remote object's version id or ETag, which changes with its content."""
+    below: str = ""
+    """The path below the corpus, from which `discover` tells what is hidden or ignored. Empty if named outright."""
 
     def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
         assert self.format

@@ -24,15 +24,15 @@ def list_remote(url: str) -> Iterator[tuple[str, Found]]:
     prefix = base.rstrip("/").removesuffix(path.rstrip("/"))
     for name, info in sorted(objects.items()):
         *folders, file_name = name.removeprefix(top).strip("/").split("/")
-        hidden = name != path and any(part.startswith(".") for part in (*folders, file_name))
-        if info["type"] == "directory" or name.endswith("/") or hidden:
+        below = "" if name == path else "/".join([*folders, file_name])
+        if info["type"] == "directory" or name.endswith("/"):
             continue
         address = (
             prefix + name + chain_mark + outer if prefix != base.rstrip("/") else filesystem.unstrip_protocol(name)
         )
         domain = domain_of([top.rpartition("/")[2], *folders])
         size = info["size"] if info.get("size") is not None else retrying(lambda: filesystem.size(name))  # noqa: B023
-        yield address, Found(address, format_of(file_name), domain, size, _version(info))
+        yield address, Found(address, format_of(file_name), domain, size, _version(info), below)
 
 
 def _remote_objects(filesystem: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
