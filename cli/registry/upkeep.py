@@ -9,7 +9,7 @@ from tokenmill.storage.refs import format_ref, parse_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep import audit as auditing
 from tokenmill.storage.upkeep.aliases import delete_alias, move_alias
-from tokenmill.storage.upkeep.removal import collect_garbage, remove_versions
+from tokenmill.storage.upkeep.removal import collect_garbage, remove_old_versions, remove_versions
 
 _PROBLEMS_SHOWN = 100
 
@@ -103,18 +103,32 @@ def _list_aliases(registry: Registry, ref: str | None, *, json: bool) -> None:
         )
 
 
-def rm(*refs: str, yes: Yes = False, why: Why = "", home: Home = None, json: Json = False) -> None:
+def rm(
+    *refs: str, keep: int | None = None, yes: Yes = False, why: Why = "", home: Home = None, json: Json = False
+) -> None:
     """Remove versions. One that has an alias, is in a remaining version's lineage, or is in use is refused.
 
     Args:
-        refs: References such as dataset/web@2.
+        refs: References such as dataset/web@2, or with --keep names such as dataset/web.
+        keep: Remove all but this many of each name's newest versions. Those that must stay are named, and the rest go.
     """
     if not refs:
         raise InputError("Name a version to remove: tokenmill rm dataset/web@2")
+    if keep is not None and keep < 0:
+        raise InputError("--keep is the number of versions that stay. Give 0 or more.")
+    needed: dict[str, str] = {}
     with open_registry(home) as registry:
-        removed = remove_versions(registry, refs, why=why, apply=yes)
+        if keep is None:
+            removed = remove_versions(registry, refs, why=why, apply=yes)
+        else:
+            removed, needed = remove_old_versions(registry, refs, keep, why=why, apply=yes)
     if json:
-        print_json({"dry_run": not yes, "versions": removed})
+        print_json({"dry_run": not yes, "versions": removed} | ({} if keep is None else {"needed": needed}))
+        return
+    for ref, reason in needed.items():
+        say(f"{ref} stays: {reason}.")
+    if not removed:
+        say("There is nothing to remove.")
     elif yes:
         say(f"Removed {', '.join(removed)}. `tokenmill gc` frees the files that nothing else needs.")
     else:

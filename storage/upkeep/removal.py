@@ -45,6 +45,33 @@ def remove_versions(registry: Registry, refs: Sequence[str], *, why: str = "", a
     return (registry.database.write if apply else registry.database.read)(remove)
 
 
+def remove_old_versions(
+    registry: Registry, names: Sequence[str], keep: int, *, why: str = "", apply: bool
+) -> tuple[list[str], dict[str, str]]:
+    """Take out all but the newest `keep` versions of each name. Return their refs, and why any others had to stay."""
+
+    def remove(connection: Connection) -> tuple[list[str], dict[str, str]]:
+        doomed = {row.ref: row for name in names for row in _newest_first(connection, name)[keep:][::-1]}
+        needed: dict[str, str] = {}
+        # One that stays needs its own lineage in turn.
+        while found := {ref: reason for ref, row in doomed.items() if (reason := _why_needed(connection, row, doomed))}:
+            needed |= found
+            doomed = {ref: row for ref, row in doomed.items() if ref not in found}
+        for version in doomed.values() if apply else ():
+            end_version(connection, version, "remove", why)
+        return list(doomed), needed
+
+    return (registry.database.write if apply else registry.database.read)(remove)
+
+
+def _newest_first(connection: Connection, name: str) -> list[VersionRow]:
+    latest = resolve(connection, name)
+    if name not in (latest.name, f"{latest.kind}/{latest.name}"):
+        raise InputError(f"--keep takes a name, and {name} is one version. Write {latest.kind}/{latest.name}.")
+    rows = version_rows(connection, kind=latest.kind, name=latest.name, state="stored")
+    return sorted(rows, key=lambda row: -row.number)
+
+
 def _why_needed(connection: Connection, version: VersionRow, doomed: Collection[str]) -> str | None:
     if aliases := [each.alias for each in load_aliases(connection, version)]:
         return f"it is {aliases[0]}. Move that alias, or drop it: tokenmill alias {version.ref} {aliases[0]} --delete"

@@ -115,3 +115,30 @@ def test_gc_touches_nothing_that_is_not_the_stores_own(tmp_path):
         put(registry.store, {"a": "garbage"})
         assert collect_garbage(registry, apply=True).files == 1
     assert all((tmp_path / name).exists() for name in theirs)
+
+
+def test_rm_keep_removes_old_versions_but_those_that_are_needed(registry, mill):
+    parents = []
+    for night in range(1, 8):  # 3 is made from 2
+        version = publish(registry, "dataset/web", {"a": f"night {night}"}, parents=parents if night == 3 else [])
+        parents = [version]
+    publish(registry, "tokenizer/web", {"a": "model"})
+    mill("alias", "dataset/web@3", "prod")
+    assert "dataset/web@3 stays: it is prod" in mill.run("rm", "dataset/web", "--keep", 2).stdout
+    planned = mill("rm", "dataset/web", "--keep", 2)
+    assert (planned["versions"], len(registry.versions())) == ([f"dataset/web@{n}" for n in (1, 4, 5)], 8)
+    assert list(planned["needed"]) == ["dataset/web@3", "dataset/web@2"]
+    assert mill("rm", "dataset/web", "--keep", 2, "--yes") == planned | {"dry_run": False}
+    mill("gc", "--yes")
+    assert set(stored_bytes(registry.home).split(b"\n")) - {b""} == {b"model", *(b"night %d" % n for n in (2, 3, 6, 7))}
+    assert "nothing to remove" in mill.run("rm", "dataset/web", "--keep", 9, "--yes").stdout
+    assert mill("rm", "tokenizer/web", "--keep", 0)["versions"] == ["tokenizer/web@1"]
+    assert mill("audit")["passed"]
+    for ref, keep, said in [
+        ("web", 0, "could mean"),
+        ("dataset/web@7", 0, "takes a name"),
+        (version.digest, 0, "takes a name"),
+        ("dataset/web", -1, "0 or more"),
+    ]:
+        assert said in mill.run("rm", ref, f"--keep={keep}", "--yes").stderr
+    assert len(registry.versions()) == 5
