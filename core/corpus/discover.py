@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tokenmill.corpus.domains import canonical_domain, domain_of, domain_order
 from tokenmill.corpus.found import MAGIC, Found, fixed_part
-from tokenmill.corpus.inputs import shown
+from tokenmill.corpus.inputs import name_order, shown
 from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.corpus.remote import list_remote
@@ -58,6 +58,8 @@ def discover(
             raise InputError(f"{redact(target)}: no files there (hidden ones are passed over). Check the path.")
         if suffixes:
             listed = [(real, _by_suffix(found, suffixes)) for real, found in listed]
+        if sources and sources.expect_appends:
+            listed.sort(key=lambda pair: name_order(pair[1].address))
         for real, found in listed:
             earlier = chosen.get(real)
             chosen[real] = found if earlier is None else min(earlier, found, key=_preference)

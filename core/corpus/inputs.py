@@ -1,12 +1,14 @@
 """Input files, and the units of work that they are cut or grouped into.
 
 Units follow from the files' content alone, so they are the same at any worker count and under any file names, and
-a new file disturbs at most the one group that it joins.
+a new file disturbs at most the one group that it joins. With `--expect-appends` they follow from the files' order too,
+and a new last file disturbs nothing until it fills a group.
 """
 
 import os
+import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -20,6 +22,9 @@ RANGE_BYTES = 8 * BLOCK_BYTES
 SMALL_FILE_BYTES = 2 << 20
 TINY_FILE_BYTES = 64 << 10  # below this, the interpreter's work on a file outweighs the work on its bytes
 GROUP_FILES = 20_000
+# The most bytes and files in a group, for ever newer files. Each further tier would store every file once more, and
+# each one fewer would lengthen the manifest that every version stores.
+TIERS = ((RANGE_BYTES, GROUP_FILES), (1 << 20, 500), (TINY_FILE_BYTES, 20))
 READER_VERSION = 1
 """Part of every unit's identity. Where a file would give other documents, see `corrections.py` instead."""
 
@@ -29,6 +34,11 @@ def shown(address: str) -> str:
     if not address.startswith("/"):
         return redact(address)
     return address if address.isascii() else os.fsencode(address).decode(errors="backslashreplace")
+
+
+def name_order(address: str) -> tuple[str, str]:
+    """A key that sorts paths folder by folder, with 9 before 10, whatever the locale."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), address).replace("/", "\0"), address
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,24 +84,36 @@ class Unit:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Files and units, both ordered by domain and content hash."""
+    """Files and units, both ordered by domain first."""
 
     files: tuple[InputFile, ...]
     units: tuple[Unit, ...]
 
     @classmethod
     def of(cls, files: Iterable[InputFile]) -> "Corpus":
+        """Order and group each domain's files by their hashes."""
         ordered = list(files)
         for key in ("address", "format", "sha256", "domain"):  # stable sorts by one string beat one by a tuple
             ordered.sort(key=attrgetter(key))
         units: list[Unit] = []
         for _, members in groupby(ordered, attrgetter("domain")):
-            units += sorted(_domain_units(list(members)), key=lambda unit: unit.files[0].sha256)
+            units += sorted(_domain_units(list(members), _groups), key=lambda unit: unit.files[0].sha256)
         return cls(tuple(ordered), tuple(units))
 
+    @classmethod
+    def in_order(cls, files: Iterable[InputFile]) -> "Corpus":
+        """Keep each domain's files in the order given, oldest first. So of two copies, `--dedup` keeps the older."""
+        ordered = sorted(files, key=attrgetter("domain"))
+        places = {file.address: place for place, file in enumerate(ordered)}
+        domains = (list(members) for _, members in groupby(ordered, attrgetter("domain")))
+        units = (unit for members in domains for unit in _domain_units(members, _tiered_groups))
+        return cls(tuple(ordered), tuple(sorted(units, key=lambda unit: places[unit.files[0].address])))
 
-def _domain_units(files: Sequence[InputFile]) -> Iterator[Unit]:
-    for group in _groups([file for file in files if file.size < SMALL_FILE_BYTES], 0):
+
+def _domain_units(
+    files: Sequence[InputFile], grouped: Callable[[Sequence[InputFile]], Iterable[Sequence[InputFile]]]
+) -> Iterator[Unit]:
+    for group in grouped([file for file in files if file.size < SMALL_FILE_BYTES]):
         name = _name(group[0]) + (f" and {len(group) - 1:,} more" if len(group) > 1 else "")
         yield Unit(name, tuple(group), sum(file.size for file in group))
     for file in files:
@@ -102,7 +124,7 @@ def _domain_units(files: Sequence[InputFile]) -> Iterator[Unit]:
             yield Unit(_name(file), (file,), file.size)
 
 
-def _groups(files: Sequence[InputFile], bit: int) -> Iterator[Sequence[InputFile]]:
+def _groups(files: Sequence[InputFile], bit: int = 0) -> Iterator[Sequence[InputFile]]:
     """Halve a sorted list by the next bit of each file's hash, until every group is small enough."""
     if not files:
         return
@@ -115,6 +137,19 @@ def _groups(files: Sequence[InputFile], bit: int) -> Iterator[Sequence[InputFile
         middle = bisect_right(files, 0, key=lambda file: int(file.sha256[bit // 4], 16) & (8 >> bit % 4))
         yield from _groups(files[:middle], bit + 1)
         yield from _groups(files[middle:], bit + 1)
+
+
+def _tiered_groups(files: Sequence[InputFile]) -> Iterator[Sequence[InputFile]]:
+    """Fill groups from the front, and leave what fills none to the next tier. The last files stand alone."""
+    start = 0
+    for most_bytes, most_files in TIERS:
+        size = 0
+        for end, file in enumerate(files[start:], start):
+            if end > start and (size + file.size > most_bytes or end - start == most_files):
+                yield files[start:end]
+                start, size = end, 0
+            size += file.size
+    yield from ([file] for file in files[start:])
 
 
 def _name(file: InputFile) -> str:

@@ -24,6 +24,9 @@ class SourceOptions(Options):
     domains_from_folders: bool = False
     """Make a domain of each folder directly under the corpus."""
 
+    expect_appends: bool = False
+    """Group small files in the order of their names, so that a new one which comes last stores little but itself."""
+
 
 class ReadOptions(Options):
     text_field: str | None = Field(default=None, min_length=1)

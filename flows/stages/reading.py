@@ -32,8 +32,10 @@ def scan_corpus(
     scanned = scan_files(unknown, run.workers)
     if versions := {found.address: found.version for found in unknown if found.version}:
         _remember(run, [(file, versions[file.address]) for file in scanned if file.address in versions])
-    files = [*known.values(), *scanned]
-    result = Corpus.of([replace(file, domain=domain) for file in files] if domain else run.select(files))
+    hashed = known | {file.address: file for file in scanned}
+    files = [hashed[found.address] for found in listing.files]
+    arrange = Corpus.in_order if sources and sources.expect_appends else Corpus.of
+    result = arrange([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
     return result
 

@@ -48,7 +48,7 @@ class ReplayRecorder(Recorder):
         self._settled = self._has_read = False
 
     def select(self, files: Sequence[InputFile]) -> list[InputFile]:
-        """Keep the corpus files that the record has, in their recorded domains: a corpus may have grown or moved."""
+        """Keep the corpus files that the record has, in its order and domains: a corpus may have grown or moved."""
         corpus = [file for file in self._expected if is_corpus(file)]
         pairs, _, new = _match(corpus, files)
         if not pairs:
@@ -57,7 +57,8 @@ class ReplayRecorder(Recorder):
         for file in new:
             if file.sha256 not in others:
                 self._note("left_out", None, file)
-        return [replace(file, domain=recorded.domain) for recorded, file in pairs]
+        found = {id(recorded): replace(file, domain=recorded.domain) for recorded, file in pairs}
+        return [found[id(recorded)] for recorded in corpus if id(recorded) in found]
 
     def record_inputs(self, files: Iterable[ReadFile]) -> None:
         listed = list(files)
