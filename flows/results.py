@@ -98,6 +98,7 @@ class DatasetResult(Verification):
 
     dataset: Published[DatasetDetails] | None = None
     ranges: Ranges | None = None
+    typed_control_tokens: dict[str, int] | None = None
 
 
 class BuildResult(DatasetResult, TokenizerResult):

@@ -26,6 +26,7 @@ class EncodedRange(Shards, Read):
 
     tally: StoredTally
     written: dict[str, int]
+    typed_control_tokens: dict[str, int] | None = None  # None where they were not counted, as by 0.1.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class EncodeText(ReadingStep[EncodedRange]):
 
     def read(self, store: Store, folder: Path, tally: Tally) -> EncodedRange:
         encoder = TextEncoder(store.folder(self.spec.tokenizer), self.framing)
-        return self.spec.write(folder, encoder.encode(self.documents(tally), tally), tally)
+        encoded = self.spec.write(folder, encoder.encode(self.documents(tally), tally), tally)
+        return replace(encoded, typed_control_tokens=dict(encoder.typed_controls))
 
     def libraries(self) -> Sequence[Library]:
         return [cast(Library, self.library)] if self.library else []

@@ -1,5 +1,6 @@
 """Text datasets: each document is its ids, between an optional BOS and an optional EOS."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -51,10 +52,12 @@ class TextEncoder:
         }
         # The library that has a part in the ids or in the normalised text, if any.
         self.library = self._engine.library_name if self._engine.library_reason or not self._engine.lossless else None
+        self.typed_controls: Counter[str] = Counter()  # in all the text that `encode` has been given
 
     def encode(self, batches: Iterable[Documents], tally: Tally) -> Iterator[Documents]:
         for documents in batches:
             text = documents.ragged("text")
+            self.typed_controls.update(self._engine.typed_controls(text))
             ids = self._engine.encode(text)
             encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
             if not self._engine.lossless:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
+from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.decoding import Decoder
 from tokenmill.tokenizer.encode.fast import FastEncoder, obstacle
 from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
@@ -69,6 +70,13 @@ class Engine:
         """Return uint32 ids for UTF-8 texts."""
         return self._fast.encode(texts) if self._fast else self._library_encode(texts)
 
+    def typed_controls(self, texts: Ragged) -> dict[str, int]:
+        """Count how often texts spell out each control token."""
+        if self._controls is None:
+            return {}
+        ids, counts = np.unique(self._controls.find(texts)[:, 3], return_counts=True)
+        return {self.token_bytes(i).decode(): count for i, count in zip(ids.tolist(), counts.tolist(), strict=True)}
+
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Return the ids that the stock library gives."""
         return self._library.encode(texts)
@@ -105,6 +113,11 @@ class Engine:
         if isinstance(self.model, ForeignModel) or self.library_reason:
             return None
         return FastEncoder(self.model, self._vocabulary.tokens)
+
+    @cached_property
+    def _controls(self) -> Symbols | None:
+        names = {name: token_id for token_id in self.control_ids if (name := self.token_bytes(token_id))}
+        return Symbols(names) if names else None
 
     @cached_property
     def _library(self) -> SentencePieceLibrary | TokenizersLibrary:

@@ -66,7 +66,26 @@ def make_dataset(
     result = publish_dataset(run, plan.name, whole, kind, dropped=dropped, repaired=repaired)
     run.warn(*tally.warnings(corpus.files))
     ranges = Ranges(total=len(parts), encoded=sum(not part.reused for part in parts))
-    return replace(result, dropped=dropped, repaired=repaired, ranges=ranges)
+    typed = _typed_control_tokens(run, parts)
+    return replace(result, dropped=dropped, repaired=repaired, ranges=ranges, typed_control_tokens=typed)
+
+
+def _typed_control_tokens(run: RunContext, parts: Sequence[Done[EncodedRange]]) -> dict[str, int] | None:
+    """Warn of any. Return their counts, commonest first, or None if some range has none on record."""
+    counted = [part.output.typed_control_tokens for part in parts if part.output.typed_control_tokens is not None]
+    total: Counter[str] = Counter()
+    for counts in counted:
+        total.update(counts)
+    ranked, complete = sorted(total.items(), key=lambda item: (-item[1], item[0])), len(counted) == len(parts)
+    if ranked:
+        listed = list_counts(dict(ranked[:5])) + (", and others" if len(ranked) > 5 else "")
+        scope = "" if complete else f" This counts {len(counted):,} of {len(parts):,} ranges; 0.1.0 encoded the rest."
+        run.warn(
+            f"The text spells out control tokens ({listed}), which are encoded as plain text and not as their ids. "
+            "If it is rendered conversations, give their messages with --chat. If a token stands between documents "
+            f"in a text file, name it with --text-separator.{scope}"
+        )
+    return dict(ranked) if complete else None
 
 
 def _plan_losses(

@@ -45,17 +45,22 @@ class Symbols:
         self._trie = build_trie(ids)
         self._leads = min(ids)[0], max(ids)[0]
 
-    def encode_around(self, texts: Ragged, encode: Callable[[Ragged], Ragged]) -> Ragged:
-        """Give each symbol its id, and the stretches between them to `encode` as texts of their own."""
+    def find(self, texts: Ragged) -> Array:
+        """Return (row, start, end, id) for each match."""
         data, offsets = read_only(texts.data), read_only(texts.offsets)
         found = np.empty((64, 4), np.int64)
         count = _find_symbols(data, offsets, *self._leads, self._trie, found)
-        if not count:
-            return encode(texts)
         if count > len(found):
             found = np.empty((count, 4), np.int64)
             _find_symbols(data, offsets, *self._leads, self._trie, found)
-        rows, starts, ends, ids = found[:count].T
+        return found[:count]
+
+    def encode_around(self, texts: Ragged, encode: Callable[[Ragged], Ragged]) -> Ragged:
+        """Give each symbol its id, and the stretches between them to `encode` as texts of their own."""
+        rows, starts, ends, ids = self.find(texts).T
+        data, offsets, count = texts.data, texts.offsets, len(rows)
+        if not count:
+            return encode(texts)
         # Each symbol becomes a row, whose ids are then replaced by its own.
         parts = encode(
             Ragged(data, np.insert(offsets, np.repeat(rows + 1, 2), np.column_stack([starts, ends]).ravel()))
