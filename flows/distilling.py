@@ -59,7 +59,7 @@ def distill(run: RunContext, settings: DistillSettings) -> DistillResult:
     whole = run.step(WriteD2Manifest(splits, [done.artifact for done in shards], source.digest, setup.teacher_digest))
 
     reuse = ShardReuse(total=len(shards), reused=sum(done.reused for done in shards))
-    more = {"tokenizer": manifest.tokenizer, "teacher": setup.teacher_digest, "shards": len(shards)}
+    more: dict[str, Any] = {"tokenizer": manifest.tokenizer, "teacher": setup.teacher_digest, "shards": len(shards)}
     made = publish_dataset(run, settings.name, replace(whole, reused=reuse.reused == reuse.total), D2, **more)
     return DistillResult(
         **vars(replace(made, dropped=dict(dropped))),

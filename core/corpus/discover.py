@@ -15,6 +15,7 @@ from tokenmill.corpus.inputs import name_order, shown
 from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.corpus.remote import list_remote
+from tokenmill.corpus.text_forms import with_forms
 from tokenmill.errors import InputError, suggest
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import is_passing, is_url, redact
@@ -65,9 +66,8 @@ def discover(
             chosen[real] = found if earlier is None else min(earlier, found, key=_preference)
             if domain and named.setdefault(real, domain) != domain:
                 raise InputError(f'{shown(found.address)} is given as both "{named[real]}" and "{domain}". Choose one.')
-    return _listing(
-        [found._replace(domain=named[real]) if real in named else found for real, found in chosen.items()], suffixes
-    )
+    files = [found._replace(domain=named[real]) if real in named else found for real, found in chosen.items()]
+    return _listing(with_forms(files, sources or SourceOptions()), suffixes)
 
 
 def _preference(found: Found) -> tuple[object, ...]:
@@ -101,7 +101,7 @@ def _listing(everything: list[Found], suffixes: Mapping[str, str] | None) -> Lis
     names = ", ".join(map(shown, unknown[:10])) + (f" and {len(unknown) - 10:,} more" if len(unknown) > 10 else "")
     if not files:
         known = ", ".join(f".{entry.suffixes[0]}" for entry in FORMATS.values())
-        known += " or a source file's suffix, and then perhaps .gz or .zst"
+        known += " or a source file's suffix, and then perhaps .gz, .zst, .xz or .bz2"
         known = ", ".join(f".{suffix}" for suffix in suffixes) if suffixes else known
         raise InputError(f"No file of a known type among: {names or 'no paths'}. Give files that end in {known}.")
     count = "1 file" if len(unknown) == 1 else f"{len(unknown):,} files"

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.inputs import InputFile, TextForm
 
 MAGIC = re.compile(r"[*?\[]")
 
@@ -18,10 +18,11 @@ class Found(NamedTuple):
     """A remote object's version id or ETag, which changes with its content."""
     below: str = ""
     """The path below the corpus, from which `discover` tells what is hidden or ignored. Empty if named outright."""
+    form: TextForm = TextForm()
 
     def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
         assert self.format
-        return InputFile(self.address, self.format, self.domain, sha256, self.size, checksums, ranges)
+        return InputFile(self.address, self.format, self.domain, sha256, self.size, checksums, ranges, self.form)
 
 
 def fixed_part(pattern: str) -> str:

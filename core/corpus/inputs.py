@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import redact
@@ -41,6 +41,19 @@ def name_order(address: str) -> tuple[str, str]:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), address).replace("/", "\0"), address
 
 
+class TextForm(NamedTuple):
+    """How a file's bytes become text, and a plain text becomes documents."""
+
+    encoding: str = ""
+    """A codec's name, or "" for Unicode."""
+    mode: str = "file"
+    """What a document is: a "file", a "line", a "paragraph", or what lies before each "separator"."""
+    separator: str = ""
+
+
+_WHOLE_UNICODE = TextForm()
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     address: str = field(repr=False)
@@ -53,6 +66,12 @@ class InputFile:
     """For a file of several blocks, four bytes for each, so that a reader of any part of it notices a change."""
     ranges: tuple[int, ...] = field(default=(), repr=False)
     """For a file that workers can share, the number of line breaks before each range."""
+    form: TextForm = _WHOLE_UNICODE
+
+    @property
+    def read_as(self) -> str:
+        """The format, with any form but the default. This and the content decide the file's records."""
+        return self.format if self.form == _WHOLE_UNICODE else ":".join([self.format, *self.form])
 
     @property
     def location(self) -> str:
@@ -60,7 +79,7 @@ class InputFile:
         return shown(self.address)
 
     def identity(self) -> list[str]:
-        return [self.sha256, self.format, self.domain]
+        return [self.sha256, self.read_as, self.domain]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +96,7 @@ class Unit:
         return {
             "reader": READER_VERSION,
             "domain": self.files[0].domain,
-            "files": fingerprint([f"{file.sha256}.{file.format}" for file in self.files]),
+            "files": fingerprint([f"{file.sha256}.{file.read_as}" for file in self.files]),
             "range": None if self.part is None else [self.part * RANGE_BYTES, self.size],
         }
 
@@ -93,7 +112,7 @@ class Corpus:
     def of(cls, files: Iterable[InputFile]) -> "Corpus":
         """Order and group each domain's files by their hashes."""
         ordered = list(files)
-        for key in ("address", "format", "sha256", "domain"):  # stable sorts by one string beat one by a tuple
+        for key in ("address", "form", "format", "sha256", "domain"):  # stable sorts by one string beat one by a tuple
             ordered.sort(key=attrgetter(key))
         units: list[Unit] = []
         for _, members in groupby(ordered, attrgetter("domain")):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.corpus.fields import Fields
 from tokenmill.corpus.inputs import InputFile
 
@@ -15,7 +16,7 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it into smaller documents."
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep. Flatten it."
-NOT_UTF8 = "not UTF-8 or UTF-16 text. Convert the file, for example with: iconv -f WINDOWS-1252 -t UTF-8"
+NOT_UTF8 = "not UTF-8 text, or not in the --encoding given. Name its encoding, as in --encoding cp1252, or use iconv."
 
 
 class Row(NamedTuple):
@@ -33,6 +34,22 @@ class Lines(NamedTuple):
     total: int
     data: bytes
 
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+
+class Texts(NamedTuple):
+    """Records whose only field is their text, which is valid UTF-8 and may be empty."""
+
+    field: str
+    numbers: Array
+    texts: Ragged
+
+    @property
+    def size(self) -> int:
+        return self.texts.data.nbytes + self.texts.offsets.nbytes
+
 
 class Bad(NamedTuple):
     """A record that cannot be read, or the unreadable rest of a file. `problem` ends with the remedy."""
@@ -45,7 +62,7 @@ class DamageError(Exception):
     """The rest of a file cannot be read. The reader, which knows how far it got, turns this into a `Bad`."""
 
 
-Item = Row | Lines | Bad
+Item = Row | Lines | Texts | Bad
 
 
 class ReadRequest(NamedTuple):

@@ -1,15 +1,20 @@
 """Which files make a corpus, and how their records are read."""
 
+import codecs
+import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokenmill.corpus.fields import parse_filter
+from tokenmill.corpus.inputs import TextForm
 from tokenmill.options import Flag, Options, Strings
 
 ChatFields = tuple[str, str] | None
 """The prompt and completion fields, when records are to be taken as conversations even if they have a text."""
+
+_ESCAPE = re.compile(r"\\([\\nrtf0]|x[0-7][0-9a-fA-F])")
 
 
 class SourceOptions(Options):
@@ -26,6 +31,39 @@ class SourceOptions(Options):
 
     expect_appends: bool = False
     """Group small files in the order of their names, so that a new one which comes last stores little but itself."""
+
+    text_mode: Literal["file", "line", "paragraph"] | None = None
+    """What one document is in a plain text file. By default the whole file."""
+
+    text_separator: Annotated[str | None, Flag(text=True)] = Field(default=None, min_length=1, max_length=200)
+    r"""The text between the documents of a plain text file. It may hold `\n`, `\t` and `\x1e`."""
+
+    encoding: str | None = None
+    """The encoding of text, CSV and JSON files that are not Unicode, such as cp1252 or shift_jis."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            if encoding is not None:
+                "a".encode(encoding).decode(encoding, "surrogateescape")
+        except (LookupError, ValueError):
+            raise ValueError(f'"{encoding}" is not a text encoding; name one such as cp1252 or shift_jis') from None
+        return encoding
+
+    @model_validator(mode="after")
+    def _check_splitting(self) -> Self:
+        if self.text_mode and self.text_separator:
+            raise ValueError("--text-mode and --text-separator both say what a document is. Give only one")
+        return self
+
+    @property
+    def text_form(self) -> TextForm:
+        """The form of plain text files. It has one spelling, since it is part of their units' identity."""
+        codec = codecs.lookup(self.encoding or "utf-8").name
+        typed = _ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), self.text_separator or "")
+        mode = "separator" if typed else self.text_mode or "file"
+        return TextForm("" if codec.startswith("utf-8") else codec, mode, re.sub(r"\r\n?", "\n", typed))
 
 
 class ReadOptions(Options):

@@ -3,26 +3,29 @@
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
-from tokenmill.corpus.fields import parse_fields
+from tokenmill.corpus.fields import parse_fields, same_name
 from tokenmill.corpus.inputs import TINY_FILE_BYTES, InputFile, Unit
-from tokenmill.corpus.items import Bad, Item, Lines, ReadRequest, Row
+from tokenmill.corpus.items import Bad, Item, Lines, ReadRequest, Row, Texts
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
 from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
-from tokenmill.corpus.tally import Tally
+from tokenmill.corpus.tally import EMPTY, MISSING_FIELD, Tally
 
 __all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
 
 BATCH_BYTES = 3 << 20
 _ITEM_BYTES = 200  # what an item costs beside its text, so that a batch of tiny ones is bounded too
 _TURN = threading.Lock()
+
+Many = TypeVar("Many", Lines, Texts)
 
 
 def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Record]:
@@ -44,14 +47,15 @@ def read_documents(
     )
     interpreter = Interpreter(options, tally, chat_fields)
     names = None if chat_fields else _extractable_fields(options)
-    if names is None:
-        items = ((file, row) for file, item in items for row in _parsed(item))
+    in_bulk = {Lines: names is not None, Texts: not chat_fields and _labels_ignore_text(options)}
     batches: Iterator[Documents]
-    for are_lines, run in groupby(items, lambda pair: isinstance(pair[1], Lines)):
-        if are_lines and names:
-            batches = (_extract_batch(batch, names, options, interpreter, tally) for batch in _batches_of_lines(run))
+    for kind, run in groupby(items, lambda pair: type(pair[1]) if in_bulk.get(type(pair[1])) else None):
+        if kind is Lines and names:
+            batches = (_extract_batch(batch, names, options, interpreter, tally) for batch in _pooled(run, Lines))
+        elif kind is Texts:
+            batches = (_text_batch(batch, options, tally) for batch in _pooled(run, Texts))
         else:
-            batches = _batches_of_rows(run, interpreter)
+            batches = _batches_of_rows(((file, row) for file, item in run for row in _parsed(item)), interpreter)
         yield from filter(len, _in_turns(batches) if _has_tiny_local_files(unit) else batches)
 
 
@@ -77,6 +81,9 @@ def _items(unit: Unit, request: ReadRequest, tally: Tally) -> Iterator[tuple[Inp
 
 
 def _parsed(item: Item) -> Iterator[Row | Bad]:
+    if isinstance(item, Texts):
+        pairs = zip(item.numbers.tolist(), item.texts.strings(), strict=True)
+        return (Row(number, {item.field: text}) for number, text in pairs)
     return parse_lines(item) if isinstance(item, Lines) else iter([item])
 
 
@@ -87,11 +94,16 @@ def _extractable_fields(options: ReadOptions) -> list[str] | None:
     return names if plain and not options.where and not options.domain_field else None
 
 
-def _batches_of_rows(items: Iterator[tuple[InputFile, Item]], interpreter: Interpreter) -> Iterator[Documents]:
+def _labels_ignore_text(options: ReadOptions) -> bool:
+    """Tell whether all records that have only a text are kept and labelled alike."""
+    labels = filter(None, [options.id_field or "id", options.domain_field, options.group_field])
+    return not options.where and not any(same_name(label, options.text_fields[0]) for label in labels)
+
+
+def _batches_of_rows(items: Iterator[tuple[InputFile, Row | Bad]], interpreter: Interpreter) -> Iterator[Documents]:
     kept: list[tuple[Record, bytes]] = []
     size = 0
     for file, item in items:
-        assert not isinstance(item, Lines)
         if document := _interpret(file, item, interpreter):
             kept.append(document)
             size += len(document[1]) + _ITEM_BYTES
@@ -113,19 +125,44 @@ def _documents(kept: Sequence[tuple[Record, bytes]]) -> Documents:
     return describe([record for record, _ in kept], texts.sha256()).adding(text=texts)
 
 
-def _batches_of_lines(items: Iterator[tuple[InputFile, Item]]) -> Iterator[list[tuple[InputFile, Lines]]]:
+def _pooled(items: Iterator[tuple[InputFile, Item]], kind: type[Many]) -> Iterator[list[tuple[InputFile, Many]]]:
     """Pool the lines of small files, so that each costs no call of its own to the kernel or to NumPy."""
-    batch: list[tuple[InputFile, Lines]] = []
+    batch: list[tuple[InputFile, Many]] = []
     size = 0
     for file, item in items:
-        assert isinstance(item, Lines)
+        assert isinstance(item, kind)
         batch.append((file, item))
-        size += len(item.data) + _ITEM_BYTES
+        size += item.size + _ITEM_BYTES
         if size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _text_batch(batch: Sequence[tuple[InputFile, Texts]], options: ReadOptions, tally: Tally) -> Documents:
+    """Count and label these records as the interpreter would."""
+    fields = {"id": options.id_field, "domain": options.domain_field, "group": options.group_field}
+    for file, item in batch:
+        tally.read(file.sha256, len(item.texts))
+        tally.drop(file.sha256, EMPTY, int(np.count_nonzero(item.texts.lengths == 0)))
+        for role in filter(fields.get, fields):
+            tally.repair(file.sha256, MISSING_FIELD[role], len(item.texts))
+    files, every = [file for file, _ in batch], Ragged.concat([item.texts for _, item in batch])
+    rows = np.flatnonzero(every.lengths)
+    texts = Ragged(every.data, offsets_of(every.lengths[rows]))
+    owners = np.repeat(np.arange(len(batch)), [len(item.texts) for _, item in batch])
+    return Documents(
+        {
+            "content_hash": texts.sha256(),
+            "domain": _repeated(files[0].domain, len(rows)),
+            "group": _repeated("", len(rows)),
+            "id": _repeated("", len(rows)),
+            "source": sources_of(files)[owners[rows]],
+            "record": np.concatenate([item.numbers for _, item in batch])[rows],
+            "text": texts,
+        }
+    )
 
 
 def _extract_batch(

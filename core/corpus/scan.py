@@ -12,7 +12,7 @@ from tokenmill.corpus.blocks import ChangedError, checksum, fetch
 from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, RANGE_BYTES, TINY_FILE_BYTES, InputFile
 from tokenmill.corpus.readers import FORMATS
-from tokenmill.corpus.streams import count_line_breaks
+from tokenmill.corpus.streams import count_line_breaks, with_line_feeds
 
 _TINY_FILES_PER_REPORT = 1000
 _REMOTE_THREADS = 16
@@ -62,17 +62,28 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
         return found.hashed(hashlib.sha256(_block(found, 0, advance)).hexdigest())
     digest, checksums = hashlib.sha256(), bytearray()
     ranges, line_breaks, shared = [], 0, False
+    after_cr = False
     for start in range(0, found.size, BLOCK_BYTES):
         block = _block(found, start, advance)
         digest.update(block)
         checksums += checksum(block)
         if start == 0:
-            shared = found.size > RANGE_BYTES and found.format in FORMATS and FORMATS[found.format].can_share(block)
+            shared = _can_share(found, block)
         if shared:
+            if found.form.mode != "file":  # a CR ends a line too; one before a block's first LF has been counted twice
+                line_breaks -= after_cr and block.startswith(b"\n")
+                after_cr, block = block.endswith(b"\r"), next(with_line_feeds([block]))
             if start % RANGE_BYTES == 0:
                 ranges.append(line_breaks)
             line_breaks += count_line_breaks(block)
     return found.hashed(digest.hexdigest(), bytes(checksums), tuple(ranges))
+
+
+def _can_share(found: Found, head: bytes) -> bool:
+    one_document = found.format == "text" and found.form.mode == "file"
+    if found.size <= RANGE_BYTES or found.form.encoding or one_document:
+        return False
+    return found.format in FORMATS and FORMATS[found.format].can_share(head)
 
 
 def _block(found: Found, start: int, advance: Callable[[int], None] | None) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.tally import Tally
+from tokenmill.corpus.text_forms import empty_split_advice, unsplit_warnings
 from tokenmill.dataset.losses import Losses, find_repeats, plan_losses
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
 from tokenmill.dataset.repeats import ShardSet
@@ -63,8 +64,10 @@ def make_dataset(
 
     whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], [spec.tokenizer.digest], rewrites)
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired
-    result = publish_dataset(run, plan.name, whole, kind, dropped=dropped, repaired=repaired)
+    why_few = empty_split_advice(corpus.files)
+    result = publish_dataset(run, plan.name, whole, kind, why_few=why_few, dropped=dropped, repaired=repaired)
     run.warn(*tally.warnings(corpus.files))
+    run.warn(*unsplit_warnings(corpus.files, tally))
     ranges = Ranges(total=len(parts), encoded=sum(not part.reused for part in parts))
     typed = _typed_control_tokens(run, parts)
     return replace(result, dropped=dropped, repaired=repaired, ranges=ranges, typed_control_tokens=typed)

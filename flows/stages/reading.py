@@ -9,6 +9,7 @@ from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
 from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.scan import scan_files
+from tokenmill.corpus.text_forms import splitting_warnings
 from tokenmill.flows.context import RunContext
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url, redact
@@ -37,6 +38,8 @@ def scan_corpus(
     arrange = Corpus.in_order if sources and sources.expect_appends else Corpus.of
     result = arrange([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
+    if sources:
+        run.warn(*splitting_warnings(result.files, sources, known))
     return result
 
 
@@ -66,7 +69,7 @@ def _remember(run: RunContext, tagged: Sequence[tuple[InputFile, str]]) -> None:
 
 
 def _layout_key(file: InputFile) -> str:
-    return fingerprint(["layout", READER_VERSION, file.sha256, file.format])
+    return fingerprint(["layout", READER_VERSION, file.sha256, file.read_as])
 
 
 def _layout_name(file: InputFile) -> str:

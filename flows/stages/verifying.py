@@ -15,8 +15,10 @@ from tokenmill.tasks.steps import Done
 from tokenmill.tasks.verifying import Checked, Folder, VerifyFolder, VerifyShard, VerifySplits, local_path
 
 
-def publish_dataset(run: RunContext, name: str, made: Done[Any], kind: DatasetKind, **more: Any) -> DatasetResult:
-    """`more` are the details that the dataset's own files do not tell."""
+def publish_dataset(
+    run: RunContext, name: str, made: Done[Any], kind: DatasetKind, *, why_few: str = "", **more: Any
+) -> DatasetResult:
+    """`why_few` may explain an empty split. `more` are the details that the dataset's own files do not tell."""
     dataset = made.artifact
     result = DatasetResult(**vars(record_checks(run, check_dataset(run, dataset, kind), dataset.digest)))
     if not result.passed:
@@ -24,7 +26,8 @@ def publish_dataset(run: RunContext, name: str, made: Done[Any], kind: DatasetKi
     details = replace(kind.describe(run.store.folder(dataset)), **more)
     for split, totals in details.splits.items() if kind.has_documents else ():
         if not totals.documents:
-            run.warn(f'The split "{split}" is empty. Give it a larger share with --splits, or add documents.')
+            advice = f"{why_few} Otherwise give the split" if why_few else "Give it"
+            run.warn(f'The split "{split}" is empty. {advice} a larger share with --splits, or add documents.')
     return replace(result, dataset=run.publish("dataset", name, dataset, details, reused=made.reused))
 
 

@@ -24,18 +24,22 @@ FORMATS = {
     "parquet": Format(("parquet", "pq"), parquet.read_parquet, "row", lambda head: head.startswith(b"PAR1")),
     "csv": Format(("csv",), delimited.read_csv),
     "tsv": Format(("tsv", "tab"), delimited.read_tsv),
-    "text": Format(text.SUFFIXES, text.read_text),
+    "text": Format(text.SUFFIXES, text.read_text, can_share=text.can_share),
 }
 
 _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
-_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
+
+
+def uncompressed_name(name: str) -> str:
+    """Return a file's name in lower case, without any suffix of compression."""
+    name = name.lower()
+    return name.rpartition(".")[0] if name.endswith(_COMPRESSED) else name
 
 
 def format_of(name: str) -> str | None:
     """Return the format that a file's name implies: "A.JSONL.gz" gives "jsonl"."""
-    name = name.lower()
-    if name.endswith(_COMPRESSED):
-        name = name.rpartition(".")[0]
+    name = uncompressed_name(name)
     _, dot, suffix = name.rpartition(".")
     if dot:
         return _BY_SUFFIX.get(suffix)

@@ -1,11 +1,11 @@
-"""Plain text and source files: one document each, with its line ends as they are."""
+"""Plain text and source files: one document each, with its line ends as they are, unless the file is to be split."""
 
 from collections.abc import Iterator
 
 from tokenmill.corpus import items
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
-from tokenmill.corpus.streams import open_text
+from tokenmill.corpus.streams import is_plain_utf8, open_text, with_line_feeds
 
 _PROSE = "txt text md markdown mdx rst adoc org tex bib log srt vtt html htm xhtml xml pod texi"
 _SETTINGS = "yaml yml toml ini cfg conf properties proto graphql cmake mk gradle tf nix diff patch"
@@ -17,24 +17,45 @@ _SOURCE = (
 SUFFIXES = tuple(f"{_PROSE} {_SETTINGS} {_SOURCE}".split())
 BARE_NAMES = frozenset({"readme", "license", "licence", "copying", "notice", "changelog", "makefile", "dockerfile"})
 
+HOW_TO_SPLIT = "If it holds many, split it with --text-mode line, --text-mode paragraph or --text-separator STRING."
+
 _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])  # all but those of terminals and page layout
 
 
 def read_text(file: InputFile, request: ReadRequest) -> Iterator[Item]:
+    field = request.text_fields[0]
     try:
-        yield _document(*open_text(file), request.text_fields[0])
+        if file.form.mode == "file":
+            yield _document(_text_chunks(file), field)
+            return
+        from tokenmill.corpus.readers import split_text  # here, since the table of formats must not import Numba
+
+        if request.part is None:
+            yield from split_text.split(with_line_feeds(_text_chunks(file)), file.form, field)
+        else:
+            yield from split_text.read_range(file, request.part, field)
     except DamageError as error:
         yield Bad(1, str(error))
 
 
-def _document(head: bytes, chunks: Iterator[bytes], field: str) -> Item:
-    if _is_binary(head[:512]):
-        return Bad(1, "this is a binary file, not text. Remove it from the corpus, or give it its true suffix.")
+def can_share(head: bytes) -> bool:
+    return is_plain_utf8(head) and not _is_binary(head[:512])
+
+
+def _text_chunks(file: InputFile) -> Iterator[bytes]:
+    head, chunks = open_text(file)
+    if _is_binary(head[:512].replace(file.form.separator.encode(), b"")):
+        raise DamageError("this is a binary file, not text. Remove it from the corpus, or give it its true suffix.")
+    return chunks
+
+
+def _document(chunks: Iterator[bytes], field: str) -> Item:
     pieces, size = [], 0
     for chunk in chunks:
         size += len(chunk)
         if size > items.MAX_RECORD_BYTES:
-            return Bad(1, f"a text file is one document, and {items.TOO_LARGE}")
+            limit = f"larger than the limit of {items.MAX_RECORD_BYTES >> 20} MiB"
+            return Bad(1, f"a text file is one document, and this one is {limit}. {HOW_TO_SPLIT}")
         pieces.append(chunk)
     data = b"".join(pieces)
     try:
