@@ -131,7 +131,7 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
 
 def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     """Report a run's result, and record its end."""
-    result = replace(made, run=run.recorder.id, warnings=run.warnings)
+    result = replace(made, run=run.recorder.id, warnings=run.warnings, unread=run.unread or None)
     _concluded.get([]).append(result)
     publish_report(run.registry, result)
     printed: JsonObject = to_json(result)

@@ -31,7 +31,7 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
 
     samples = [sample for version in versions for sample in samples_behind(run, version)]
     documents, tally = choose_text(corpus, samples, reading, settings.domain_bytes, run.workers)
-    run.warn(*tally.warnings(corpus.files))
+    run.report_reading(tally, corpus.files)
     seen, probe = warn_if_seen(run, documents), Probe.of(documents)
 
     measured = run.steps(Measure(version.ref, version.artifact, probe) for version in versions)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.flows.results import Published, TokenizerResult, VersionSummary
+from tokenmill.corpus.tally import Tally
+from tokenmill.flows.results import Published, TokenizerResult, UnreadPart, VersionSummary
 from tokenmill.io.hashing import sha256_file
 from tokenmill.json_records import Details, to_json
 from tokenmill.storage.recorder import Recorder
@@ -33,6 +34,7 @@ class RunContext:
     pins: Mapping[str, str] = field(default_factory=dict)  # reference -> digest, when a run is repeated
     select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
     warnings: list[str] = field(default_factory=list)
+    unread: list[UnreadPart] = field(default_factory=list)
 
     @property
     def store(self) -> Store:
@@ -47,6 +49,13 @@ class RunContext:
 
     def warn(self, *texts: str) -> None:
         self.warnings[:] = dict.fromkeys([*self.warnings, *texts])
+
+    def report_reading(self, tally: Tally, files: Sequence[InputFile]) -> None:
+        """Pass on what a reading of these files left out. A run may read them twice, and says it once."""
+        self.warn(*tally.warnings(files))
+        places = {file.sha256: file.location for file in files} if tally.unread else {}
+        parts = [UnreadPart(file=places[p.source], record=p.number, last=p.last, bytes=p.size) for p in tally.unread]
+        self.unread[:] = dict.fromkeys([*self.unread, *parts])
 
     def record_files(self, paths: Sequence[Path], *, domain: str) -> dict[Path, str]:
         """Record local files that are no corpus as inputs, and return their hashes."""

@@ -104,7 +104,7 @@ def _read_texts(run: RunContext, locations: Sequence[str], domain: str, options:
     corpus = scan_corpus(run, locations, domain=domain)
     reading = Reading(ReadOptions(text_field=options.text_field, on_bad_record=options.on_bad_record))
     documents, tally = choose_text(corpus, [], reading, 4 * HELD_OUT_BYTES, run.workers)
-    run.warn(*tally.warnings(corpus.files))
+    run.report_reading(tally, corpus.files)
     return documents.ragged("text")
 
 

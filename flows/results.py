@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 D = TypeVar("D", bound=Details, covariant=True)
 
 
+class UnreadPart(JsonRecord):
+    """What `--on-bad-record skip` passed over in one piece: from `record` to `last`, or else to the file's end."""
+
+    file: str
+    record: int
+    last: int | None
+    bytes: int | None
+
+
 class FlowResult(JsonRecord):
     """With `passed` false, a run is recorded and then raises a CheckError with `message`."""
 
@@ -30,6 +39,7 @@ class FlowResult(JsonRecord):
     message: str | None = None
     dropped: dict[str, int] | None = None
     repaired: dict[str, int] | None = None
+    unread: list[UnreadPart] | None = None
 
 
 class VersionSummary(JsonRecord):

@@ -1,7 +1,7 @@
 """What a reader yields, and the limits that every reader keeps."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tokenmill.arrays.ragged import Array, Ragged
@@ -51,15 +51,42 @@ class Texts(NamedTuple):
         return self.texts.data.nbytes + self.texts.offsets.nbytes
 
 
+Measure = Callable[[], int | None]
+"""Gives a number of bytes, or None if it cannot be known. It may read to a file's end, so only `skip` calls it."""
+
+
+def unknown() -> None:
+    """The `Measure` of what is missing from a file, or lies behind a second damage."""
+
+
 class Bad(NamedTuple):
-    """A record that cannot be read, or the unreadable rest of a file. `problem` ends with the remedy."""
+    """A record that cannot be read, or a part of a file that starts with it. `problem` ends with the remedy."""
 
     number: int
     problem: str
+    unread: Measure | None = None
+    """The size of that part, or None for a single record."""
+    last: int | None = None
+    """The part's last number, or None if it is the rest of the file."""
 
 
 class DamageError(Exception):
     """The rest of a file cannot be read. The reader, which knows how far it got, turns this into a `Bad`."""
+
+    def __init__(self, problem: str, unread: Measure = unknown) -> None:
+        super().__init__(problem)
+        self.unread = unread
+
+    def at(self, number: int) -> Bad:
+        return Bad(number, str(self), self.unread)
+
+
+def size_of(texts: Iterable[str], more: int = 0) -> int | None:
+    """Measure decoded text. With none left, a file was cut short, so nothing tells how much is lost."""
+    try:
+        return more + sum(len(text.encode(errors="surrogateescape")) for text in texts) or None
+    except DamageError:
+        return None
 
 
 Item = Row | Lines | Texts | Bad

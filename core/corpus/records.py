@@ -16,7 +16,7 @@ from tokenmill.corpus.items import Bad, Row
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.readers.json_records import kind_of
-from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally
+from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally, Unread
 from tokenmill.errors import InputError
 
 
@@ -66,6 +66,8 @@ def _reject(file: InputFile, bad: Bad, options: ReadOptions, tally: Tally) -> No
     if options.on_bad_record == "fail":
         raise InputError(f"{place_of(file, bad.number)}: {bad.problem} (--on-bad-record skip leaves such records out.)")
     tally.skip(file.sha256, bad.number, bad.problem)
+    if bad.unread:
+        tally.unread.append(Unread(file.sha256, bad.number, bad.problem, bad.last, bad.unread()))
 
 
 class Interpreter:

@@ -1,14 +1,15 @@
 """What became of every record: for each input file, read = kept + dropped, by reason."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.readers import place_of
+from tokenmill.corpus.readers import FORMATS, place_of
 
 BAD_RECORD = "bad_record"
 EMPTY = "empty"
@@ -24,6 +25,28 @@ _WHEN_MISSING = {
     "group": "are each given a split on their own",
 }
 
+# Release 0.1.0 recorded no unread parts, so in its steps they are told by the wording of the problem.
+_ENDED_READING = re.compile(
+    r"at line \d|from here to row (\d+)|not a whole Parquet|the compressed data|starts as UTF|a quote is never closed"
+    r"|the header names|.*\(unexpected end of data\)"
+)
+
+
+class Unread(NamedTuple):
+    """A part of a file that counts as one bad record, whatever it holds. `last` and `size` are as in `Bad`."""
+
+    source: str
+    number: int
+    problem: str
+    last: int | None
+    size: int | None
+
+    def sentence(self, file: InputFile) -> str:
+        size = "an unknown number of bytes" if self.size is None else f"{self.size:,} bytes"
+        if self.last is None:
+            return f"The rest of the file was not read: {size}."
+        return f"{FORMATS[file.format].counts.capitalize()}s {self.number:,} to {self.last:,} were not read: {size}."
+
 
 def count_sources(sources: Array) -> dict[str, int]:
     """Count the rows of a `source` column by their input's SHA-256."""
@@ -38,6 +61,7 @@ class Tally:
         self.per_file: dict[str, dict[str, Any]] = {}
         self.bad_records: list[tuple[str, int, str]] = []
         """(source, number, problem) of the first ones."""
+        self.unread: list[Unread] = []
 
     def read(self, source: str, n: int = 1) -> None:
         self._counts(source)["read"] += n
@@ -64,6 +88,7 @@ class Tally:
                 for reason, n in counts[outcome].items():
                     self._count(source, outcome, reason, n)
         self.bad_records = [*self.bad_records, *other.bad_records][:LISTED_BAD_RECORDS]
+        self.unread += other.unread
 
     @classmethod
     def total(cls, parts: Iterable["Tally"]) -> Self:
@@ -81,7 +106,11 @@ class Tally:
         return self._totals("repaired")
 
     def to_json(self) -> dict[str, Any]:
-        return {"files": self.per_file, "bad_records": [list(record) for record in self.bad_records]}
+        return {
+            "files": self.per_file,
+            "bad_records": [list(record) for record in self.bad_records],
+            "unread": [list(part) for part in self.unread],
+        }
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
@@ -89,23 +118,37 @@ class Tally:
         tally = cls()
         tally.per_file = value["files"]
         tally.bad_records = [(source, number, problem) for source, number, problem in value["bad_records"]]
+        tally.unread = [Unread(*part) for part in value["unread"]] if "unread" in value else tally._unread_by_wording()
         return tally
 
     def warnings(self, files: Iterable[InputFile]) -> list[str]:
         """Name the skipped records by path, and the fields that were asked for and often absent."""
         by_hash = {file.sha256: file for file in files} if self.bad_records else {}
-        warnings = [
-            f"Skipped {place_of(by_hash[source], number)}: {problem}"
-            for source, number, problem in sorted(self.bad_records)
-        ]
-        if (unlisted := self.dropped.get(BAD_RECORD, 0) - len(warnings)) > 0:
-            warnings.append(f"Skipped {unlisted:,} more bad records.")
-        repaired = self.repaired
+        warnings, repaired = self._skipped(by_hash), self.repaired
         return warnings + [
             f"{repaired[reason]:,} documents have no value for --{role}-field, and {_WHEN_MISSING[role]}."
             for role, reason in MISSING_FIELD.items()
             if reason in repaired
         ]
+
+    def _skipped(self, files: Mapping[str, InputFile]) -> list[str]:
+        """Unread parts have a list of their own, so that single records cannot crowd them out."""
+        parts = self.unread[:LISTED_BAD_RECORDS]
+        listed = Counter(self.bad_records) | Counter(part[:3] for part in parts)
+        endings = {part[:3]: f" {part.sentence(files[part.source])}" for part in self.unread}
+        warnings = [
+            f"Skipped {place_of(files[source], number)}: {problem}{endings.get((source, number, problem), '')}"
+            for source, number, problem in sorted(listed.elements())
+        ]
+        if (unlisted := self.dropped.get(BAD_RECORD, 0) - len(warnings)) > 0:
+            warnings.append(f"Skipped {unlisted:,} more bad records.")
+        if len(self.unread) > len(parts):
+            warnings.append(f"In all, {len(self.unread):,} parts of files were not read. --json lists them as unread.")
+        return warnings
+
+    def _unread_by_wording(self) -> list[Unread]:
+        matches = ((record, _ENDED_READING.match(record[2])) for record in self.bad_records)
+        return [Unread(*record, int(match[1]) if match[1] else None, None) for record, match in matches if match]
 
     def _counts(self, source: str) -> dict[str, Any]:
         counts = self.per_file.get(source)

@@ -66,7 +66,7 @@ def make_dataset(
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired
     why_few = empty_split_advice(corpus.files)
     result = publish_dataset(run, plan.name, whole, kind, why_few=why_few, dropped=dropped, repaired=repaired)
-    run.warn(*tally.warnings(corpus.files))
+    run.report_reading(tally, corpus.files)
     run.warn(*unsplit_warnings(corpus.files, tally))
     ranges = Ranges(total=len(parts), encoded=sum(not part.reused for part in parts))
     typed = _typed_control_tokens(run, parts)

@@ -63,7 +63,7 @@ def count_corpus(run: RunContext, screened: ScreenedCorpus, base: Base, splits: 
         run.warn("Every document fell in a held-out split, so all of them were learned from instead.")
     tally = Tally.total(part.output.tally for part in parts)
     run.recorder.record_input_counts(tally.per_file)
-    run.warn(*tally.warnings(screened.corpus.files))
+    run.report_reading(tally, screened.corpus.files)
     if not any(part.output.documents for part in parts):
         reasons = list_counts(tally.dropped) or "none was found"
         raise InputError(

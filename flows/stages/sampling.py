@@ -42,7 +42,7 @@ def sample_corpus(
 
     indexes = run.steps(IndexRange(unit, reading, rules) for unit in corpus.units)
     tally = Tally.total(index.output.tally for index in indexes)
-    run.warn(*tally.warnings(corpus.files))
+    run.report_reading(tally, corpus.files)
     if unweighted := sum(index.output.unweighted for index in indexes):
         run.warn(
             f'{unweighted:,} documents are in domains with no weight, and are sampled as "{OTHER}". '

@@ -5,12 +5,12 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from tokenmill.corpus import items
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
+from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row, size_of
 from tokenmill.corpus.streams import open_text
 
 _TITLE_LINES = 10
@@ -28,24 +28,40 @@ class _Lines:
     """The lines of a text, counted, with the size limit applied to the row being read."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+        self._texts = codecs.iterdecode(chunks, "utf-8", "surrogateescape")
+        self._pieces = io.StringIO()
         self.count = 0
-        self.row_size = 0
+        self.row_size = self.row_bytes = 0
+        self.ended = False
+
+    def unread(self) -> int | None:
+        """Measure the text from the start of this row on."""
+        return size_of(chain(self._pieces, self._texts), self.row_bytes)
+
+    def bad_row(self, number: int, problem: str) -> Bad:
+        """A stray quote makes one row of many lines, which may have been as many records."""
+        size = self.row_bytes
+        if self.count <= number:
+            return Bad(number, problem)
+        return Bad(number, problem, lambda: size, None if self.ended else self.count)
 
     def __iter__(self) -> Iterator[str]:
         pending: list[str] = []
-        for text in codecs.iterdecode(self._chunks, "utf-8", "surrogateescape"):
-            for piece in io.StringIO(text, newline=""):
+        for text in self._texts:
+            self._pieces = io.StringIO(text, newline="")
+            for piece in self._pieces:
                 if pending and pending[-1].endswith("\r") and piece != "\n":  # a chunk may end between CR and LF
                     yield self._join(pending)
                 self.row_size += len(piece)
+                self.row_bytes += len(piece if piece.isascii() else piece.encode(errors="surrogateescape"))
                 if self.row_size > items.MAX_RECORD_BYTES:
-                    raise DamageError(f"a quote is never closed, or {items.TOO_LARGE}")
+                    raise DamageError(f"a quote is never closed, or {items.TOO_LARGE}", self.unread)
                 pending.append(piece)
                 if piece.endswith("\n"):
                     yield self._join(pending)
         if pending:
             yield self._join(pending)
+        self.ended = True
 
     def _join(self, pending: list[str]) -> str:
         line = "".join(pending)
@@ -65,20 +81,21 @@ def _read(file: InputFile, request: ReadRequest, delimiters: str) -> Iterator[It
         rows = csv.reader(islice(lines, title_lines, None), delimiter=delimiter, strict=True)
         header: list[str] = []
         while True:
-            number, lines.row_size = max(lines.count, title_lines) + 1, 0
+            number, lines.row_size, lines.row_bytes = max(lines.count, title_lines) + 1, 0, 0
             try:
                 cells = next(rows)
             except StopIteration:
                 return
             except csv.Error as error:
-                yield Bad(number, f"a quote is out of place, or the row is cut short ({error}). Correct the row.")
+                problem = f"a quote is out of place, or the row is cut short ({error}). Correct the row."
+                yield lines.bad_row(number, problem)
                 continue
             if not header:
-                header = _header(cells)
+                header = _header(cells, lines)
             elif any(map(str.strip, cells)) or len(cells) == len(header) == 1:  # spreadsheets add rows of empty cells
-                yield _row(number, header, cells)
+                yield _row(number, header, cells, lines)
     except DamageError as error:
-        yield Bad(number, str(error))
+        yield error.at(number)
 
 
 def _find_header(head: bytes, delimiters: str, text_fields: Sequence[str]) -> tuple[int, str]:
@@ -101,21 +118,21 @@ def _find_header(head: bytes, delimiters: str, text_fields: Sequence[str]) -> tu
     return 0, max(delimiters, key=first.count)
 
 
-def _header(cells: list[str]) -> list[str]:
+def _header(cells: list[str], lines: _Lines) -> list[str]:
     names = [cell.strip() for cell in cells]
     if any(map(items.UNDECODED.search, names)):
-        raise DamageError(items.NOT_UTF8)
+        raise DamageError(items.NOT_UTF8, lines.unread)
     named = [name for name in names if name]
     if len(set(named)) < len(named):
-        raise DamageError("the header names a column twice. Rename one of them.")
+        raise DamageError("the header names a column twice. Rename one of them.", lines.unread)
     while names and not names[-1]:
         names.pop()
     return names
 
 
-def _row(number: int, header: list[str], cells: list[str]) -> Item:
+def _row(number: int, header: list[str], cells: list[str], lines: _Lines) -> Item:
     if len(cells) < len(header) or any(cells[len(header) :]):
-        return Bad(
+        return lines.bad_row(
             number,
             f"the row has {len(cells)} cells and the header {len(header)}. Complete the row, "
             "or put quotes around text that holds the delimiter or a line break.",

@@ -4,10 +4,11 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from tokenmill.corpus import items
-from tokenmill.corpus.items import Bad, DamageError, Item
+from tokenmill.corpus.items import Bad, DamageError, Item, size_of
 from tokenmill.corpus.readers.json_records import DECODER, not_json, to_row
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -29,6 +30,11 @@ class _Window:
     def line(self) -> int:
         return self._lines_before + self._text.count("\n", 0, self.position) + 1
 
+    def broken(self, problem: str) -> DamageError:
+        """Give up on the text from here on."""
+        rest = chain([self._text[self.position :]], self._chunks)
+        return DamageError(problem, lambda: None if self._damage else size_of(rest))
+
     def peek(self) -> str:
         """Pass over spaces and return the next character, or "" at the end."""
         while True:
@@ -48,12 +54,12 @@ class _Window:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
                 if cut and self._grow():
                     continue
-                self.position = error.pos
-                raise DamageError(not_json(error)) from error
+                damage, self.position = self.broken(not_json(error)), error.pos
+                raise damage from error
             except ValueError as error:
-                raise DamageError(not_json(error)) from error
+                raise self.broken(not_json(error)) from error
             except RecursionError as error:
-                raise DamageError(items.TOO_DEEP) from error
+                raise self.broken(items.TOO_DEEP) from error
             if isinstance(value, int | float) and end > len(self._text) - _LONGEST_TOKEN and self._grow():
                 continue  # the number may go on
             source, self.position = self._text[self.position : end], end
@@ -63,7 +69,7 @@ class _Window:
         """Double the unread text, so that parsing a long value again and again stays linear. False at the end."""
         unread = len(self._text) - self.position
         if unread > items.MAX_RECORD_BYTES:
-            raise DamageError(items.TOO_LARGE)
+            raise self.broken(items.TOO_LARGE)
         more, size = [], 0
         try:
             for text in self._chunks:
@@ -94,7 +100,7 @@ def read_values(chunks: Iterator[bytes], text_field: str) -> Iterator[Item]:
                 record = {text_field: value} if isinstance(value, str) else value
                 yield to_row(number, record, may_need_repair=bool(_SURROGATE_ESCAPE.search(source)))
     except DamageError as error:
-        yield Bad(number + 1, f"at line {window.line}, {error}")
+        yield Bad(number + 1, f"at line {window.line}, {error}", error.unread)
 
 
 def _values(window: _Window) -> Iterator[tuple[Any, str]]:
@@ -108,5 +114,5 @@ def _values(window: _Window) -> Iterator[tuple[Any, str]]:
             if window.peek() == ",":
                 window.position += 1
             elif window.peek() != "]":
-                raise DamageError('the array is cut short, or lacks a ",". Restore or correct the file.')
+                raise window.broken('the array is cut short, or lacks a ",". Restore or correct the file.')
         window.position += 1

@@ -49,7 +49,7 @@ def _read(file: InputFile, request: ReadRequest, has_lines: Callable[[bytes], bo
     try:
         head, chunks = open_text(file)
     except DamageError as error:
-        return iter([Bad(1, str(error))])
+        return iter([error.at(1)])
     if not has_lines(head):
         return read_values(chunks, request.text_fields[0])
     return _split_lines(chunks, 1)
@@ -96,7 +96,7 @@ def _split_lines(chunks: Iterator[bytes], number: int) -> Iterator[Item]:
             yield lines
             number += lines.total
     except DamageError as error:
-        yield Bad(number, str(error))
+        yield error.at(number)
         return
     if size and not skipping:
         yield Lines(number, 1, b"".join([*pending, b"\n"]))

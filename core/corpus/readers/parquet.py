@@ -7,7 +7,7 @@ from tokenmill.corpus import items
 from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
-from tokenmill.corpus.items import Bad, Item, ReadRequest, Row
+from tokenmill.corpus.items import Bad, Item, ReadRequest, Row, unknown
 from tokenmill.corpus.streams import IS_LFS_POINTER
 from tokenmill.io.files import LFS_POINTER
 from tokenmill.io.locations import is_passing
@@ -30,7 +30,8 @@ def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         problem = _damaged(error)
         if not request.part:  # the other ranges would only count it again
-            yield Bad(1, IS_LFS_POINTER if CheckedFile(file).read(len(LFS_POINTER)) == LFS_POINTER else problem)
+            is_pointer = CheckedFile(file).read(len(LFS_POINTER)) == LFS_POINTER
+            yield Bad(1, IS_LFS_POINTER, unknown) if is_pointer else Bad(1, problem, lambda: file.size)
         return
     # Sizes before compression, since asking for a column's own size aborts the process if the footer is damaged.
     sizes = [max(1, group.total_byte_size) for group in groups]
@@ -57,7 +58,7 @@ def _read_group(table: Any, index: int, columns: list[str] | None, number: int) 
     group = table.metadata.row_group(index)
     last, row_bytes = number + group.num_rows - 1, max(0, group.total_byte_size) // group.num_rows + 1
     if row_bytes > items.MAX_RECORD_BYTES:
-        yield Bad(number, f"from here to row {last}, {items.TOO_LARGE}")
+        yield Bad(number, f"from here to row {last}, {items.TOO_LARGE}", unknown, last)
         return
     rows = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
     try:
@@ -67,7 +68,7 @@ def _read_group(table: Any, index: int, columns: list[str] | None, number: int) 
         if number <= last:
             raise pyarrow.ArrowInvalid("rows are missing")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        yield Bad(number, f"from here to row {last}, {_damaged(error)}")
+        yield Bad(number, f"from here to row {last}, {_damaged(error)}", unknown, last)
 
 
 def _rows(batch: Any, first: int) -> list[Item]:
