@@ -17,7 +17,13 @@ class Correction(NamedTuple):
     touches: Callable[[Unit, ReadOptions], bool]
 
 
-CORRECTIONS: list[Correction] = []
+CORRECTIONS: list[Correction] = [
+    Correction(
+        "where",
+        "--where compared dates as text, dropped values that are no numbers unremarked, and did not look into lists.",
+        lambda _, options: bool(options.where),  # any field may be a list or absent, which only reading it shows
+    ),
+]
 
 
 def corrections_for(unit: Unit, options: ReadOptions) -> dict[str, str]:

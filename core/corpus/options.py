@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tokenmill.corpus.fields import parse_filter
 from tokenmill.corpus.inputs import TextForm
+from tokenmill.corpus.where import Filter
 from tokenmill.options import Flag, Options, Strings
 
 ChatFields = tuple[str, str] | None
@@ -80,7 +80,7 @@ class ReadOptions(Options):
     """Documents with the same value in this field share a split."""
 
     where: Annotated[Strings, Flag(text=True)] = Field(default=[])
-    """Keep only records with FIELD=VALUE, FIELD>=VALUE or FIELD<=VALUE. May be repeated."""
+    """Keep only records with FIELD=VALUE, or the same with !=, <, <=, > or >=. May be repeated."""
 
     on_bad_record: Literal["fail", "skip"] = "fail"
     """Stop at a record that cannot be read, or count it, list it and go on."""
@@ -88,7 +88,7 @@ class ReadOptions(Options):
     @field_validator("where")
     @classmethod
     def _check_where(cls, where: list[str]) -> list[str]:
-        parse_filter(where)
+        Filter(where)
         return where
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.extract import ABSENT, INTEGER, STRING, extract
-from tokenmill.corpus.fields import parse_fields, same_name
+from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import TINY_FILE_BYTES, InputFile, Unit
 from tokenmill.corpus.items import Bad, Item, Lines, ReadRequest, Row, Texts
 from tokenmill.corpus.options import ChatFields, ReadOptions
@@ -18,6 +18,7 @@ from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
 from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
 from tokenmill.corpus.tally import EMPTY, MISSING_FIELD, Tally
+from tokenmill.corpus.where import Filter
 
 __all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
 
@@ -41,7 +42,7 @@ def read_documents(
     unit: Unit, options: ReadOptions, tally: Tally, chat_fields: ChatFields = None
 ) -> Iterator[Documents]:
     """Yield batches of a few MB with a `text` column, none of them empty, in the order of the files and records."""
-    labels = [options.id_field or "id", options.domain_field, options.group_field, *parse_fields(options.where)]
+    labels = [options.id_field or "id", options.domain_field, options.group_field, *Filter(options.where).fields]
     items = _items(
         unit, ReadRequest(unit.part, options.text_fields, None if chat_fields else tuple(filter(None, labels))), tally
     )

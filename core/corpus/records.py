@@ -10,13 +10,14 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.corpus.conversations import conversation_text
 from tokenmill.corpus.domains import canonical_domain
-from tokenmill.corpus.fields import MISSING, Fields, as_label, find, parse_filter
+from tokenmill.corpus.fields import MISSING, Fields, as_label, find
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, Row
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.readers.json_records import kind_of
 from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally, Unread
+from tokenmill.corpus.where import Filter
 from tokenmill.errors import InputError
 
 
@@ -77,7 +78,7 @@ class Interpreter:
         self._options = options
         self._chat_fields = chat_fields
         self._tally = tally
-        self._accepts = parse_filter(options.where) if options.where else None
+        self._filter = Filter(options.where)
         self._text_fields = options.text_fields
 
     def record(self, file: InputFile, item: Row | Bad) -> Record | None:
@@ -88,8 +89,7 @@ class Interpreter:
             _reject(file, item, options, self._tally)
             return None
         fields = item.fields
-        if self._accepts and not self._accepts(fields):
-            self._tally.drop(file.sha256, FILTERED)
+        if options.where and not self._passes(file, item):
             return None
         if item.repaired:
             self._tally.repair(file.sha256, LONE_SURROGATE)
@@ -108,6 +108,17 @@ class Interpreter:
         if not text:
             self._tally.drop(record.source, EMPTY)
         return text.encode() or None
+
+    def _passes(self, file: InputFile, row: Row) -> bool:
+        for name in self._filter.lacking(row.fields):
+            self._tally.lack(file.sha256, name)
+        try:
+            if self._filter.accepts(row.fields):
+                return True
+            self._tally.drop(file.sha256, FILTERED)
+        except ValueError as error:
+            _reject(file, Bad(row.number, str(error)), self._options, self._tally)
+        return False
 
     def _label(self, file: InputFile, fields: Fields, role: str, name: str | None) -> str:
         if name is None:

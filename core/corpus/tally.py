@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ LONE_SURROGATE = "lone_surrogate"
 MISSING_FIELD = {"id": "missing_id", "domain": "missing_domain", "group": "missing_group"}
 
 LISTED_BAD_RECORDS = 100
+_LISTED_FILES = 5
 
 _WHEN_MISSING = {
     "id": "have no id",
@@ -62,6 +63,8 @@ class Tally:
         self.bad_records: list[tuple[str, int, str]] = []
         """(source, number, problem) of the first ones."""
         self.unread: list[Unread] = []
+        self.lacking: Counter[tuple[str, str]] = Counter()
+        """The records with no value for a field that `--where` tests, by (source, field)."""
 
     def read(self, source: str, n: int = 1) -> None:
         self._counts(source)["read"] += n
@@ -76,6 +79,9 @@ class Tally:
     def repair(self, source: str, reason: str, n: int = 1) -> None:
         self._count(source, "repaired", reason, n)
 
+    def lack(self, source: str, field: str) -> None:
+        self.lacking[source, field] += 1
+
     def skip(self, source: str, number: int, problem: str) -> None:
         self.drop(source, BAD_RECORD)
         if len(self.bad_records) < LISTED_BAD_RECORDS:
@@ -89,6 +95,7 @@ class Tally:
                     self._count(source, outcome, reason, n)
         self.bad_records = [*self.bad_records, *other.bad_records][:LISTED_BAD_RECORDS]
         self.unread += other.unread
+        self.lacking.update(other.lacking)
 
     @classmethod
     def total(cls, parts: Iterable["Tally"]) -> Self:
@@ -110,6 +117,7 @@ class Tally:
             "files": self.per_file,
             "bad_records": [list(record) for record in self.bad_records],
             "unread": [list(part) for part in self.unread],
+            "lacking": [[*key, count] for key, count in self.lacking.items()],
         }
 
     @classmethod
@@ -119,17 +127,37 @@ class Tally:
         tally.per_file = value["files"]
         tally.bad_records = [(source, number, problem) for source, number, problem in value["bad_records"]]
         tally.unread = [Unread(*part) for part in value["unread"]] if "unread" in value else tally._unread_by_wording()
+        tally.lacking.update({(source, field): count for source, field, count in value.get("lacking", ())})
         return tally
 
-    def warnings(self, files: Iterable[InputFile]) -> list[str]:
+    def warnings(self, files: Sequence[InputFile]) -> list[str]:
         """Name the skipped records by path, and the fields that were asked for and often absent."""
         by_hash = {file.sha256: file for file in files} if self.bad_records else {}
-        warnings, repaired = self._skipped(by_hash), self.repaired
+        warnings, repaired = self._skipped(by_hash) + self.lacking_fields(files), self.repaired
         return warnings + [
             f"{repaired[reason]:,} documents have no value for --{role}-field, and {_WHEN_MISSING[role]}."
             for role, reason in MISSING_FIELD.items()
             if reason in repaired
         ]
+
+    def lacking_fields(self, files: Sequence[InputFile]) -> list[str]:
+        """Warn of each domain and field. The files that lack it most come first, since one may be a whole source."""
+        by_hash = {file.sha256: file for file in files} if self.lacking else {}
+        found: dict[tuple[str, str], list[tuple[int, int, str]]] = {}
+        for (source, field), count in self.lacking.items():
+            file = by_hash[source]
+            found.setdefault((file.domain, field), []).append((count, self.per_file[source]["read"], file.location))
+        warnings = []
+        for (domain, field), counts in sorted(found.items()):
+            counts.sort(key=lambda each: (-each[0] / each[1], -each[0], each[2]))
+            places = ", ".join(f"{count:,} of {read:,} in {place}" for count, read, place in counts[:_LISTED_FILES])
+            more = f", and others in {len(counts) - _LISTED_FILES:,} more files" if len(counts) > _LISTED_FILES else ""
+            warnings.append(
+                f'{sum(each[0] for each in counts):,} records of the domain "{domain}" have no value for "{field}", '
+                f"which --where tests: {places}{more}. They count as empty, so they fail <, <=, >, >= and = with a "
+                "value, and pass !=. Check the field's name, or read that source in a run of its own."
+            )
+        return warnings
 
     def _skipped(self, files: Mapping[str, InputFile]) -> list[str]:
         """Unread parts have a list of their own, so that single records cannot crowd them out."""

@@ -42,7 +42,6 @@ def path(request, tmp_path):
         (["ok=True"], "a"),
         (["day>=2024-01-01"], "a"),
         (["meta.set=wiki"], "b"),
-        (["lang>=3"], ""),
         (["absent<=1"], ""),
     ],
 )
@@ -52,7 +51,7 @@ def test_where(path, where, kept):
     assert tally.dropped == {"where": 3 - len(kept)}
 
 
-@pytest.mark.parametrize("condition", ["lang", "=en", "score>3", "lang!=en", "lang==en", "score=>3"])
+@pytest.mark.parametrize("condition", ["lang", "=en", "score<>3", "lang!==en", "lang==en", "score=>3"])
 def test_a_condition_that_would_be_misread_is_refused(condition):
     with pytest.raises(pydantic.ValidationError, match="FIELD>=VALUE"):
         ReadOptions(where=[condition])

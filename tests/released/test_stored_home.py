@@ -10,6 +10,7 @@ from tests.released.versions import pretending
 
 HOME = recorded("home")
 MADE_BY = {ref: name for name, made in reversed(golden("0.1.0").items()) for ref in made["versions"]}
+CORRECTED = {"shard by fields": 1}  # ranges that a correction to reading encodes again, here to the same digests
 
 
 @pytest.fixture
@@ -58,8 +59,9 @@ def test_every_lookup_answers_with_the_same_keys(site, prefect_api):
 @pytest.mark.parametrize("name", RERUNS)
 def test_a_rerun_reuses_what_that_release_would(rerun, name):
     played = rerun[name]
-    assert played.printed.get("ranges", {}).get("encoded", 0) == 0
-    assert played.repeated(beyond=always_repeated(name)) == []
+    corrected = [step["digest"] for step in played.run["steps"] if name in CORRECTED and "+" in step["key"]]
+    assert played.printed.get("ranges", {}).get("encoded", 0) == len(corrected) == CORRECTED.get(name, 0)
+    assert played.repeated(beyond=always_repeated(name) + corrected) == []
     if FLOWS[name].exact:  # or a step has new golden digests and its old version, so that stale ones are reused
         assert played.versions == golden()[name]["versions"]
 
