@@ -13,7 +13,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 
 from tokenmill import progress
-from tokenmill.errors import CheckError
+from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.report.publishing import publish_failure, publish_report
 from tokenmill.flows.results import FlowResult
@@ -21,6 +21,8 @@ from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.server.watch import interrupts_as_cancellations, watched
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.flows.settings.upgrades import SETTINGS_VERSION
+from tokenmill.flows.stages.remote import pin_commits, warn_of_changed_downloads
+from tokenmill.io.downloads import Downloads
 from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import redact
 from tokenmill.json_records import to_json
@@ -74,9 +76,17 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
 
     def decorate(body: Callable[[RunContext, S], FlowResult]) -> RecordedFlow:
         def entry(settings: S) -> JsonObject:
-            settings = settings.resolved()
+            settings, refusal = settings.resolved(), None
+            try:
+                settings = pin_commits(settings)
+            except InputError as error:
+                refusal = error  # raised below, so that the run is recorded as failed
             with Registry.open(settings.home) as registry, start_run(name, settings, registry) as run:
-                return conclude(run, body(run, settings))
+                if refusal:
+                    raise refusal
+                result = body(run, settings)
+                warn_of_changed_downloads(run)
+                return conclude(run, result)
 
         entry.__name__ = entry.__qualname__ = body.__name__
         entry.__module__, entry.__doc__ = body.__module__, body.__doc__
@@ -112,10 +122,13 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
         with (
             progress.cancellable() as stop,
             watched(registry),
+            Downloads(registry.store.scratch) as downloads,
             open_runner(workers, settings.dask, warnings.append) as runner,
         ):
             try:
-                yield RunContext(registry, recorder, Executor(recorder, runner), workers, warnings=warnings)
+                yield RunContext(
+                    registry, recorder, Executor(recorder, runner), workers, warnings=warnings, downloads=downloads
+                )
             finally:
                 stop.set()  # or the runner would wait for its tasks to end
     except (KeyboardInterrupt, TerminationSignal):

@@ -9,6 +9,7 @@ from typing import TypeVar
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.tally import Tally
 from tokenmill.flows.results import Published, TokenizerResult, UnreadPart, VersionSummary
+from tokenmill.io.downloads import Downloads
 from tokenmill.io.hashing import sha256_file
 from tokenmill.json_records import Details, to_json
 from tokenmill.storage.recorder import Recorder
@@ -35,6 +36,7 @@ class RunContext:
     select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
     warnings: list[str] = field(default_factory=list)
     unread: list[UnreadPart] = field(default_factory=list)
+    downloads: Downloads | None = None
 
     @property
     def store(self) -> Store:

@@ -136,6 +136,7 @@ def _prepare(
     recorder.expect(version, run.registry.inputs(recorded.id))
     executor = Executor(recorder, run.executor.runner)
     again = RunContext(scratch, recorder, executor, run.workers, trust_etags=False, pins=pins, select=recorder.select)
+    again.downloads = run.downloads
     return again, recorder, settings
 
 

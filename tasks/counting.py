@@ -67,7 +67,7 @@ class ReceiveContribution(Step[Received]):
 
     def run(self, store: Store, folder: Path) -> Received:
         file = self.file
-        data = fetch(file.address, 0, file.size) if file.size else b""
+        data = fetch(file.address, 0, file.size, file.origin) if file.size else b""
         if hashlib.sha256(data).hexdigest() != file.sha256:
             raise ChangedError(file.address)
         contribution = Contribution.parse(data, file.location)

@@ -14,7 +14,7 @@ from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry
 from tokenmill.errors import InputError
 from tokenmill.io.files import JsonObject, atomic_file, expand_home
 from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import is_url, open_filesystem, redact
+from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, open_filesystem, redact
 from tokenmill.json_records import to_json
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
@@ -108,6 +108,11 @@ def _require_one(choices: dict[str, str | None]) -> None:
 
 def _hash_of(place: str) -> str:
     try:
+        if is_web(place) or place.startswith(HUB_DATASETS):  # as a run reads it, so that the hash is the recorded one
+            from tokenmill.corpus.discover import single_file
+            from tokenmill.corpus.scan import scan_file
+
+            return scan_file(single_file(place, "")).sha256
         if is_url(place):
             filesystem, path = open_filesystem(place)
             with filesystem.open(path, "rb") as file:

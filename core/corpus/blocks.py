@@ -5,11 +5,14 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
 from tokenmill.io.locations import is_passing, read_bytes, redact
+
+if TYPE_CHECKING:
+    from tokenmill.io.downloads import WebFile
 
 
 class ChangedError(InputError):
@@ -26,8 +29,10 @@ def checksum(block: bytes) -> bytes:
     return zlib.crc32(block).to_bytes(4, "little")
 
 
-def fetch(address: str, start: int, length: int) -> bytes:
+def fetch(address: str, start: int, length: int, origin: "WebFile | None" = None) -> bytes:
     """Return up to `length` bytes from `start`, trying again after a passing error."""
+    if origin:
+        return origin.read(start, length)
     try:
         return read_bytes(address, start, length)
     except FileNotFoundError:
@@ -41,13 +46,13 @@ def fetch(address: str, start: int, length: int) -> bytes:
 
 def read_block(file: InputFile, number: int) -> bytes:
     start = number * BLOCK_BYTES
-    block = fetch(file.address, start, min(BLOCK_BYTES, file.size - start))
+    block = fetch(file.address, start, min(BLOCK_BYTES, file.size - start), file.origin)
     if file.size <= BLOCK_BYTES:
         unchanged = hashlib.sha256(block).hexdigest() == file.sha256
     else:
         unchanged = checksum(block) == file.checksums[4 * number : 4 * number + 4]
     if not unchanged:
-        raise ChangedError(file.address)
+        raise file.origin.mismatch() if file.origin else ChangedError(file.address)
     return block
 
 

@@ -1,9 +1,12 @@
 """What local and remote listings share: a file that is found but not yet hashed, and the parts of a pattern."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.corpus.inputs import InputFile, TextForm
+
+if TYPE_CHECKING:
+    from tokenmill.io.downloads import WebFile
 
 MAGIC = re.compile(r"[*?\[]")
 
@@ -19,10 +22,13 @@ class Found(NamedTuple):
     below: str = ""
     """The path below the corpus, from which `discover` tells what is hidden or ignored. Empty if named outright."""
     form: TextForm = TextForm()
+    origin: "WebFile | None" = None
 
     def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
         assert self.format
-        return InputFile(self.address, self.format, self.domain, sha256, self.size, checksums, ranges, self.form)
+        return InputFile(
+            self.address, self.format, self.domain, sha256, self.size, checksums, ranges, self.form, origin=self.origin
+        )
 
 
 def fixed_part(pattern: str) -> str:

@@ -12,10 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import redact
+
+if TYPE_CHECKING:
+    from tokenmill.io.downloads import WebFile
 
 BLOCK_BYTES = 4 << 20
 RANGE_BYTES = 8 * BLOCK_BYTES
@@ -67,6 +70,8 @@ class InputFile:
     ranges: tuple[int, ...] = field(default=(), repr=False)
     """For a file that workers can share, the number of line breaks before each range."""
     form: TextForm = _WHOLE_UNICODE
+    origin: "WebFile | None" = field(default=None, repr=False, compare=False, kw_only=True)
+    """For a file on a web server or the hub, what gives its bytes."""
 
     @property
     def read_as(self) -> str:

@@ -1,24 +1,87 @@
 """From a URL to a list of remote files."""
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from tokenmill.corpus.domains import domain_of
 from tokenmill.corpus.found import MAGIC, Found, fixed_part
 from tokenmill.corpus.readers import format_of
 from tokenmill.errors import InputError
-from tokenmill.io.locations import open_filesystem, redact, retrying
+from tokenmill.imports import require
+from tokenmill.io.locations import HUB_DATASETS, is_web, open_filesystem, redact, retrying
+
+T = TypeVar("T")
 
 
 def list_remote(url: str) -> Iterator[tuple[str, Found]]:
-    filesystem, path = open_filesystem(url)
+    """Yield each file's address and description. The imports below are late, since a local corpus needs no HTTP."""
+    if url.startswith(HUB_DATASETS):
+        return _list_hub(url)
+    return _list_web(url) if is_web(url) else _list_filesystem(url)
+
+
+def name_in(address: str) -> str:
+    """Return the name that tells a file's type. A query hides none, but may give one, as in get.php?f=a.jsonl."""
+    if not is_web(address):
+        return address.partition("::")[0].rpartition("/")[2]
+    name, last = unquote(_without_query(address).rpartition("/")[2]), address.rpartition("/")[2]
+    return last if format_of(last) and format_of(name) in (None, "text") else name
+
+
+def _without_query(url: str) -> str:
+    return re.split("[?#]", url, maxsplit=1)[0]
+
+
+def _list_hub(url: str) -> Iterator[tuple[str, Found]]:
+    from tokenmill.corpus.hub import HubPath
+
+    place = HubPath.parse(url).pinned()
+    top, files = place.files()
+    top_name = (top or place.repository).rpartition("/")[2]
+    for name, file in sorted(files.items()):
+        assert file.size is not None
+        *folders, file_name = name.removeprefix(top).strip("/").split("/")
+        below, domain = "" if name == place.path else "/".join([*folders, file_name]), domain_of([top_name, *folders])
+        yield file.address, Found(file.address, format_of(file_name), domain, file.size, file.claim, below, origin=file)
+
+
+def _list_web(url: str) -> Iterator[tuple[str, Found]]:
+    """A URL is one file. Only if nothing is there is a * or [ in its path matched against the links of index pages."""
+    from tokenmill.io.downloads import WebFile
+    from tokenmill.io.web import MissingError
+
+    path = _without_query(url)
     try:
-        top, objects = retrying(lambda: _remote_objects(filesystem, path.rstrip("/")))
+        files, top = [WebFile.at(url)], path.rpartition("/")[0]
+    except MissingError:
+        if not MAGIC.search(path.split("/", 3)[-1]):
+            raise
+        require("aiohttp", extra="s3")
+        links = _listed(url, lambda: open_filesystem(url)[0].glob(url)) or []
+        files, top = [WebFile.at(link) for link in sorted(links) if link[-1] != "/"], fixed_part(path).rstrip("/")
+    for file in files:
+        assert file.size is not None and file.listed
+        *folders, file_name = _without_query(file.url).removeprefix(top).strip("/").split("/")
+        below = "" if file.url == url else "/".join([*folders, file_name])
+        kind, domain = format_of(name_in(file.url)), domain_of([top.rpartition("/")[2], *folders])
+        yield file.url, Found(file.url, kind, domain, file.size, file.listed.etag, below, origin=file)
+
+
+def _listed(url: str, listing: Callable[[], T]) -> T | None:
+    try:
+        return retrying(listing)
     except FileNotFoundError:
-        return
+        return None
     except Exception as error:  # each file system's library has its own errors for keys, hosts and permissions
         reason = redact(str(error)) or type(error).__name__
         raise InputError(f"{redact(url)}: cannot be listed ({reason}). Check the URL and the credentials.") from None
+
+
+def _list_filesystem(url: str) -> Iterator[tuple[str, Found]]:
+    filesystem, path = open_filesystem(url)
+    top, objects = _listed(url, lambda: _remote_objects(filesystem, path.rstrip("/"))) or ("", {})
     # The file system's own paths leave out the host and any login, which a worker needs to find the object again.
     base, chain_mark, outer = url.partition("::")
     prefix = base.rstrip("/").removesuffix(path.rstrip("/"))

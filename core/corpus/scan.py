@@ -3,9 +3,10 @@
 import hashlib
 import os
 import resource
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 
 from tokenmill import progress
 from tokenmill.corpus.blocks import ChangedError, checksum, fetch
@@ -24,6 +25,7 @@ def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
     tiny = [found for found in files if found.size < TINY_FILE_BYTES and found.address.startswith("/")]
     others = [found for found in files if found.size >= TINY_FILE_BYTES or not found.address.startswith("/")]
     threads = workers if all(found.address.startswith("/") for found in others) else max(workers, _REMOTE_THREADS)
+    _download(others)
     scanned: list[InputFile] = []
     cold = False
     with progress.stage("Hashing", sum(found.size for found in files)) as advance:
@@ -38,6 +40,15 @@ def scan_files(files: Sequence[Found], workers: int) -> list[InputFile]:
         with ThreadPoolExecutor(threads) as pool:
             scanned += pool.map(lambda found: scan_file(found, advance), others)
     return scanned
+
+
+def _download(files: Sequence[Found]) -> None:
+    """Fetch the files that the run has room to keep."""
+    if origins := [found.origin for found in files if found.origin and found.origin.copy]:
+        total = sum(origin.size or 0 for origin in origins)
+        with progress.stage("Downloading", total) as advance, ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+            context = copy_context()  # or a pause between tries would not notice that the run has stopped
+            list(pool.map(lambda origin: context.copy().run(origin.download, advance), origins))
 
 
 def _disk_reads() -> int:
@@ -59,12 +70,12 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
     """Hash as many bytes as the file had when it was listed."""
     assert found.format
     if found.size <= BLOCK_BYTES:
-        return found.hashed(hashlib.sha256(_block(found, 0, advance)).hexdigest())
+        data = b"".join(_blocks(found, advance)) if found.origin else _block(found, 0, advance)
+        return found.hashed(hashlib.sha256(data).hexdigest())
     digest, checksums = hashlib.sha256(), bytearray()
     ranges, line_breaks, shared = [], 0, False
     after_cr = False
-    for start in range(0, found.size, BLOCK_BYTES):
-        block = _block(found, start, advance)
+    for start, block in zip(range(0, found.size, BLOCK_BYTES), _blocks(found, advance), strict=True):
         digest.update(block)
         checksums += checksum(block)
         if start == 0:
@@ -86,9 +97,14 @@ def _can_share(found: Found, head: bytes) -> bool:
     return found.format in FORMATS and FORMATS[found.format].can_share(head)
 
 
+def _blocks(found: Found, advance: Callable[[int], None] | None) -> Iterator[bytes]:
+    blocks = (_block(found, start, advance) for start in range(0, found.size, BLOCK_BYTES))
+    return found.origin.verified(blocks) if found.origin else blocks
+
+
 def _block(found: Found, start: int, advance: Callable[[int], None] | None) -> bytes:
     length = min(BLOCK_BYTES, found.size - start)
-    block = fetch(found.address, start, length)
+    block = fetch(found.address, start, length, found.origin)
     if len(block) != length:
         raise ChangedError(found.address)
     if advance:

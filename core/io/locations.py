@@ -16,11 +16,15 @@ from tokenmill.io.files import is_inside
 T = TypeVar("T")
 
 RETRY_SECONDS = (0.5, 2.0, 8.0)
+HUB_DATASETS = "hf://datasets/"
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # A password may hold a slash. What follows the colon is none in a web server's port, an IPv6 address or a chained URL.
 _PASSWORD = re.compile(r"((?!(?:(?<=http)|(?<=https))://[^\s:/]*:\d{1,5}/)://(?!\[)[^\s:/]*:)(?!:\w+://)\S*@")
-_SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]*(?:password|passwd|pwd|secret|token|signature|sig|key)=)[^\s&]*")
+_TOKEN_AS_USER = re.compile(r"(?i)(https?://)[^\s:/?#@]+@")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)([?&][\w-]*(?:password|passwd|pwd|secret|token|signature|sig|key|credential|auth|jwt|hmac)=)[^\s&]*"
+)
 _PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
 _PASSING_NAMES = {"EndpointConnectionError", "ConnectionClosedError", "ReadTimeoutError", "ConnectTimeoutError",
                   "ClientConnectionError", "ClientPayloadError", "FSTimeoutError"}  # fmt: skip
@@ -30,9 +34,13 @@ def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
+def is_web(location: str) -> bool:
+    return location[:8].lower().startswith(("http://", "https://"))
+
+
 def redact(text: str) -> str:
     """Hide the password of every URL in a text."""
-    return _SECRET_PARAMETER.sub(r"\1***", _PASSWORD.sub(r"\1***@", text))
+    return _SECRET_PARAMETER.sub(r"\1***", _TOKEN_AS_USER.sub(r"\1***@", _PASSWORD.sub(r"\1***@", text)))
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:

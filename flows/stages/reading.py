@@ -11,6 +11,7 @@ from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.text_forms import splitting_warnings
 from tokenmill.flows.context import RunContext
+from tokenmill.flows.stages.remote import make_room
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url, redact
 from tokenmill.storage.records import PART
@@ -28,6 +29,7 @@ def scan_corpus(
     store = run.store.location("")
     listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes, sources)
     run.warn(*listing.warnings)
+    make_room(run, listing.files)
     known = _recall(run, listing.files) if run.trust_etags else {}
     unknown = [found for found in listing.files if found.address not in known]
     scanned = scan_files(unknown, run.workers)
@@ -45,9 +47,9 @@ def scan_corpus(
 
 def _recall(run: RunContext, listed: Sequence[Found]) -> dict[str, InputFile]:
     """Return, by address, the remote objects that need no download, since their ETag is the one seen last time."""
-    tagged = {redact(found.address): found for found in listed if found.version}
-    hashes = run.recorder.known_hashes({place: f"{found.version}/{found.size}" for place, found in tagged.items()})
-    files = [tagged[place].hashed(sha256) for place, sha256 in hashes.items()]
+    tagged = [(_known_as(found), found) for found in listed if found.version]
+    hashes = run.recorder.known_hashes({place: f"{found.version}/{found.size}" for place, found in tagged})
+    files = [found.hashed(hashes[place]) for place, found in tagged if place in hashes]
     steps = run.recorder.reuse({_layout_key(file): _layout_name(file) for file in files if file.size > BLOCK_BYTES})
     known = {}
     for file in files:
@@ -65,7 +67,12 @@ def _remember(run: RunContext, tagged: Sequence[tuple[InputFile, str]]) -> None:
         if file.size > BLOCK_BYTES:
             layout = {"checksums": file.checksums.hex(), "ranges": file.ranges}
             run.recorder.record_step(_layout_name(file), _layout_key(file), PART, None, details=layout)
-    run.recorder.remember_hashes({file.location: (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
+    run.recorder.remember_hashes({_known_as(file): (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
+
+
+def _known_as(file: Found | InputFile) -> str:
+    """A hash from the hub holds under any name and at any commit, but an ETag only at its own URL."""
+    return f"hf://{file.origin.claim}" if file.origin and file.origin.claim else redact(file.address)
 
 
 def _layout_key(file: InputFile) -> str:
