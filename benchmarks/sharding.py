@@ -10,10 +10,10 @@ from benchmarks.harness import CORES, Measured, factor, measure, multiply_corpus
 from tokenmill.flows.server.connection import prefect_server
 
 
-def shard(corpus: Path, trained: Path) -> Measured:
+def shard(corpus: Path, trained: Path, *flags: str) -> Measured:
     """Shard in a copy of a home that has the tokenizer, and nothing to reuse."""
     home = shutil.copytree(trained, trained.with_name("home"), ignore=shutil.ignore_patterns("prefect"))
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", home=home)
+    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
     shutil.rmtree(home)
     return measured
 
