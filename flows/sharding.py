@@ -1,5 +1,8 @@
 """The `shard` flow."""
 
+from collections.abc import Iterator, Sequence
+
+from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import SourceOptions
 from tokenmill.dataset.text import TextEncoder
 from tokenmill.flows.base import recorded_flow
@@ -13,6 +16,8 @@ from tokenmill.flows.stages.datasets import make_dataset, shard_spec
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.encoding import EncodeChat, EncodeText
+
+_SWELLING = 4  # such a file is most often compressed, and has about this many times its size in text
 
 
 @recorded_flow("shard")
@@ -37,5 +42,16 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
     else:
         text = TextEncoder(folder, sharding.framing)
         spec = shard_spec("text", text, tokenizer, sharding.dataset)
-        parts = run.steps(EncodeText(unit, reading, spec, sharding.framing, text.library) for unit in units)
+        parts = run.steps(
+            EncodeText(unit, reading, spec, sharding.framing, text.library, threads)
+            for unit, threads in zip(units, _threads(units, run.workers), strict=True)
+        )
     return make_dataset(run, screened.corpus, parts, spec, sharding.dataset, screened)
+
+
+def _threads(units: Sequence[Unit], workers: int) -> Iterator[int]:
+    """Give a file that cannot be shared its part of the workers, so that they do not wait for it."""
+    total = sum(unit.size for unit in units) or 1
+    for unit in units:
+        alone = unit.part is None and len(unit.files) == 1
+        yield min(workers, _SWELLING * workers * unit.size // total) if alone else 1

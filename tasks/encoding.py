@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, cast
@@ -47,16 +48,21 @@ class ShardSpec:
 
 
 class EncodeText(ReadingStep[EncodedRange]):
-    """`library` is the one that the tokenizer needs, or None if our own kernels do all the work."""
+    """`library` is the one that the tokenizer needs, or None if our own kernels do all the work.
+
+    More than one of `threads` encode while the step's own reads and writes.
+    """
 
     declaration = Declaration("encode-text", 1, "shard {unit.name}", "Encoding", ("sentencepiece", "tokenizers"))
     spec: ShardSpec
     framing: FramingOptions
     library: Unkeyed[str | None]
+    threads: Unkeyed[int] = 1
 
     def read(self, store: Store, folder: Path, tally: Tally) -> EncodedRange:
         encoder = TextEncoder(store.folder(self.spec.tokenizer), self.framing)
-        encoded = self.spec.write(folder, encoder.encode(self.documents(tally), tally), tally)
+        with closing(encoder.encode(self.documents(tally), tally, self.threads)) as batches:
+            encoded = self.spec.write(folder, batches, tally)
         return replace(encoded, typed_control_tokens=dict(encoder.typed_controls))
 
     def libraries(self) -> Sequence[Library]:

@@ -1,7 +1,7 @@
 """Text datasets: each document is its ids, between an optional BOS and an optional EOS."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.tally import EMPTY, Tally, count_sources
 from tokenmill.dataset.checking import Problem
 from tokenmill.dataset.options import FramingOptions
+from tokenmill.dataset.overlap import overlapped
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import open_engine
 
@@ -54,18 +55,24 @@ class TextEncoder:
         self.library = self._engine.library_name if self._engine.library_reason or not self._engine.lossless else None
         self.typed_controls: Counter[str] = Counter()  # in all the text that `encode` has been given
 
-    def encode(self, batches: Iterable[Documents], tally: Tally) -> Iterator[Documents]:
-        for documents in batches:
-            text = documents.ragged("text")
-            self.typed_controls.update(self._engine.typed_controls(text))
-            ids = self._engine.encode(text)
-            encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
-            if not self._engine.lossless:
-                encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
-            if not ids.lengths.all():  # a lossy tokenizer can normalise a whole document away
-                tally.drop_each(count_sources(encoded.array("source")[ids.lengths == 0]), EMPTY)
-                encoded = encoded.take(np.flatnonzero(ids.lengths))
+    def encode(self, batches: Iterable[Documents], tally: Tally, threads: int = 1) -> Generator[Documents, None, None]:
+        """With several threads, close the result to end them."""
+        for encoded, typed, emptied in overlapped(self._encode_batch, batches, threads):
+            self.typed_controls.update(typed)
+            tally.drop_each(emptied, EMPTY)
             yield encoded
+
+    def _encode_batch(self, documents: Documents) -> tuple[Documents, dict[str, int], dict[str, int]]:
+        """Also count the control tokens that are typed, and by source the documents that give no ids."""
+        text = documents.ragged("text")
+        typed, ids = self._engine.typed_controls(text), self._engine.encode(text)
+        encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
+        if not self._engine.lossless:
+            encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
+        if ids.lengths.all():
+            return encoded, typed, {}
+        emptied = count_sources(encoded.array("source")[ids.lengths == 0])  # a lossy tokenizer normalised them away
+        return encoded.take(np.flatnonzero(ids.lengths)), typed, emptied
 
 
 class TextChecker:
