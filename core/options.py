@@ -45,7 +45,7 @@ def parse_pairs(value: Any) -> Any:
         return value
     pairs: dict[str, str] = {}
     for item in filter(str.strip, value.split(",")):
-        name, equals, number = (part.strip() for part in item.partition("="))
+        name, equals, number = (part.strip() for part in item.rpartition("="))
         if not (name and equals):
             raise ValueError(f'"{item}" is not NAME=NUMBER; write it like a=0.9,b=0.1')
         if name in pairs:

@@ -13,6 +13,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 
 from tokenmill import progress
+from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.report.publishing import publish_failure, publish_report
@@ -144,7 +145,10 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
 
 def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     """Report a run's result, and record its end."""
-    result = replace(made, run=run.recorder.id, warnings=run.warnings, unread=run.unread or None)
+    passed_over = None if run.passed_over is None else count_passed_over(run.passed_over)
+    result = replace(
+        made, run=run.recorder.id, warnings=run.warnings, unread=run.unread or None, passed_over=passed_over
+    )
     _concluded.get([]).append(result)
     publish_report(run.registry, result)
     printed: JsonObject = to_json(result)

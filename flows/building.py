@@ -23,7 +23,7 @@ def build(run: RunContext, settings: BuildSettings) -> BuildResult:
     """Sample a corpus, train a tokenizer, encode the corpus into shards, and verify them."""
     (reading, cleaning), training, sharding = cut_corpus(settings), cut_training(settings), cut_sharding(settings)
 
-    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
     screened = screen_corpus(run, corpus, reading, cleaning)
 
     previous = None if settings.on_rerun == "retrain" else run.use_latest("tokenizer", settings.name)

@@ -26,7 +26,7 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
     if page and page.exists() and (page.is_dir() or page.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{page} exists, and is not a page. Give --html a file name such as compare.html.")
     versions = {each.ref: each for each in (run.use(ref, "tokenizer") for ref in settings.tokenizers)}.values()
-    corpus = scan_corpus(run, settings.on, cut(settings, SourceOptions))
+    corpus = scan_corpus(run, settings.on, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
     engines = [open_engine(run.store.folder(version.artifact)) for version in versions]
 
     samples = [sample for version in versions for sample in samples_behind(run, version)]

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.passed_over import Addresses
 from tokenmill.corpus.tally import Tally
 from tokenmill.flows.results import Published, TokenizerResult, UnreadPart, VersionSummary
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.hashing import sha256_file
 from tokenmill.json_records import Details, to_json
 from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.records import Artifact, Version
+from tokenmill.storage.records import Artifact, Input, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.executor import Executor
@@ -34,9 +35,11 @@ class RunContext:
     trust_etags: bool = True
     pins: Mapping[str, str] = field(default_factory=dict)  # reference -> digest, when a run is repeated
     select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
+    recorded_inputs: Sequence[Input] = ()  # what it read then
     warnings: list[str] = field(default_factory=list)
     unread: list[UnreadPart] = field(default_factory=list)
     downloads: Downloads | None = None
+    passed_over: dict[str, set[str]] | None = None  # addresses by reason, once a corpus has been listed
 
     @property
     def store(self) -> Store:
@@ -58,6 +61,11 @@ class RunContext:
         places = {file.sha256: file.location for file in files} if tally.unread else {}
         parts = [UnreadPart(file=places[p.source], record=p.number, last=p.last, bytes=p.size) for p in tally.unread]
         self.unread[:] = dict.fromkeys([*self.unread, *parts])
+
+    def pass_over(self, addresses: Addresses) -> None:
+        self.passed_over = self.passed_over or {}
+        for reason, each in addresses.items():
+            self.passed_over.setdefault(reason, set()).update(each)
 
     def record_files(self, paths: Sequence[Path], *, domain: str) -> dict[Path, str]:
         """Record local files that are no corpus as inputs, and return their hashes."""

@@ -133,10 +133,11 @@ def _prepare(
     settings = check_settings(model, _relocate(model, values, moved) if moved else values)
     pins = _bring_references(run, recorded, scratch)
     recorder = ReplayRecorder.start(scratch, recorded.flow, settings.model_dump(mode="json"), {})
-    recorder.expect(version, run.registry.inputs(recorded.id))
+    inputs = run.registry.inputs(recorded.id)
+    recorder.expect(version, inputs)
     executor = Executor(recorder, run.executor.runner)
     again = RunContext(scratch, recorder, executor, run.workers, trust_etags=False, pins=pins, select=recorder.select)
-    again.downloads = run.downloads
+    again.downloads, again.recorded_inputs = run.downloads, inputs
     return again, recorder, settings
 
 

@@ -10,6 +10,7 @@ from tokenmill.json_records import Details, JsonRecord
 if TYPE_CHECKING:
     from tokenmill.compare.gate import Verdict
     from tokenmill.compare.measure import Measurement
+    from tokenmill.corpus.passed_over import PassedOver
     from tokenmill.dataset.checking import Failure
     from tokenmill.dataset.details import DatasetDetails
     from tokenmill.io.files import JsonObject
@@ -40,6 +41,7 @@ class FlowResult(JsonRecord):
     dropped: dict[str, int] | None = None
     repaired: dict[str, int] | None = None
     unread: list[UnreadPart] | None = None
+    passed_over: dict[str, PassedOver] | None = None
 
 
 class VersionSummary(JsonRecord):

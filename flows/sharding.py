@@ -25,7 +25,7 @@ def shard(run: RunContext, settings: ShardSettings) -> BuildResult:
     """Encode a corpus into shards with a registered tokenizer, and verify them."""
     (reading, cleaning), sharding = cut_corpus(settings), cut_sharding(settings)
     tokenizer = run.use(settings.tokenizer, "tokenizer")
-    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
     screened = screen_corpus(run, corpus, reading, cleaning)
     return BuildResult.of(used_tokenizer(tokenizer), shard_corpus(run, screened, tokenizer.artifact, sharding))
 

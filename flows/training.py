@@ -26,7 +26,7 @@ from tokenmill.training.rules import WordRules
 def train(run: RunContext, settings: TrainSettings) -> TokenizerResult:
     """Sample a corpus, and train a tokenizer on the sample."""
     (reading, cleaning), training = cut_corpus(settings), cut_training(settings)
-    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
+    corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
     screened = screen_corpus(run, corpus, reading, cleaning)
     trained, _ = train_tokenizers(run, screened, training)
     return promote(run, trained, screened, training.gate)
@@ -34,7 +34,7 @@ def train(run: RunContext, settings: TrainSettings) -> TokenizerResult:
 
 def train_tokenizers(run: RunContext, screened: ScreenedCorpus, training: Training) -> tuple[TokenizerResult, Artifact]:
     """Sample, count the words, and from that one table train and register each size. Also return the last."""
-    sample, tally = sample_corpus(run, screened, training.splits, training.sampling)
+    sample, tally = sample_corpus(run, screened, training.splits, training.sampling, by_size=training.by_size)
     options, sizes = training.options, training.options.vocab_size
     counts = _count_words(run, sample.artifact, WordRules.of(options)) if options.trainer == "native" else None
     each_size = (options.model_copy(update={"vocab_size": [size], "deterministic": True}) for size in sizes)

@@ -23,6 +23,8 @@ class Found(NamedTuple):
     """The path below the corpus, from which `discover` tells what is hidden or ignored. Empty if named outright."""
     form: TextForm = TextForm()
     origin: "WebFile | None" = None
+    reason: str | None = None
+    """Why it is not read."""
 
     def hashed(self, sha256: str, checksums: bytes = b"", ranges: tuple[int, ...] = ()) -> InputFile:
         assert self.format

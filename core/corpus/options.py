@@ -11,6 +11,9 @@ from tokenmill.corpus.inputs import TextForm
 from tokenmill.corpus.where import Filter
 from tokenmill.options import Flag, Options, Strings
 
+InputFormat = Literal["jsonl", "json", "parquet", "csv", "tsv", "text"]
+"""The keys of `readers.FORMATS`, as a test checks. Importing the readers here would slow down every command."""
+
 ChatFields = tuple[str, str] | None
 """The prompt and completion fields, when records are to be taken as conversations even if they have a text."""
 
@@ -20,8 +23,8 @@ _ESCAPE = re.compile(r"\\([\\nrtf0]|x[0-7][0-9a-fA-F])")
 class SourceOptions(Options):
     """Decides only which files and units there are. Their identities show that, so it is in no step's key."""
 
-    input_format: str | None = None
-    """Read files whose names have no known suffix in this format, such as jsonl or text."""
+    input_format: InputFormat | None = None
+    """Read files whose names have no known suffix in this format."""
 
     ignore: Annotated[Strings, Flag(text=True)] = Field(default=[])
     """Leave out the files and folders that match this pattern, written as in .gitignore. May be repeated."""

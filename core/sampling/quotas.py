@@ -39,16 +39,24 @@ def weighted_domains(options: SampleOptions) -> dict[str, float]:
     return dict.fromkeys(options.quota_overrides, 0.0) | (options.domain_weights or {}) | options.quota_weights
 
 
-def plan_quotas(options: SampleOptions, present: Collection[str]) -> Quotas:
+def plan_quotas(options: SampleOptions, present: Collection[str], sizes: Mapping[str, int] | None = None) -> Quotas:
+    """With `sizes`, the domains that have no weight share by size what the others' weights leave of 1."""
     assert options.quota_total_lines and options.input_sentence_size, "the options must be resolved"
     table = weighted_domains(options)
     _check_names(options, present)
     if len(present) == 1:  # a lone domain has the whole sample, whatever its weight would be
         table = dict.fromkeys(present, 1.0) | table
-    if missing := sorted(set(present) - table.keys()):
+    weights = {name: Fraction(str(table[name])) for name in present if name in table}
+    missing, rest = sorted(set(present) - table.keys()), 1 - sum(weights.values(), Fraction())
+    if missing and sizes is not None and rest > 0:
+        amounts = {name: sizes.get(name, 0) for name in missing}
+        amounts = amounts if any(amounts.values()) else dict.fromkeys(missing, 1)
+        whole = sum(amounts.values())
+        weights |= {name: rest * amount / whole for name, amount in amounts.items()}
+    elif missing:
         example = ",".join(f"{name}=0.2" for name in missing)
         raise InputError(f'The domain "{missing[0]}" has no weight. Give it one, as in --quota-weights {example}')
-    weights = {name: Fraction(str(table[name])) for name in sorted(present, key=domain_order)}
+    weights = {name: weights[name] for name in sorted(present, key=domain_order)}
     derived = apportion(options.quota_total_lines, weights)
     derived |= {name: quota for name, quota in options.quota_overrides.items() if name in derived}
     if not any(derived.values()):
@@ -57,8 +65,8 @@ def plan_quotas(options: SampleOptions, present: Collection[str]) -> Quotas:
             "Raise one with --quota-weights or --quota-overrides."
         )
     capped = apportion(min(options.input_sentence_size, sum(derived.values())), derived)
-    whole = sum(weights.values()) or 1
-    return Quotas({name: float(weight / whole) for name, weight in weights.items()}, derived, capped)
+    total = sum(weights.values()) or 1
+    return Quotas({name: float(weight / total) for name, weight in weights.items()}, derived, capped)
 
 
 def _check_names(options: SampleOptions, present: Collection[str]) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
 _COMPARED = ("bytes/token", "95% interval", "fallback", "unknown", "round-trip fails", "vocab used")
-_FAILURES_SHOWN, _FILES_SHOWN, _BAR_CELLS = 20, 10, 32
+_FAILURES_SHOWN, _FILES_SHOWN, _NAMES_SHOWN, _BAR_CELLS = 20, 10, 5, 32
 
 
 def summarize(result: FlowResult) -> Iterator[Block]:
@@ -31,6 +31,9 @@ def summarize(result: FlowResult) -> Iterator[Block]:
         yield Line(f"Encoded {encoded} input ranges" + (f"; {reused:,} unchanged and reused." if reused else "."))
     for label, counts in (("Dropped", result.dropped), ("Repaired", result.repaired)):
         yield from [Line(f"{label}: {list_counts(counts)}")] if counts else []
+    for reason, files in (result.passed_over or {}).items():
+        more = f" and {files.count - _NAMES_SHOWN:,} more" if files.count > _NAMES_SHOWN else ""
+        yield Line(f"Passed over {files.count:,} {reason}: {', '.join(files.names[:_NAMES_SHOWN])}{more}")
     if isinstance(result, results.Verification):
         yield from _checks(result)
     yield from _particulars(result)

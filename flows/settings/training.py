@@ -28,6 +28,12 @@ class TrainSettings(CorpusSettings, SampleOptions, TrainOptions, GateOptions):
                 raise ValueError("--promote takes one --vocab-size. Choose among the sizes first")
         return self
 
+    def resolved(self) -> Self:
+        """Folders count by their size, so a built-in profile's weights are left out, even for web/ and code/."""
+        if self.domains_from_folders and self.domain_weights is None and not self.profile_file:
+            return self.model_copy(update={"domain_weights": {}}).resolved()
+        return super().resolved()
+
 
 @dataclass(frozen=True)
 class Training:
@@ -37,6 +43,7 @@ class Training:
     options: TrainOptions
     gate: GateOptions
     output_dir: Path | None
+    by_size: bool  # a domain with no weight counts by its size
 
 
 def cut_training(settings: TrainSettings) -> Training:
@@ -47,4 +54,5 @@ def cut_training(settings: TrainSettings) -> Training:
         cut(settings, TrainOptions),
         cut(settings, GateOptions),
         Path(settings.output_dir) if settings.output_dir else None,
+        settings.domains_from_folders,
     )

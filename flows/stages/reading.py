@@ -1,20 +1,22 @@
 """Finding and hashing a run's input files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tokenmill.corpus.discover import discover
+from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.found import Found
-from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile
+from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile, shown
 from tokenmill.corpus.options import SourceOptions
-from tokenmill.corpus.scan import scan_files
+from tokenmill.corpus.passed_over import name_some
+from tokenmill.corpus.scan import scan_file, scan_files
 from tokenmill.corpus.text_forms import splitting_warnings
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.stages.remote import make_room
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url, redact
-from tokenmill.storage.records import PART
+from tokenmill.storage.records import PART, Input, is_corpus
 
 
 def scan_corpus(
@@ -24,11 +26,19 @@ def scan_corpus(
     *,
     domain: str | None = None,
     suffixes: Mapping[str, str] | None = None,
+    suggest_domains: bool = False,
 ) -> Corpus:
     """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
     store = run.store.location("")
-    listing = discover(corpus, [run.registry.home, *([] if is_url(store) else [Path(store)])], suffixes, sources)
+    own_folders = [run.registry.home, *([] if is_url(store) else [Path(store)])]
+    listing = discover(corpus, own_folders, suffixes, sources, _was_read(run.recorded_inputs, domain))
     run.warn(*listing.warnings)
+    run.pass_over(listing.passed_over)
+    if suggest_domains and listing.folders_in_other:
+        run.warn(
+            f'The folders {name_some(listing.folders_in_other)} all fall into the domain "{OTHER}". '
+            "To make a domain of each, add --domains-from-folders."
+        )
     make_room(run, listing.files)
     known = _recall(run, listing.files) if run.trust_etags else {}
     unknown = [found for found in listing.files if found.address not in known]
@@ -43,6 +53,16 @@ def scan_corpus(
     if sources:
         run.warn(*splitting_warnings(result.files, sources, known))
     return result
+
+
+def _was_read(recorded: Sequence[Input], role: str | None) -> Callable[[Found], bool]:
+    """A repeated run reads the companions that are on its record, as a README is on those of release 0.1.0."""
+    inputs = [file for file in recorded if (file.domain == role if role else is_corpus(file))]
+    locations, contents = {file.location for file in inputs}, {(file.size, file.sha256) for file in inputs}
+    sizes = {size for size, _ in contents}
+    return lambda found: (
+        shown(found.address) in locations or (found.size in sizes and (found.size, scan_file(found).sha256) in contents)
+    )
 
 
 def _recall(run: RunContext, listed: Sequence[Found]) -> dict[str, InputFile]:

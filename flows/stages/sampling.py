@@ -28,9 +28,9 @@ HELD_OUT_BYTES = 1 << 20  # for each domain
 
 
 def sample_corpus(
-    run: RunContext, screened: ScreenedCorpus, splits: SplitOptions, options: SampleOptions
+    run: RunContext, screened: ScreenedCorpus, splits: SplitOptions, options: SampleOptions, *, by_size: bool = False
 ) -> tuple[Done[Sampled], Tally]:
-    """Return the sample, and what became of the corpus's records."""
+    """Return the sample, and what became of the corpus's records. `by_size` weighs domains that have no weight."""
     corpus, reading = screened.corpus, screened.reading
     if TRAIN not in splits.split_names:
         raise InputError(f'A tokenizer learns from the split named "{TRAIN}", and --splits has none. Add one.')
@@ -38,7 +38,8 @@ def sample_corpus(
     by_folder = {file.domain for file in corpus.files}
     domains = tuple(sorted({OTHER, *weighted_domains(options), *by_folder}, key=domain_order))
     rules = IndexRules(splits, domains, options.max_sentence_length, options.seed)
-    quotas = None if reading.options.domain_field else plan_quotas(options, by_folder)  # refuses before any work
+    if not reading.options.domain_field:
+        plan_quotas(options, by_folder, {} if by_size else None)  # refuses before any work
 
     indexes = run.steps(IndexRange(unit, reading, rules) for unit in corpus.units)
     tally = Tally.total(index.output.tally for index in indexes)
@@ -48,9 +49,10 @@ def sample_corpus(
             f'{unweighted:,} documents are in domains with no weight, and are sampled as "{OTHER}". '
             "To weigh such a domain, name it in --quota-weights."
         )
-    quotas = quotas or plan_quotas(options, {name for index in indexes for name in index.output.domains} or by_folder)
-
+    by_field = {name for index in indexes for name in index.output.domains} if reading.options.domain_field else None
     exclusions = screened.exclusions(corpus.units)
+    quotas = plan_quotas(options, by_field or by_folder, _sizes(run, indexes, rules, exclusions) if by_size else None)
+
     offered, held_out = _choose(run, indexes, rules, quotas, exclusions, tally)
     run.recorder.record_input_counts(tally.per_file)
     if not any(map(len, offered.values())):
@@ -82,6 +84,17 @@ def sample_corpus(
 
 def _files_of(steps: Sequence[Done[Any]]) -> list[StoredFile]:
     return [file for done in steps if done.made for file in done.made.files]
+
+
+def _sizes(
+    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, exclusions: Exclusions
+) -> dict[str, int]:
+    """Count each domain's passages that may be sampled. Unlike its files' bytes, these follow from its text alone."""
+    pools = np.zeros(2 * len(rules.domains), np.int64)
+    for file in _files_of(indexes):
+        table = exclusions.apply(read_index(run.store.file(file)))
+        np.add.at(pools, table.array("pool"), table.ragged("keys").lengths)
+    return dict(zip(rules.domains, pools[::2].tolist(), strict=True))
 
 
 def _choose(
