@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.readers.parquet import has_times
 
 
 class Correction(NamedTuple):
@@ -22,6 +23,13 @@ CORRECTIONS: list[Correction] = [
         "where",
         "--where compared dates as text, dropped values that are no numbers unremarked, and did not look into lists.",
         lambda _, options: bool(options.where),  # any field may be a list or absent, which only reading it shows
+    ),
+    Correction(
+        "times",
+        "Parquet rows with a date or time that Python cannot hold were skipped as bad records.",
+        lambda unit, options: (
+            options.on_bad_record == "skip" and any(file.format == "parquet" and has_times(file) for file in unit.files)
+        ),
     ),
 ]
 

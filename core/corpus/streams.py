@@ -6,6 +6,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -104,10 +105,18 @@ def _inflate(blocks: Iterator[bytes], start_frame: Callable[[], Any], piece_byte
             piece = block[start : start + piece_bytes]
             while piece := piece if frame else piece.lstrip(b"\0"):  # zeros may pad the end
                 frame = frame or start_frame()
-                yield from _feed(frame, piece)
+                try:
+                    yield from _feed(frame, piece)
+                except DamageError as error:
+                    error.unread = partial(_size_after, len(piece) + len(block[start + piece_bytes :]), blocks)
+                    raise
                 piece, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:
         raise DamageError("the compressed data is cut short. Download or copy the file again.")
+
+
+def _size_after(size: int, blocks: Iterator[bytes]) -> int:
+    return size + sum(map(len, blocks))
 
 
 def _feed(frame: Any, piece: bytes) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,6 +37,8 @@ CASES = {  # content, documents kept, how the warning ends
     "no-comma.json": ('["a" "b", "c"]', 1, rest('"b", "c"]')),
     "cut.json": ('["a"', 1, UNKNOWN),
     "cut.jsonl.gz": (gzip.compress(b'{"text": "a"}\n')[:-6], 1, UNKNOWN),
+    "second-member.jsonl.gz": (gzip.compress(b'{"text": "a"}\n') + b"\1" * 50_000, 1, rest(" " * 50_000)),
+    "second-stream.csv.xz": (lzma.compress(b"text\na\n") + b"\1" * 700, 1, rest(" " * 700)),
     "cut.csv.gz": (gzip.compress(b"text\na\n")[:-6], 1, UNKNOWN),
     "open-quote.csv": (f'id,text\n{ROWS}0,"a\n{ROWS}', 50, rest(f'0,"a\n{ROWS}')),
     "two-quotes.csv": ('id,text\n1,"a\n2,b\n3,"c\n4,d\n', 1, "Lines 2 to 4 were not read: 14 bytes."),
@@ -58,6 +61,11 @@ def test_the_rest_after_a_record_past_the_limit_spans_chunks(tmp_path, monkeypat
     rows, [warning] = skipping(tmp_path / name, head + tail + "é" * 500)
     assert len(rows) == 1
     assert warning.endswith(rest(tail + "é" * 500))
+
+
+def test_the_rest_of_compressed_data_spans_blocks(tmp_path, tiny_ranges):
+    content, _, ending = CASES["second-stream.csv.xz"]
+    assert skipping(tmp_path / "a.csv.xz", content)[1][0].endswith(ending)
 
 
 def test_a_damaged_row_group_is_named_by_its_rows(tmp_path):

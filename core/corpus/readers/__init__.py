@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Reader
-from tokenmill.corpus.readers import delimited, json_files, parquet, text
+from tokenmill.corpus.readers import arrow, delimited, json_files, parquet, text, wet
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ FORMATS = {
     "jsonl": Format(("jsonl", "ndjson", "jsonlines"), json_files.read_jsonl, can_share=json_files.can_share_jsonl),
     "json": Format(("json",), json_files.read_json, "record", json_files.can_share_json),
     "parquet": Format(("parquet", "pq"), parquet.read_parquet, "row", lambda head: head.startswith(b"PAR1")),
+    "arrow": Format(("arrow", "arrows"), arrow.read_arrow, "row"),
+    "wet": Format(("wet",), wet.read_wet, "record"),
     "csv": Format(("csv",), delimited.read_csv),
     "tsv": Format(("tsv", "tab"), delimited.read_tsv),
     "text": Format(text.SUFFIXES, text.read_text, can_share=text.can_share),

@@ -1,19 +1,17 @@
 """Parquet, a few rows at a time. A range holds the row groups that start in its share of the file."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from tokenmill.corpus import items
 from tokenmill.corpus.blocks import CheckedFile
-from tokenmill.corpus.fields import same_name
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
-from tokenmill.corpus.items import Bad, Item, ReadRequest, Row, unknown
-from tokenmill.corpus.streams import IS_LFS_POINTER
-from tokenmill.io.files import LFS_POINTER
+from tokenmill.corpus.items import Bad, Item, ReadRequest, unknown
+from tokenmill.corpus.readers.columns import BATCH_ROWS, damaged, needed_columns, rows_of, unopened
 from tokenmill.io.locations import is_passing
 
 _BATCH_BYTES = 4 << 20
-_BATCH_ROWS = 256  # a value stored once may fill every row, so a batch's size on disk says little
 
 
 def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
@@ -23,15 +21,14 @@ def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
         table = pyarrow.parquet.ParquetFile(
             CheckedFile(file), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
-        columns = _needed_columns(table.schema_arrow.names, request)
+        columns = needed_columns(table.schema_arrow.names, request)
         groups = [table.metadata.row_group(index) for index in range(table.num_row_groups)]
         if sum(group.num_rows for group in groups) != table.metadata.num_rows:
             raise pyarrow.ArrowInvalid("its counts of rows disagree")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        problem = _damaged(error)
+        problem = damaged("Parquet", error)
         if not request.part:  # the other ranges would only count it again
-            is_pointer = CheckedFile(file).read(len(LFS_POINTER)) == LFS_POINTER
-            yield Bad(1, IS_LFS_POINTER, unknown) if is_pointer else Bad(1, problem, lambda: file.size)
+            yield unopened(file, problem)
         return
     # Sizes before compression, since asking for a column's own size aborts the process if the footer is damaged.
     sizes = [max(1, group.total_byte_size) for group in groups]
@@ -42,14 +39,20 @@ def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
         number, start = number + max(0, group.num_rows), start + size
 
 
-def _needed_columns(names: list[str], request: ReadRequest) -> list[str] | None:
-    """Leave out columns such as images and embeddings when the text is a column of its own."""
-    has_text = any(same_name(name, field) for name in names for field in request.text_fields)
-    if request.other_fields is None or not has_text:
-        return None
-    wanted = [*request.text_fields, *request.other_fields]
-    wanted += [field.partition(".")[0] for field in wanted]
-    return [name for name in names if any(same_name(name, field) for field in wanted)]
+@lru_cache(maxsize=1 << 16)
+def has_times(file: InputFile) -> bool:
+    """Tell whether a column, at any depth, has dates, times or durations: the types that Python may not hold."""
+    import pyarrow.parquet
+
+    def is_temporal(kind: Any) -> bool:
+        return pyarrow.types.is_temporal(kind) or any(is_temporal(kind.field(n).type) for n in range(kind.num_fields))
+
+    try:
+        return any(map(is_temporal, pyarrow.parquet.read_schema(CheckedFile(file)).types))
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        if is_passing(error):
+            raise
+        return False
 
 
 def _read_group(table: Any, index: int, columns: list[str] | None, number: int) -> Iterator[Item]:
@@ -60,33 +63,12 @@ def _read_group(table: Any, index: int, columns: list[str] | None, number: int) 
     if row_bytes > items.MAX_RECORD_BYTES:
         yield Bad(number, f"from here to row {last}, {items.TOO_LARGE}", unknown, last)
         return
-    rows = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
+    rows = min(BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
     try:
         for batch in table.iter_batches(rows, [index], columns, use_threads=False):
-            yield from _rows(batch, number)
+            yield from rows_of(batch, number)
             number += len(batch)
         if number <= last:
             raise pyarrow.ArrowInvalid("rows are missing")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        yield Bad(number, f"from here to row {last}, {_damaged(error)}", unknown, last)
-
-
-def _rows(batch: Any, first: int) -> list[Item]:
-    """Convert a batch, or each of its rows alone when one of them is at fault."""
-    problem = items.TOO_LARGE
-    if batch.nbytes <= items.MAX_RECORD_BYTES:
-        try:
-            return [Row(number, fields) for number, fields in enumerate(batch.to_pylist(), first)]
-        except UnicodeDecodeError:
-            problem = "a string is not valid UTF-8. Correct or remove the row."
-        except (ValueError, OverflowError) as error:
-            problem = f"a value cannot be read ({error}). Correct or remove its column."
-    if len(batch) == 1:
-        return [Bad(first, problem)]
-    return [item for row in range(len(batch)) for item in _rows(batch.slice(row, 1), first + row)]
-
-
-def _damaged(error: Exception) -> str:
-    if is_passing(error):
-        raise error
-    return f"not a whole Parquet file ({str(error).strip()}). Download or copy the file again."
+        yield Bad(number, f"from here to row {last}, {damaged('Parquet', error)}", unknown, last)

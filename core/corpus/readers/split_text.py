@@ -64,7 +64,7 @@ def split(chunks: Iterator[bytes], form: TextForm, field: str, number: int = 1) 
             pending.append(chunk[last:])
             size += len(chunk) - last
     except DamageError as error:
-        yield Bad(number, str(error))
+        yield error.at(number)
         return
     data, pending = b"".join(pending), []
     yield from _documents(data, np.array([0]), np.array([size]), number, field, keep_empty=False)

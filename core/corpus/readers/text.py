@@ -35,7 +35,7 @@ def read_text(file: InputFile, request: ReadRequest) -> Iterator[Item]:
         else:
             yield from split_text.read_range(file, request.part, field)
     except DamageError as error:
-        yield Bad(1, str(error))
+        yield Bad(1, str(error)) if file.form.mode == "file" else error.at(1)
 
 
 def can_share(head: bytes) -> bool:
