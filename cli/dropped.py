@@ -1,17 +1,22 @@
-"""`tokenmill dropped`: the documents that cleaning took out of a dataset."""
+"""`tokenmill dropped`: the documents that a dataset left out, for every reason that its summary counts."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
+from tokenmill.corpus.tally import BAD_RECORD, Tally, count_sources
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.dataset.manifest import Manifest
+from tokenmill.errors import list_counts
 from tokenmill.kinds import kind_of
+from tokenmill.storage.lookups import last_publisher, step_results
+from tokenmill.storage.records import Input, is_corpus
 from tokenmill.storage.registry import Registry
 
 _ROWS_SHOWN = 50
@@ -29,37 +34,106 @@ class _Dropped:
     record: int
 
 
+@dataclass(frozen=True)
+class _Count:
+    """`listed` of the `documents` have a row of their own. A mix or a distillation reads no file, and names none."""
+
+    reason: str
+    file: str | None
+    source: str | None
+    documents: int
+    listed: int
+
+
 def dropped(
     dataset: str,
     /,
     *,
+    counts: bool = False,
     limit: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
     home: Home = None,
     json: Json = False,
 ) -> None:
-    """List the documents dropped as duplicate, split_conflict, contaminated or excluded.
+    """List the documents that a dataset left out, and count those whose place was not recorded.
 
     Args:
         dataset: A dataset's reference.
+        counts: Give only the counts, by file and reason.
         limit: The most to list. By default 50, or all with --json.
     """
     registry = Registry.open(home)
     version = registry.get(dataset, "dataset")
-    kind_of(version.details).require_documents(version.ref)
+    kind = kind_of(version.details)
+    if not counts:
+        kind.require_documents(version.ref)
+    # Other inputs can give the same dataset, as when all that was added is dropped.
+    run = registry.run(last_publisher(registry, version))
+    files = {file.sha256: file for file in reversed(registry.inputs(run.id)) if is_corpus(file)}
     folder = registry.store.folder(version.artifact)
-    files = {file.sha256: file.location for file in registry.inputs(version.run)}
-    manifest = Manifest.read(folder)
-    rows = (row for entry in manifest.dropped for row in _rows(folder / entry.file, files))
+    tables = [folder / entry.file for entry in Manifest.read(folder).dropped] if kind.has_documents else []
+    bad = sorted(_bad_records(registry, run.id, files), key=lambda row: (row.file, row.record))
+    rows = chain((row for path in tables for row in _rows(path, files)), bad)
+    summary = (run.result or {}).get("dropped") or version.details.get("dropped") or {}
+    totals = _counts(summary, files, _listed(tables, bad))
+    unlisted = [count for count in totals if count.documents > count.listed]
+    total, rest = sum(count.documents for count in totals), sum(each.documents - each.listed for each in unlisted)
     if json:
-        print_json(list(islice(rows, limit)))
+        print_json(list(islice(totals if counts else rows, limit)))
+        if rest and not counts:
+            warn(f"{rest:,} of the {total:,} dropped documents have no recorded place. --counts gives them by file.")
         return
-    shown = list(islice(rows, _ROWS_SHOWN if limit is None else limit))
-    cells = [(row.reason, row.file, row.record, row.id, row.match) for row in shown]
-    print_table(["Reason", "File", "Record", "Id", "Match"], cells)
-    say(f"{len(shown):,} of {sum(entry.documents for entry in manifest.dropped):,} dropped documents.", style="dim")
+    limit = _ROWS_SHOWN if limit is None else limit
+    if counts:
+        _print_counts("Documents", [(each.reason, each.file, each.documents) for each in totals], limit)
+    else:
+        cells = [(row.reason, row.file, row.record, row.id, row.match) for row in islice(rows, limit)]
+        if cells:
+            print_table(["Reason", "File", "Record", "Id", "Match"], cells)
+        _print_counts("Only counted", [(c.reason, c.file, c.documents - c.listed) for c in unlisted], limit)
+    by_reason = f": {list_counts(summary)}" if summary else ""
+    say(f"{'' if counts else f'{len(cells):,} of '}{total:,} dropped documents{by_reason}.", style="dim")
 
 
-def _rows(path: Path, files: dict[str, str]) -> Iterator[_Dropped]:
+def _print_counts(title: str, rows: Sequence[tuple[str, str | None, int]], limit: int) -> None:
+    if rows:
+        print_table(["Reason", "File", title], rows[:limit])
+    if len(rows) > limit:
+        say(f"{len(rows) - limit:,} more counts are not shown. Raise --limit.", style="dim")
+
+
+def _bad_records(registry: Registry, run: str, files: Mapping[str, Input]) -> Iterator[_Dropped]:
+    """Their places are kept with the steps that wrote shards. A record that was not read has no id and no hash."""
+    for step in step_results(registry, run):
+        if "written" in step.details and "tally" in step.details:
+            for source, number, problem in Tally.from_json(step.details["tally"]).bad_records:
+                yield _Dropped(
+                    BAD_RECORD, problem, "", files[source].domain, "", source, files[source].location, number
+                )
+
+
+def _listed(tables: Sequence[Path], bad: Sequence[_Dropped]) -> Counter[tuple[str, str]]:
+    """Count the rows by reason and source."""
+    listed = Counter((row.reason, row.source) for row in bad)
+    for documents in map(read_dropped, tables):
+        reasons, codes = documents.ragged("reason").categories()
+        for code, reason in enumerate(reasons):
+            listed.update(
+                {(reason, key): n for key, n in count_sources(documents.array("source")[codes == code]).items()}
+            )
+    return listed
+
+
+def _counts(summary: Mapping[str, int], files: Mapping[str, Input], listed: Counter[tuple[str, str]]) -> list[_Count]:
+    """Share out a summary's counts among the files, largest first."""
+    found, rest = [], Counter(summary)
+    for source, file in files.items():
+        found += [_Count(why, file.location, source, n, listed[why, source]) for why, n in file.dropped.items()]
+        rest.subtract(file.dropped)
+    found += [_Count(reason, None, None, count, 0) for reason, count in (+rest).items()]
+    return sorted(found, key=lambda count: (-count.documents, count.reason, count.file or ""))
+
+
+def _rows(path: Path, files: Mapping[str, Input]) -> Iterator[_Dropped]:
     documents = read_dropped(path)
     for row in range(len(documents)):
         reason, match, id_, domain = (
@@ -67,5 +141,6 @@ def _rows(path: Path, files: dict[str, str]) -> Iterator[_Dropped]:
         )
         own, source = (documents.array(name)[row].tobytes().hex() for name in ("content_hash", "source"))
         record = int(documents.array("record")[row])
+        file = files[source].location if source in files else None
         # A repeat matches the copy that was kept, and an excluded document the list: both by this hash.
-        yield _Dropped(reason, match or own, id_, domain, own, source, files.get(source), record)
+        yield _Dropped(reason, match or own, id_, domain, own, source, file, record)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from tokenmill.storage.db import artifacts, lineage, runs, versions
-from tokenmill.storage.records import Ancestor, Artifact, Holder, UsedVersion
+from tokenmill.storage.db import artifacts, lineage, recording, runs, versions
+from tokenmill.storage.records import Ancestor, Artifact, Holder, StepRecord, UsedVersion, Version
 from tokenmill.storage.registry import Registry
 
 
@@ -20,6 +20,16 @@ def holders(registry: Registry, sha256: str) -> list[Holder]:
 def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
     """Return what each of a run's references meant at the time."""
     return registry.database.read(versions.used_by, run)
+
+
+def last_publisher(registry: Registry, version: Version) -> str:
+    """Return the run whose summary last described a version."""
+    return registry.database.read(versions.last_publisher, version)
+
+
+def step_results(registry: Registry, run: str) -> list[StepRecord]:
+    """Return the results of a run's steps, as far as they are still kept."""
+    return list(registry.database.read(recording.load_results, {step.key for step in registry.steps(run)}).values())
 
 
 def nearest_ancestors(registry: Registry, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:

@@ -10,6 +10,7 @@ import numpy as np
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.readers import FORMATS, place_of
+from tokenmill.errors import InputError
 
 BAD_RECORD = "bad_record"
 EMPTY = "empty"
@@ -133,14 +134,18 @@ class Tally:
     def warnings(self, files: Sequence[InputFile]) -> list[str]:
         """Name the skipped records by path, and the fields that were asked for and often absent."""
         by_hash = {file.sha256: file for file in files} if self.bad_records else {}
-        warnings, repaired = self._skipped(by_hash) + self.lacking_fields(files), self.repaired
+        warnings, repaired = self._skipped(by_hash) + self._lacking_fields(files), self.repaired
         return warnings + [
             f"{repaired[reason]:,} documents have no value for --{role}-field, and {_WHEN_MISSING[role]}."
             for role, reason in MISSING_FIELD.items()
             if reason in repaired
         ]
 
-    def lacking_fields(self, files: Sequence[InputFile]) -> list[str]:
+    def nothing_left(self, problem: str, files: Sequence[InputFile]) -> InputError:
+        """A run that fails prints no warnings, so its error names a field that may be misspelled."""
+        return InputError(" ".join([problem, *self._lacking_fields(files)]))
+
+    def _lacking_fields(self, files: Sequence[InputFile]) -> list[str]:
         """Warn of each domain and field. The files that lack it most come first, since one may be a whole source."""
         by_hash = {file.sha256: file for file in files} if self.lacking else {}
         found: dict[tuple[str, str], list[tuple[int, int, str]]] = {}

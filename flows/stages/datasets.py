@@ -14,7 +14,7 @@ from tokenmill.corpus.text_forms import empty_split_advice, unsplit_warnings
 from tokenmill.dataset.losses import Losses, find_repeats, plan_losses
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
 from tokenmill.dataset.repeats import ShardSet
-from tokenmill.errors import CheckError, InputError, list_counts
+from tokenmill.errors import CheckError, list_counts
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import DatasetResult, Ranges
 from tokenmill.flows.settings.corpus import DatasetPlan
@@ -60,7 +60,8 @@ def make_dataset(
     tally = _balance(run, parts, rewrites)
     if not shards:
         reasons = list_counts(tally.dropped) or "none was found"
-        raise InputError(f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them.")
+        problem = f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them."
+        raise tally.nothing_left(problem, corpus.files)
 
     whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], [spec.tokenizer.digest], rewrites)
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired

@@ -66,9 +66,8 @@ def count_corpus(run: RunContext, screened: ScreenedCorpus, base: Base, splits: 
     run.report_reading(tally, screened.corpus.files)
     if not any(part.output.documents for part in parts):
         reasons = list_counts(tally.dropped) or "none was found"
-        raise InputError(
-            f"No document is left to learn from ({reasons}). Check the inputs and the flags that drop them."
-        )
+        problem = f"No document is left to learn from ({reasons}). Check the inputs and the flags that drop them."
+        raise tally.nothing_left(problem, screened.corpus.files)
     joined = run.step(JoinCounts([file for part in parts for file in part.artifact.files]))
     if joined.output.pruned_words:
         run.warn(f"The corpus has too many distinct words to hold; the {joined.output.words:,} most frequent count.")

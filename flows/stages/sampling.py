@@ -59,9 +59,10 @@ def sample_corpus(
         reasons = ", ".join(
             filter(None, [list_counts(tally.dropped), "the rest are held out" if len(held_out) else ""])
         )
-        raise InputError(
+        raise tally.nothing_left(
             f"No text is left to sample ({reasons or 'no documents in a domain with a quota'}). "
-            "Check the inputs, --splits and the flags that drop documents."
+            "Check the inputs, --splits and the flags that drop documents.",
+            corpus.files,
         )
     counts, warning = settle(quotas.capped, {name: len(rows) for name, rows in offered.items()}, options.on_shortfall)
     run.warn(*filter(None, [warning]))

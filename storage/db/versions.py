@@ -129,6 +129,14 @@ def used_by(connection: Connection, run: str) -> list[UsedVersion]:
     return [UsedVersion(row.given, _ref_of(row), row.kind, row.digest) for row in rows]
 
 
+def last_publisher(connection: Connection, version: Version) -> str:
+    """Return the latest run that succeeded, and made a version or found it unchanged."""
+    runs = schema.runs.c
+    links = select(_links.c.run).filter_by(kind=version.kind, name=version.name, number=version.number)
+    query = select(runs.id).where(runs.status == "succeeded", runs.id.in_(links.where(_links.c.role != "used")))
+    return connection.execute(query.order_by(runs.started_at.desc()).limit(1)).scalar() or version.run
+
+
 def touched_by(connection: Connection, runs: Iterable[str]) -> dict[str, str]:
     """Return, by the digest of each version that these runs used or made, one of those runs."""
     return {row.digest: row.run for row in rows_in(connection, _links.c.run, runs)}

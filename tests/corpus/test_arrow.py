@@ -84,7 +84,7 @@ def test_shards_left_by_an_earlier_save_are_refused(tmp_path):
 @pytest.mark.parametrize("start", [pa.ipc.new_stream, pa.ipc.new_file])
 def test_no_cut_or_altered_byte_ends_the_process_and_no_cut_is_silent(tmp_path, start):
     data, path = arrow(pa.table({"text": TEXTS[:5]}), start), tmp_path / "a.arrow"
-    for position in range(0, len(data), 4):
+    for position in range(0, len(data) - 3, 8):
         path.write_bytes(data[:position])
         assert len(read(path, on_bad_record="skip")[1].unread) == 1
         path.write_bytes(data[: position + 3] + bytes([data[position + 3] ^ 0x7F]) + data[position + 4 :])

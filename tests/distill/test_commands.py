@@ -56,6 +56,7 @@ def test_a_real_teacher_gives_what_a_direct_forward_pass_gives(cli, tmp_path):
     flags = ("--prompt-tokens", 6, "--window", 4, "--k", 3, "--top-k", 8, "--tap-layers", "0,5")
     made = cli("distill", "texts", "--teacher", REAL_TEACHER, "--name", "d2", *flags)
     assert made["dropped"] == {"too_short": 1}
+    assert [(row["reason"], row["documents"]) for row in cli("dropped", "d2", "--counts")] == [("too_short", 1)]
 
     blocks = D2Blocks(made["dataset"]["path"], "train")
     assert (blocks.config.hidden, blocks.config.vocab_size, blocks.config.noise_token) == (768, 50257, 50256)

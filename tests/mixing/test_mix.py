@@ -63,6 +63,10 @@ def test_splits_stay_apart_across_sources(built, built_cli, tmp_path):
     result = built_cli("mix", "web=0.9", "leak=0.1", "--tokens", "60k", "--max-epochs", 99, "--name", "m")
     texts = texts_by_split(result["dataset"]["path"])
     assert result["dropped"] == {"split_conflict": 5}
+    [count] = built_cli("dropped", "m", "--counts")
+    assert (count["reason"], count["file"], count["documents"]) == ("split_conflict", None, 5)
+        ("split_conflict", 5)
+    ]
     assert set(leaked) <= set(texts["train"]) - set(texts["val"])
 
 
