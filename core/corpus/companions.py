@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tokenmill.corpus.found import Found
 from tokenmill.corpus.passed_over import ARCHIVE, UNKNOWN_TYPE
+from tokenmill.corpus.saved_datasets import CACHED
 from tokenmill.corpus.text_forms import is_plain_text
 
 _CARD = (
@@ -16,10 +17,9 @@ _CARD = (
 _CHECKSUMS = r"(check|md5|sha\d*)sums?(\.txt)?|.+\.(md5|sha\d+|crc|lock)|_success|_(common_)?metadata"
 _DESCRIBES = re.compile(f"{_CARD}|{_CHECKSUMS}", re.IGNORECASE)
 
-# These would be read as records, which they never are. Some have names that mean this only beside the first.
+# These would be read as records, which they never are. So is state.json, but only beside the first.
 _DATASET_INFO = "dataset_info.json"
 _BOOKKEEPING = {_DATASET_INFO, "dataset_infos.json", "dataset_dict.json", "croissant.json"}
-_BESIDE_INFO = re.compile(r"state\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
 def find_companions(listed: Iterable[Found]) -> set[str]:
@@ -29,7 +29,7 @@ def find_companions(listed: Iterable[Found]) -> set[str]:
     saved = {_folder(found.below) for found in files if found.below.endswith(_DATASET_INFO)}
     for found in files:
         folder, _, name = found.below.rpartition("/")
-        if name in _BOOKKEEPING or (folder in saved and _BESIDE_INFO.fullmatch(name)):
+        if name in _BOOKKEEPING or (folder in saved and name == "state.json") or CACHED.fullmatch(name):
             companions.add(found.address)
         else:
             (cards if _DESCRIBES.fullmatch(name) else others).append(found)

@@ -19,6 +19,7 @@ from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.passed_over import ARCHIVE, COMPANION, HIDDEN, HOME, IGNORED, UNKNOWN_TYPE, count_of, name_some
 from tokenmill.corpus.readers import FORMATS, format_of
 from tokenmill.corpus.remote import list_remote, name_in
+from tokenmill.corpus.saved_datasets import check_saved_datasets
 from tokenmill.corpus.text_forms import with_forms
 from tokenmill.errors import InputError
 from tokenmill.io.locations import is_url, redact
@@ -87,6 +88,7 @@ def discover(
     files = [found._replace(domain=named[real]) if real in named else found for real, found in read.items()]
     in_other = [found for real, found in read.items() if found.domain == OTHER and real not in named]
     warnings = [*passed_over.warn_of(passed), *(ignore.warnings() if ignore else ()), *_idle(options, files, in_other)]
+    warnings += check_saved_datasets(files)
     folders = [] if options.domains_from_folders else _several_folders(in_other)
     return Listing(with_forms(files, options), warnings, passed, folders)
 

@@ -11,7 +11,7 @@ from tokenmill.corpus.inputs import TextForm
 from tokenmill.corpus.where import Filter
 from tokenmill.options import Flag, Options, Strings
 
-InputFormat = Literal["jsonl", "json", "parquet", "csv", "tsv", "text"]
+InputFormat = Literal["jsonl", "json", "parquet", "arrow", "wet", "csv", "tsv", "text"]
 """The keys of `readers.FORMATS`, as a test checks. Importing the readers here would slow down every command."""
 
 ChatFields = tuple[str, str] | None

@@ -12,6 +12,7 @@ import pytest
 
 from tests.fixtures.reading import read, scan, texts_of
 from tokenmill.corpus.corrections import corrections_for
+from tokenmill.corpus.discover import discover
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.errors import InputError
 
@@ -47,6 +48,9 @@ def test_a_saved_dataset_with_splits_is_read_once(tmp_path):
     whole.save_to_disk(tmp_path, num_shards={"train": 2})
     assert sorted(texts_of(tmp_path)) == sorted(TEXTS)
     assert texts_of(tmp_path / "test") == TEXTS[9:]
+    [warning] = discover([str(tmp_path)]).warnings
+    assert f"{tmp_path}/test/data-00000-of-00001.arrow. To keep it out" in warning
+    assert discover([str(tmp_path / "test")]).warnings == []
 
 
 def test_the_cache_of_a_loaded_dataset_is_read(tmp_path):
@@ -63,6 +67,7 @@ def test_cached_results_neither_repeat_nor_replace_the_data(tmp_path, pattern):
     assert len(list(tmp_path.glob("cache-*.arrow"))) == 2
     assert texts_of(tmp_path / pattern) == TEXTS
     assert texts_of(tmp_path / "cache-mine.arrow") == ["mapped"] * 12
+    assert "may repeat its data" in discover(list(map(str, tmp_path.glob("*.arrow")))).warnings[0]  # as a shell expands
     next(tmp_path.glob("data-*")).unlink()
     with pytest.raises(InputError, match=r"cache-mine\.arrow"):
         read(tmp_path / pattern)

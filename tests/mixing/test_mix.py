@@ -65,8 +65,6 @@ def test_splits_stay_apart_across_sources(built, built_cli, tmp_path):
     assert result["dropped"] == {"split_conflict": 5}
     [count] = built_cli("dropped", "m", "--counts")
     assert (count["reason"], count["file"], count["documents"]) == ("split_conflict", None, 5)
-        ("split_conflict", 5)
-    ]
     assert set(leaked) <= set(texts["train"]) - set(texts["val"])
 
 
