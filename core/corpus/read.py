@@ -149,7 +149,8 @@ def _text_batch(batch: Sequence[tuple[InputFile, Texts]], options: ReadOptions, 
         tally.drop(file.sha256, EMPTY, int(np.count_nonzero(item.texts.lengths == 0)))
         for role in filter(fields.get, fields):
             tally.repair(file.sha256, MISSING_FIELD[role], len(item.texts))
-    files, every = [file for file, _ in batch], Ragged.concat([item.texts for _, item in batch])
+    files, parts = [file for file, _ in batch], [item.texts for _, item in batch]
+    every = parts[0] if len(parts) == 1 else Ragged.concat(parts)
     rows = np.flatnonzero(every.lengths)
     texts = Ragged(every.data, offsets_of(every.lengths[rows]))
     owners = np.repeat(np.arange(len(batch)), [len(item.texts) for _, item in batch])

@@ -77,6 +77,17 @@ def _is_usual(head: bytes) -> bool:
     return not head.startswith(_UNUSUAL) and 0 not in head[:2]
 
 
+def first_bad_byte(data: bytes | bytearray) -> int | None:
+    """Find where data stops being UTF-8. It is decoded in chunks, since a string can take four times its size."""
+    view, at, step = memoryview(data), 0, 1 << 16
+    try:
+        while at < len(data):
+            at += codecs.utf_8_decode(view[at : at + step], "strict", at + step >= len(data))[1]
+    except UnicodeDecodeError as error:
+        return at + error.start
+    return None
+
+
 def count_line_breaks(data: bytes) -> int:
     if len(data) < 1 << 14:
         return data.count(b"\n")

@@ -43,13 +43,17 @@ def describe_shard(documents: Documents, *, sha256: str, split: str, tokenizer: 
 
 
 def narrow_tokens(documents: Documents, vocab_size: int) -> Documents:
-    """Give `tokens` its stored type. An id that would wrap around is refused."""
-    tokens, dtype = documents.ragged("tokens"), token_dtype(vocab_size)
+    return documents.adding(tokens=narrow_ids(documents.ragged("tokens"), vocab_size))
+
+
+def narrow_ids(tokens: Ragged, vocab_size: int) -> Ragged:
+    """Give ids their stored type. One that would wrap around is refused."""
+    dtype = token_dtype(vocab_size)
     if tokens.data.dtype == dtype:
-        return documents
+        return tokens
     if len(tokens.data) and not 0 <= tokens.data.min() <= tokens.data.max() < vocab_size:
         raise CheckError(f"The encoder gave an id outside the vocabulary of {vocab_size}. Check the tokenizer's files.")
-    return documents.adding(tokens=Ragged(tokens.data.astype(dtype), tokens.offsets))
+    return Ragged(tokens.data.astype(dtype), tokens.offsets)
 
 
 def write_shard(folder: Path, documents: Documents, *, split: str, encoding: Encoding) -> tuple[ShardEntry, Sidecar]:

@@ -2,19 +2,27 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tokenmill import progress
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.memory import release_free_memory
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.tally import EMPTY, Tally, count_sources
 from tokenmill.dataset.checking import Problem
 from tokenmill.dataset.options import FramingOptions
 from tokenmill.dataset.overlap import overlapped
+from tokenmill.dataset.shard import narrow_ids, token_dtype
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import open_engine
+
+# A longer text goes in stretches. Neither size divides the other, so the library reads across the encoder's cuts.
+_ENCODER_BYTES = 6 << 20
+_REFERENCE_BYTES = 250_000  # a library needs some tens of bytes for each
 
 
 def _body_mask(offsets: Array, before: int, after: int) -> Array:
@@ -65,14 +73,39 @@ class TextEncoder:
     def _encode_batch(self, documents: Documents) -> tuple[Documents, dict[str, int], dict[str, int]]:
         """Also count the control tokens that are typed, and by source the documents that give no ids."""
         text = documents.ragged("text")
-        typed, ids = self._engine.typed_controls(text), self._engine.encode(text)
-        encoded = documents.without("text").adding(tokens=frame(ids, **self.framing), text_bytes=text.lengths)
+        typed, tokens = self._engine.typed_controls(text), self._tokens(text)
+        encoded = documents.without("text").adding(tokens=tokens, text_bytes=text.lengths)
         if not self._engine.lossless:
             encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
-        if ids.lengths.all():
+        has_ids = tokens.lengths > sum(token is not None for token in self.framing.values())
+        if has_ids.all():
             return encoded, typed, {}
-        emptied = count_sources(encoded.array("source")[ids.lengths == 0])  # a lossy tokenizer normalised them away
-        return encoded.take(np.flatnonzero(ids.lengths)), typed, emptied
+        emptied = count_sources(encoded.array("source")[~has_ids])  # a lossy tokenizer normalised them away
+        return encoded.take(np.flatnonzero(has_ids)), typed, emptied
+
+    def _tokens(self, texts: Ragged) -> Ragged:
+        """Return the framed ids in their stored type. A span that is too long is one text."""
+        parts = [
+            frame(self._ids(span), **self.framing)
+            if len(span.data) <= _ENCODER_BYTES or self.library
+            else self._long_tokens(span.data)
+            for span in (texts.slice(*rows) for rows in texts.spans(_ENCODER_BYTES))
+        ]
+        return parts[0] if len(parts) == 1 else Ragged.concat(parts)
+
+    def _long_tokens(self, text: Array) -> Ragged:
+        """There is room for an id for each byte, the framing and a dummy prefix. Unused, it takes no memory."""
+        first, last = ([] if token is None else [token] for token in (self.framing["bos"], self.framing["eos"]))
+        body = (self._ids(stretch).data for stretch in self._engine.stretches(text, _ENCODER_BYTES))
+        tokens, size = np.empty(len(text) + 3, token_dtype(self.vocab_size)), 0
+        for ids in chain([first], body, [last]):
+            tokens[size : size + len(ids)] = ids
+            size += len(ids)
+        release_free_memory()
+        return Ragged(tokens[:size], offsets_of([size]))
+
+    def _ids(self, texts: Ragged) -> Ragged:
+        return narrow_ids(self._engine.encode(texts), self.vocab_size)
 
 
 class TextChecker:
@@ -91,9 +124,10 @@ class TextChecker:
             yield from problems
             return
         before, after = int(self._bos is not None), int(self._eos is not None)
-        body = tokens.data[_body_mask(tokens.offsets, before, after)]
+        alone = len(tokens) == 1  # as a long document is, which is then not copied
+        body = tokens.data[slice(before, -after or None) if alone else _body_mask(tokens.offsets, before, after)]
         ids = Ragged(body, offsets_of(tokens.lengths - before - after))
-        controls = np.flatnonzero(self._is_control.take(body))
+        controls = np.flatnonzero(self._is_control[body])  # take() would first widen every id to 64 bits
         for row in np.unique(np.searchsorted(ids.offsets, controls, "right") - 1).tolist():
             yield Problem("framing", row, "a control token stands inside the text")
         yield from self._check_text(documents, ids, reference_rows)
@@ -124,10 +158,29 @@ class TextChecker:
         sizes = documents.columns.get("text_bytes")
         if self._engine.lossless and not (isinstance(sizes, np.ndarray) and np.array_equal(sizes, text.lengths)):
             yield Problem("content", None, "text_bytes does not give the lengths of the decoded texts")
-        sample = text.take(reference_rows)
-        # A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids.
-        ours = ids.take(reference_rows) if self._engine.lossless else self._engine.encode(sample)
-        theirs = self._engine.reference_encode(sample.strings())
-        for row, own, reference in zip(reference_rows.tolist(), ours, theirs, strict=True):
-            if not np.array_equal(own, reference):
-                yield Problem("reference", row, "the reference library gives other ids for its text")
+        for row in sorted(self._disputed_rows(text, ids, reference_rows)):
+            yield Problem("reference", row, "the reference library gives other ids for its text")
+
+    def _disputed_rows(self, text: Ragged, ids: Ragged, rows: Array) -> Iterator[int]:
+        """A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids."""
+        engine = self._engine
+        can_cut = not (engine.lossless and engine.library_reason)  # or the stored ids may depend on the whole text
+        long = (text.lengths[rows] > _REFERENCE_BYTES) & can_cut
+        yield from (row for row in rows[long].tolist() if not self._agrees_in_stretches(text[row], ids[row]))
+        sample = text.take(rows[~long])
+        ours = ids.take(rows[~long]) if engine.lossless else engine.encode(sample)
+        for row, own, theirs in zip(rows[~long].tolist(), ours, engine.reference_encode(sample.strings()), strict=True):
+            if not np.array_equal(own, theirs):
+                yield row
+
+    def _agrees_in_stretches(self, text: Array, ids: Array) -> bool:
+        release_free_memory()
+        engine, done = self._engine, 0
+        for stretch in engine.stretches(text, _REFERENCE_BYTES):
+            progress.check_cancelled()
+            [theirs] = engine.reference_encode(stretch.strings())
+            ours = ids[done : done + len(theirs)] if engine.lossless else engine.encode(stretch).data
+            if not np.array_equal(ours, theirs):
+                return False
+            done += len(theirs)
+        return done == len(ids) or not engine.lossless

@@ -59,6 +59,7 @@ def write_splits(
         progress.check_cancelled()
         documents, assigned = narrow_tokens(batch, encoding.vocab_size), splits.assign_splits(batch)
         for number, writer in enumerate(writers):
-            writer.add(documents.take(np.flatnonzero(assigned == number)))
+            rows = np.flatnonzero(assigned == number)
+            writer.add(documents if len(rows) == len(documents) else documents.take(rows))
     for writer in writers:
         yield from writer.finish()

@@ -1,19 +1,20 @@
 """An open tokenizer, as the rest of tokenmill uses it: arrays in, arrays out, from any number of threads."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.ragged import Ragged
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.decoding import Decoder
 from tokenmill.tokenizer.encode.fast import FastEncoder, obstacle
 from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
+from tokenmill.tokenizer.encode.long_texts import LongTextCutter
 from tokenmill.tokenizer.formats.save import INFO_FILE, describe, read_folder
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
@@ -70,6 +71,10 @@ class Engine:
         """Return uint32 ids for UTF-8 texts."""
         return self._fast.encode(texts) if self._fast else self._library_encode(texts)
 
+    def stretches(self, text: Array, size: int) -> Iterator[Ragged]:
+        """Cut one text about every `size` bytes. If the model is lossless and our kernels fit it, no id changes."""
+        return self._cutter.stretches(text, size)
+
     def typed_controls(self, texts: Ragged) -> dict[str, int]:
         """Count how often texts spell out each control token."""
         if self._controls is None:
@@ -125,10 +130,17 @@ class Engine:
             return SentencePieceLibrary(self.model)
         return TokenizersLibrary(describe(self.model)[0])
 
+    @property
+    def _dummy_prefix(self) -> bool:
+        return isinstance(self.model, PieceModel) and self.model.normalization.add_dummy_prefix
+
+    @cached_property
+    def _cutter(self) -> LongTextCutter:
+        return LongTextCutter(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix)
+
     @cached_property
     def _decoder(self) -> Decoder:
-        prefix = isinstance(self.model, PieceModel) and self.model.normalization.add_dummy_prefix
-        return Decoder(self._vocabulary.tokens, dummy_prefix=prefix, controls=sorted(self.control_ids))
+        return Decoder(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix, controls=sorted(self.control_ids))
 
     @cached_property
     def _ids_by_bytes(self) -> dict[bytes, int]:

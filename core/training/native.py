@@ -1,12 +1,11 @@
 """Our own trainers: from word counts to a unigram, BPE or byte-level BPE model."""
 
-import ctypes
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from tokenmill import progress
+from tokenmill.arrays.memory import release_free_memory
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, new_merge_model
 from tokenmill.tokenizer.model import MergeModel, Model, PieceModel
@@ -32,7 +31,7 @@ def train_native(
     """Return a model of at most `vocab_size` ids, and warnings. `counts` must follow `WordRules.of(options)`."""
     room = options.room(vocab_size)
     words, weights = by_prefix(counts)
-    _release_free_memory()
+    release_free_memory()
     if options.model_type == "byte-bpe":
         return _byte_bpe(words, weights, options, room), []
     words, warnings = code_points(words), []
@@ -48,12 +47,6 @@ def train_native(
     if options.model_type == "bpe":
         return _piece_bpe(alphabet, words, weights, options, room), warnings
     return _unigram(alphabet, words, weights, options, room, threads), warnings
-
-
-def _release_free_memory() -> None:
-    """glibc keeps what the counting threads have freed, though the large arrays of training cannot use it."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
 
 
 def _merge(words: Ragged, weights: Array, symbols: int, limit: int, max_size: int, banned: Ragged) -> Merges:

@@ -11,7 +11,7 @@ from tokenmill.corpus.blocks import read_blocks
 from tokenmill.corpus.cutting import cutter_for, trim
 from tokenmill.corpus.inputs import BLOCK_BYTES, RANGE_BYTES, InputFile, TextForm
 from tokenmill.corpus.items import Bad, DamageError, Item, Texts
-from tokenmill.corpus.streams import count_line_breaks, with_line_feeds
+from tokenmill.corpus.streams import count_line_breaks, first_bad_byte, with_line_feeds
 
 _STEP_BYTES = 1 << 20  # bounds the arrays that are made for each document, if the documents are tiny
 
@@ -81,7 +81,7 @@ def _documents(data: bytes, starts: Array, ends: Array, number: int, field: str,
     rows = np.flatnonzero((ends > starts) | keep_empty)
     numbers, texts = breaks[rows] + number, gather(np.frombuffer(data, np.uint8), starts[rows], ends[rows])
     start = 0
-    for row, lines_before in _undecodable(texts) if _first_bad_byte(data) is not None else ():
+    for row, lines_before in _undecodable(texts) if first_bad_byte(data) is not None else ():
         yield Texts(field, numbers[start:row], texts.slice(start, row))
         yield Bad(int(numbers[row]) + lines_before, items.NOT_UTF8)
         start = row + 1
@@ -91,13 +91,5 @@ def _documents(data: bytes, starts: Array, ends: Array, number: int, field: str,
 def _undecodable(texts: Ragged) -> Iterator[tuple[int, int]]:
     """Yield each row that is not UTF-8, with the number of its lines before the fault."""
     for row, array in enumerate(texts):
-        if (fault := _first_bad_byte(text := array.tobytes())) is not None:
+        if (fault := first_bad_byte(text := array.tobytes())) is not None:
             yield row, text.count(b"\n", 0, fault)
-
-
-def _first_bad_byte(data: bytes) -> int | None:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return None

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from tokenmill.arrays.ragged import Ragged, offsets_of
 from tokenmill.corpus import items
 from tokenmill.corpus.inputs import InputFile
-from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row
-from tokenmill.corpus.streams import is_plain_utf8, open_text, with_line_feeds
+from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, Row, Texts
+from tokenmill.corpus.streams import first_bad_byte, is_plain_utf8, open_text, with_line_feeds
 
 _PROSE = "txt text md markdown mdx rst adoc org tex bib log srt vtt html htm xhtml xml pod texi"
 _SETTINGS = "yaml yml toml ini cfg conf properties proto graphql cmake mk gradle tf nix diff patch"
@@ -19,6 +22,7 @@ BARE_NAMES = frozenset({"readme", "license", "licence", "copying", "notice", "ch
 
 HOW_TO_SPLIT = "If it holds many, split it with --text-mode line, --text-mode paragraph or --text-separator STRING."
 
+_STRING_BYTES = 1 << 20  # a longer document stays UTF-8, which a string can take four times the memory of
 _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])  # all but those of terminals and page layout
 
 
@@ -50,14 +54,14 @@ def _text_chunks(file: InputFile) -> Iterator[bytes]:
 
 
 def _document(chunks: Iterator[bytes], field: str) -> Item:
-    pieces, size = [], 0
+    data = bytearray()
     for chunk in chunks:
-        size += len(chunk)
-        if size > items.MAX_RECORD_BYTES:
+        if len(data) + len(chunk) > items.MAX_RECORD_BYTES:
             limit = f"larger than the limit of {items.MAX_RECORD_BYTES >> 20} MiB"
             return Bad(1, f"a text file is one document, and this one is {limit}. {HOW_TO_SPLIT}")
-        pieces.append(chunk)
-    data = b"".join(pieces)
+        data += chunk
+    if len(data) > _STRING_BYTES and first_bad_byte(data) is None:
+        return Texts(field, np.ones(1, np.int64), Ragged(np.frombuffer(data, np.uint8), offsets_of([len(data)])))
     try:
         return Row(1, {field: data.decode()})
     except UnicodeDecodeError as error:

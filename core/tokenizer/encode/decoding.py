@@ -23,7 +23,8 @@ class Decoder:
 
     def decode(self, ids: Ragged) -> Ragged:
         """Every id must be within the vocabulary."""
-        data, offsets = read_only(ids.data.astype(np.uint32, copy=False)), read_only(ids.offsets)
+        stored = ids.data if ids.data.dtype == np.uint16 else ids.data.astype(np.uint32, copy=False)
+        data, offsets = read_only(stored), read_only(ids.offsets)
         out, out_offsets = np.empty(_size(data, self._spans) + _SLACK, np.uint8), np.zeros(len(offsets), np.int64)
         _copy(data, offsets, self._bytes, self._spans, self._dummy_prefix, self._passed_over, out, out_offsets)
         return Ragged(out[: out_offsets[-1]], out_offsets)
