@@ -149,9 +149,13 @@ class WebFile:
 
     def _probe(self) -> Served:
         """Many servers refuse HEAD, as does a link that is signed for GET. An empty file has no first byte."""
-        with suppress(httpx.HTTPStatusError, httpx.RemoteProtocolError), self._request("HEAD") as response:
-            if (served := Served.of(response)).size:
-                return served
+        try:
+            with self._request("HEAD") as response:
+                if (served := Served.of(response)).size:
+                    return served
+        except (httpx.HTTPStatusError, httpx.RemoteProtocolError) as error:
+            if isinstance(error, httpx.HTTPStatusError) and "Retry-After" in error.response.headers:
+                raise
         try:
             with self._request("GET", "0-0") as response:
                 return Served.of(response)

@@ -61,7 +61,7 @@ for _name in ("httpx", "httpcore.http11"):  # they log each URL, also a signed o
 @cache
 def _client(process: int) -> httpx.Client:
     """A connection does not survive a fork. httpx drops a login or a token when a redirect leaves the origin."""
-    return httpx.Client(follow_redirects=True, timeout=SILENCE_SECONDS, headers={"Accept-Encoding": "identity"})
+    return httpx.Client(follow_redirects=True, headers={"Accept-Encoding": "identity"})
 
 
 def _login() -> httpx.Auth | None:
@@ -76,7 +76,7 @@ def _login() -> httpx.Auth | None:
 def request(method: str, url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
     """Yield a successful response whose body is not yet read."""
     login = None if "authorization" in headers else _login()
-    with _client(os.getpid()).stream(method, url, headers=headers, auth=login) as response:
+    with _client(os.getpid()).stream(method, url, headers=headers, auth=login, timeout=SILENCE_SECONDS) as response:
         yield response.raise_for_status()
 
 
@@ -143,7 +143,7 @@ def _refusal(address: str, response: Any) -> InputError:
         if code in _HUB_CAUSES:
             return InputError(f"{address}: {_HUB_CAUSES[code]}")
         if status in (401, 403):  # without a token, the hub answers alike for a private and a missing dataset
-            refused = f"the token was refused ({_answer(response)}). Check the name, and {_TOKEN}"
+            refused = f"access was refused ({_answer(response)}). Check the name, and {_TOKEN}"
             problem = refused if "authorization" in response.request.headers or status == 403 else _NO_DATASET
     return (MissingError if status == 404 else InputError)(f"{redact(address)}: {problem}")
 

@@ -95,7 +95,8 @@ class FlowSettings(Options):
             value = None if flag_of(field).text else getattr(self, name)
             for text in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(text, str) and "://" in text and redact(text) != text:
-                    raise ValueError(f"{name} holds a password or key; give it through the environment instead")
+                    on_web = " (a login in ~/.netrc), or download the file" if re.search("https?://", text) else ""
+                    raise ValueError(f"{name} holds a password or key; give it through the environment instead{on_web}")
         return self
 
     def resolved(self) -> Self:

@@ -93,7 +93,7 @@ def test_bytes_that_do_not_have_the_claimed_hash_are_refused(hub, commit, tmp_pa
         ("hf://datasets/team/absent", {}, None, "no such dataset, or it is private.*HF_TOKEN"),
         ("hf://datasets/team/absent", {}, "right", "no such dataset"),
         (DATASET, {"token": "right"}, None, "or it is private.*HF_TOKEN"),
-        (DATASET, {"token": "right"}, "wrong-secret", "token was refused.*HF_TOKEN"),
+        (DATASET, {"token": "right"}, "wrong-secret", "access was refused.*HF_TOKEN"),
         (DATASET, {"token": "right", "gated": True}, None, "gated. Ask for access"),
         (DATASET, {"token": "right", "gated": True}, "wrong-secret", "gated. Ask for access"),
         (f"{DATASET}@v9", {}, None, "no such branch, tag or commit"),

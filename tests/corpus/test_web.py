@@ -8,6 +8,7 @@ import io
 import json
 import logging
 import sys
+import threading
 import time
 import zlib
 from email.utils import formatdate
@@ -21,6 +22,7 @@ from tests.fixtures.reading import inline_run, read_units, scan, texts_of
 from tests.fixtures.web import Site, serving
 from tokenmill.corpus.discover import discover
 from tokenmill.errors import InputError
+from tokenmill.flows.settings.sharding import ShardSettings
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.flows.stages.remote import warn_of_changed_downloads
 from tokenmill.io import downloads, web
@@ -115,6 +117,15 @@ def test_a_passing_fault_is_retried(site, url, server, fault):
     vars(site).update(SERVERS[server], faults=[fault] * 3)
     assert texts_of(url) == TEXTS
     assert not site.faults
+
+
+def test_a_silent_server_is_tried_again(site, url, monkeypatch):
+    monkeypatch.setattr(web, "SILENCE_SECONDS", 0.3)
+    retried = threading.Event()
+    site.faults = [lambda: retried.wait(20), retried.set]
+    started = time.monotonic()
+    assert texts_of(url) == TEXTS
+    assert time.monotonic() - started < 20
 
 
 def test_a_download_goes_on_from_where_it_was_cut_as_long_as_it_advances(site, url, tmp_path):
@@ -240,6 +251,13 @@ def test_a_login_goes_to_its_own_origin_only_and_no_secret_is_shown(site, url, t
 @pytest.mark.parametrize("secret", ["me:{}@h/a", "{}@h/a", "h/a?sig={}", "h/a?a=1&auth={}", "h/a?X-Goog-Credential={}"])
 def test_a_secret_in_a_url_is_hidden(secret):
     assert redact("https://" + secret.format("abc")) == "https://" + secret.format("***")
+
+
+@pytest.mark.parametrize("url", ["https://me:abc123@h/a.jsonl", "math=https://h/a.jsonl?X-Amz-Signature=abc123"])
+def test_a_url_with_a_secret_is_refused_before_it_is_recorded(url):
+    with pytest.raises(ValueError, match=r"netrc.*download the file") as refused:
+        ShardSettings(corpus=[url], name="a", tokenizer="a")
+    assert "abc123" not in str(refused.value)
 
 
 def test_a_loop_of_redirects_is_named(site):
