@@ -25,9 +25,11 @@ def list_remote(url: str) -> Iterator[tuple[str, Found]]:
 def name_in(address: str) -> str:
     """Return the name that tells a file's type. A query hides none, but may give one, as in get.php?f=a.jsonl."""
     if not is_web(address):
-        return address.partition("::")[0].rpartition("/")[2]
+        return (address if address.startswith("/") else address.partition("::")[0]).rpartition("/")[2]
     name, last = unquote(_without_query(address).rpartition("/")[2]), address.rpartition("/")[2]
-    return last if format_of(last) and format_of(name) in (None, "text") else name
+    if format_of(name) == "text":
+        return name if format_of(last) in (None, "text") else last
+    return last if not format_of(name) and (format_of(last) or "." not in name) else name
 
 
 def _without_query(url: str) -> str:

@@ -10,6 +10,7 @@ from tokenmill.corpus.items import DamageError
 from tokenmill.corpus.options import SourceOptions
 from tokenmill.corpus.readers import format_of, uncompressed_name
 from tokenmill.corpus.readers.text import HOW_TO_SPLIT
+from tokenmill.corpus.remote import name_in
 from tokenmill.corpus.streams import count_line_breaks, open_text, with_line_feeds
 from tokenmill.corpus.tally import Tally
 
@@ -21,8 +22,7 @@ def is_plain_text(file: Found | InputFile) -> bool:
     """True of .txt, .text and what only `--input-format` makes text; not of source code or markup."""
     if file.format != "text":
         return False
-    path = file.address if file.address.startswith("/") else file.address.partition("::")[0].partition("?")[0]
-    name = uncompressed_name(path.rpartition("/")[2])
+    name = uncompressed_name(name_in(file.address))
     return name.endswith((".txt", ".text")) or format_of(name) != "text"
 
 

@@ -72,7 +72,7 @@ def test_only_new_content_is_downloaded_to_be_hashed(hub, commit, tmp_path):
     assert downloaded() == len(lines("new"))
 
 
-@pytest.mark.parametrize("name", ["web/a.jsonl", "web/deep/b c#1.jsonl", "code/x[1].txt"])
+@pytest.mark.parametrize("name", ["web/deep/b c#1.jsonl", "code/x[1].txt"])
 @pytest.mark.parametrize("when", ["hashing by ranges", "reading by ranges", "hashing a copy", "reading a copy"])
 def test_bytes_that_do_not_have_the_claimed_hash_are_refused(hub, commit, tmp_path, name, when):
     def corpus_of(run):

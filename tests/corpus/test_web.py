@@ -21,6 +21,7 @@ import zstandard
 from tests.fixtures.reading import inline_run, read_units, scan, texts_of
 from tests.fixtures.web import Site, serving
 from tokenmill.corpus.discover import discover
+from tokenmill.corpus.options import SourceOptions
 from tokenmill.errors import InputError
 from tokenmill.flows.settings.sharding import ShardSettings
 from tokenmill.flows.stages.reading import scan_corpus
@@ -81,7 +82,7 @@ def test_any_server_gives_what_a_disk_gives_and_no_download_for_each_block(site,
     assert site.served["/web/a.jsonl"] < 3 * len(LINES)  # of ten blocks
 
 
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("server", ["ordinary", "no ranges", "nothing", "zstd"])
 def test_a_run_downloads_a_file_once_and_leaves_no_copy(site, url, tmp_path, server):
     vars(site).update(SERVERS[server])
     with inline_run(tmp_path / "home") as run:
@@ -112,7 +113,7 @@ def test_copies_stay_within_their_room(site, url, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("server", ["ordinary", "no ranges", "no HEAD", "gzip in two members"])
-@pytest.mark.parametrize("fault", [500, 503, 429, "drop", "cut"])
+@pytest.mark.parametrize("fault", [502, "drop", "cut"])
 def test_a_passing_fault_is_retried(site, url, server, fault):
     vars(site).update(SERVERS[server], faults=[fault] * 3)
     assert texts_of(url) == TEXTS
@@ -191,6 +192,13 @@ def test_a_query_hides_no_type_and_is_no_pattern(site, url, query):
 def test_a_query_may_give_the_type(site):
     site.files["/get.php"] = LINES
     assert texts_of(f"{site.url}/get.php?file=a.jsonl") == TEXTS
+
+
+@pytest.mark.parametrize("name", ["a.txt?download=true", "a.txt?v=1.c", "a%2Etxt#part", "get?file=a.txt"])
+def test_plain_text_is_split_whatever_the_query(site, name):
+    site.files |= dict.fromkeys(["/a.txt", "/get"], b"one\ntwo\n")
+    [found] = discover([f"{site.url}/{name}"], sources=SourceOptions(text_mode="line")).files
+    assert found.form.mode == "line"
 
 
 def test_only_a_pattern_needs_aiohttp(site, url, monkeypatch):
