@@ -55,7 +55,7 @@ def splitting_warnings(files: Iterable[InputFile], sources: SourceOptions, unrea
     if not long:
         return []
     names = ", ".join(file.location for file in long[:3]) + (" and more" if len(long) > 3 else "")
-    return [f"A long text file is read as one document: {names}. {HOW_TO_SPLIT} If it is one, say --text-mode file."]
+    return [f"A long text file is read as one document: {names}. {HOW_TO_SPLIT} If one is right, add --text-mode file."]
 
 
 def _has_many_lines(file: InputFile) -> bool:

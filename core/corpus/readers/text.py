@@ -20,7 +20,7 @@ _SOURCE = (
 SUFFIXES = tuple(f"{_PROSE} {_SETTINGS} {_SOURCE}".split())
 BARE_NAMES = frozenset({"readme", "license", "licence", "copying", "notice", "changelog", "makefile", "dockerfile"})
 
-HOW_TO_SPLIT = "If it holds many, split it with --text-mode line, --text-mode paragraph or --text-separator STRING."
+HOW_TO_SPLIT = "To split a .txt file into many, add --text-mode line, --text-mode paragraph or --text-separator STRING."
 
 _STRING_BYTES = 1 << 20  # a longer document stays UTF-8, which a string can take four times the memory of
 _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])  # all but those of terminals and page layout
