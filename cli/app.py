@@ -20,6 +20,7 @@ from tokenmill.io.locations import redact
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {
+    "inspect": ("inspecting:inspect", "Look at a sample of a corpus, and get a build command that fits it."),
     "encode": ("codec:encode", "Turn the text on stdin into a JSON list of ids."),
     "decode": ("codec:decode", "Turn the JSON list of ids on stdin into text."),
     "ls": ("registry.browse:ls", "List versions."),

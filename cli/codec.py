@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from tokenmill.api import Tokenizer, load_tokenizer
+from tokenmill.api import load_tokenizer
 from tokenmill.cli.output import Home, Json, print_json, say
 from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
@@ -24,7 +24,7 @@ def encode(
     home: Home = None,
     json: Json = False,
 ) -> None:
-    tokenizer = _open(ref, home)
+    tokenizer = load_tokenizer(find_tokenizer(ref, home))
     try:
         text = sys.stdin.buffer.read().decode()  # as bytes, so that CR LF and a BOM arrive as they were sent
     except UnicodeDecodeError as error:
@@ -42,7 +42,7 @@ def decode(
     home: Home = None,
     json: Json = False,
 ) -> None:
-    text = _open(ref, home).decode(_read_ids(), skip_special_tokens=skip_special_tokens)
+    text = load_tokenizer(find_tokenizer(ref, home)).decode(_read_ids(), skip_special_tokens=skip_special_tokens)
     if json:
         print_json(text)
     elif sys.stdout.isatty():
@@ -51,16 +51,16 @@ def decode(
         sys.stdout.buffer.write(text.encode())
 
 
-def _open(ref: str, home: str | None) -> Tokenizer:
+def find_tokenizer(ref: str, home: str | None) -> Path:
     """A registered name wins over a file of that name; start a path with ./ to mean the file."""
     if not ref.startswith(("/", ".", "~")):
         try:
             with Registry.open(home) as registry:
-                return load_tokenizer(registry.store.folder(registry.get(ref, "tokenizer").artifact))
+                return registry.store.folder(registry.get(ref, "tokenizer").artifact)
         except InputError:
             if not Path(ref).exists():
                 raise
-    return load_tokenizer(ref)
+    return Path(ref)
 
 
 def _read_ids() -> list[int]:

@@ -13,7 +13,7 @@ from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Json, complain, print_blocks, print_json, warn
 from tokenmill.errors import CheckError
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.recipes import check_settings, read_recipe
+from tokenmill.flows.recipes import S, check_settings, read_recipe
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
 from tokenmill.storage.home import resolve_home
@@ -23,20 +23,24 @@ _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 def flow_command(name: str) -> Callable[..., int]:
-    model = FLOWS[name].load_settings()
+    return settings_command(
+        FLOWS[name].load_settings(), lambda settings, json: run_flow(name, settings, json=json), name
+    )
+
+
+def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | None = None) -> Callable[..., int]:
+    """Make a command that calls `run(settings, json)`. That of a flow also takes a recipe."""
     parameters = [_parameter(field_name, field) for field_name, field in model.model_fields.items()]
-    parameters += [
-        inspect.Parameter("config", _KEYWORD, default=None, annotation=_Config),
-        inspect.Parameter("json", _KEYWORD, default=False, annotation=Json),
-    ]
+    parameters += [inspect.Parameter("config", _KEYWORD, default=None, annotation=_Config)] if flow else []
+    parameters += [inspect.Parameter("json", _KEYWORD, default=False, annotation=Json)]
     signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
     def command(*positional: Any, **keywords: Any) -> int:
         given = signature.bind(*positional, **keywords).arguments
         config, json = given.pop("config", None), given.pop("json", False)
-        values = read_recipe(config, name).values if config else {}
+        values = read_recipe(config, flow).values if config else {}
         values |= {key: value for key, value in given.items() if value not in (None, ())}
-        return run_flow(name, check_settings(model, values, config), json=json)
+        return run(check_settings(model, values, config), json)
 
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

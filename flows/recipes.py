@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.settings.base import FlowSettings, anchor_paths, flag_of, key_of
+from tokenmill.flows.settings.base import HomeSettings, anchor_paths, flag_of, key_of
 from tokenmill.io.files import read_small_text
 
-S = TypeVar("S", bound=FlowSettings)
+S = TypeVar("S", bound=HomeSettings)
 
 MAX_RECIPE_BYTES = 16_000_000
 
@@ -67,7 +67,7 @@ def check_settings(model: type[S], values: Mapping[str, Any], source: Path | Non
         raise InputError((f"With {source}: " if source else "") + "\n".join(dict.fromkeys(lines))) from None
 
 
-def _explain(model: type[FlowSettings], problem: Mapping[str, Any]) -> str:
+def _explain(model: type[HomeSettings], problem: Mapping[str, Any]) -> str:
     message = str(problem["msg"]).removeprefix("Value error, ").rstrip(".") + "."
     if not problem["loc"] or (name := problem["loc"][0]) not in model.model_fields:
         return message

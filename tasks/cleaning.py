@@ -5,10 +5,9 @@ from pathlib import Path
 
 from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.matching import Benchmark
-from tokenmill.cleaning.screening import MATCHES_SCHEMA, benchmark_texts, find_matches, write_listing
+from tokenmill.cleaning.screening import MATCHES_SCHEMA, find_matches, read_benchmark, write_listing
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.tally import Tally
-from tokenmill.errors import InputError
 from tokenmill.json_records import JsonRecord
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store
@@ -23,13 +22,7 @@ class IndexBenchmarks(Step[JsonRecord]):
     min_words: int
 
     def run(self, store: Store, folder: Path) -> JsonRecord:
-        benchmark = Benchmark.of(benchmark_texts(self.units, self.fields), self.words, self.min_words)
-        if not len(benchmark.runs):
-            raise InputError(
-                f"{self.units[0].files[0].location}: the benchmarks have no text of {self.min_words} words or more, "
-                "so nothing could match. Check the files, or lower --decontaminate-min-words."
-            )
-        benchmark.write(folder / "benchmark.safetensors")
+        read_benchmark(self.units, self.fields, self.words, self.min_words).write(folder / "benchmark.safetensors")
         return JsonRecord()
 
 

@@ -21,6 +21,16 @@ MATCHES_SCHEMA = "tokenmill.contaminated.v1"
 MAX_BENCHMARK_BYTES = 512 << 20
 
 
+def read_benchmark(units: Sequence[Unit], fields: Sequence[str], words: int, min_words: int) -> Benchmark:
+    benchmark = Benchmark.of(benchmark_texts(units, fields), words, min_words)
+    if not len(benchmark.runs):
+        raise InputError(
+            f"{units[0].files[0].location}: the benchmarks have no text of {min_words} words or more, "
+            "so nothing could match. Check the files, or lower --decontaminate-min-words."
+        )
+    return benchmark
+
+
 def benchmark_texts(units: Iterable[Unit], fields: Sequence[str]) -> Ragged:
     """Return the distinct texts in these fields, or in all. A bad record always stops the run: it could leak."""
     texts: dict[bytes, None] = {}

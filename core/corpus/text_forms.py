@@ -15,7 +15,7 @@ from tokenmill.corpus.streams import count_line_breaks, open_text, with_line_fee
 from tokenmill.corpus.tally import Tally
 
 _DECODED_FORMATS = frozenset({"jsonl", "json", "csv", "tsv", "text"})
-_LARGE_BYTES, _MANY_LINES, _FILES_LOOKED_AT = 1 << 20, 500, 10
+LARGE_BYTES, MANY_LINES, _FILES_LOOKED_AT = 1 << 20, 500, 10
 
 
 def is_plain_text(file: Found | InputFile) -> bool:
@@ -50,7 +50,7 @@ def splitting_warnings(files: Iterable[InputFile], sources: SourceOptions, unrea
         return []
     largest = heapq.nlargest(_FILES_LOOKED_AT, plain, attrgetter("size", "address"))
     long = [
-        file for file in largest if file.size >= _LARGE_BYTES or (file.address not in unread and _has_many_lines(file))
+        file for file in largest if file.size >= LARGE_BYTES or (file.address not in unread and _has_many_lines(file))
     ]
     if not long:
         return []
@@ -63,7 +63,7 @@ def _has_many_lines(file: InputFile) -> bool:
         head = next(with_line_feeds([open_text(file)[0]]))
     except DamageError:  # the reader reports it
         return False
-    return len(head) >= _LARGE_BYTES or count_line_breaks(head) >= _MANY_LINES
+    return len(head) >= LARGE_BYTES or count_line_breaks(head) >= MANY_LINES
 
 
 def unsplit_warnings(files: Iterable[InputFile], tally: Tally) -> list[str]:

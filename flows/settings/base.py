@@ -73,20 +73,14 @@ def _order_form(schema: dict[str, Any]) -> None:
         field["position"] = first.index(name) if name in first else position
 
 
-class FlowSettings(Options):
-    """Where and how a flow runs. None of these can change what it makes."""
+class HomeSettings(Options):
+    """The settings of a command that is given paths, which are made absolute and may hold no password."""
 
     # A refused value may be a password.
     model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra=_order_form)
 
     home: Annotated[str | None, Flag(path=True)] = None
     """The folder for the registry and the store. By default TOKENMILL_HOME, or else ./.tokenmill."""
-
-    workers: int | None = Field(default=None, ge=1, le=1024)
-    """Threads on this machine. By default one for each core."""
-
-    dask: str | None = None
-    """Run the tasks on the Dask cluster whose scheduler has this address, or on a new one with "local"."""
 
     @model_validator(mode="after")
     def _refuse_passwords(self) -> Self:
@@ -103,3 +97,13 @@ class FlowSettings(Options):
         settings = super().resolved()
         anchored = anchor_paths(type(self), dict(settings), Path.cwd())
         return settings.model_copy(update={key: new for key, new in anchored.items() if new != getattr(settings, key)})
+
+
+class FlowSettings(HomeSettings):
+    """Where and how a flow runs. None of these can change what it makes."""
+
+    workers: int | None = Field(default=None, ge=1, le=1024)
+    """Threads on this machine. By default one for each core."""
+
+    dask: str | None = None
+    """Run the tasks on the Dask cluster whose scheduler has this address, or on a new one with "local"."""

@@ -119,10 +119,13 @@ def test_look_ups_import_neither_prefect_nor_torch(built):
     script = """
 import io, sys
 from tokenmill.cli.app import run
-for words in (["ls"], ["show", "dataset/web"], ["runs"], ["encode", "web"], ["decode", "web"]):
+inspect = ["inspect", sys.argv[2], "--tokenizer", "web"]
+for words in (["ls"], ["show", "dataset/web"], ["runs"], ["encode", "web"], ["decode", "web"], inspect):
     sys.stdin = io.TextIOWrapper(io.BytesIO(b"[300]"))
     assert run([*words, "--home", sys.argv[1]]) == 0
 assert not {"prefect", "torch"} & set(sys.modules)
 """
-    done = subprocess.run([sys.executable, "-c", script, built.home], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-c", script, built.home, built.corpus], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr

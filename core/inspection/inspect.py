@@ -1,0 +1,142 @@
+"""Inspecting a corpus: list it, read a sample, describe that, and try the flags that it seems to need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenmill.arrays.documents import as_keys
+from tokenmill.cleaning.exclusions import read_exclusions
+from tokenmill.cleaning.options import CleanOptions
+from tokenmill.cleaning.screening import read_benchmark
+from tokenmill.corpus.discover import Listing, discover, single_file
+from tokenmill.corpus.inputs import Corpus
+from tokenmill.corpus.options import ReadOptions, SourceOptions
+from tokenmill.corpus.passed_over import PassedOver, count_passed_over, name_some
+from tokenmill.corpus.scan import scan_file
+from tokenmill.corpus.tally import BAD_RECORD
+from tokenmill.inspection.advice import advise_records, advise_splits, advise_splitting
+from tokenmill.inspection.sample import CorpusSample, read_sample
+from tokenmill.inspection.survey import DomainSurvey, Drops, Rules, shares_of_fields, survey_sample
+from tokenmill.json_records import JsonRecord
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.engine import Engine
+
+_BAD_RECORDS_LISTED = 10
+_MANY_BAD = 0.05  # of the records
+
+
+class SampleSize(JsonRecord):
+    """With `whole`, every file was read to its end, and no figure is an estimate."""
+
+    seed: int
+    whole: bool
+    files: int
+    file_bytes: int
+    documents: int
+
+
+class Survey(JsonRecord):
+    """`documents` and `bytes` are those that reading gives, before any cleaning. `suggested` has settings to add."""
+
+    files: int
+    file_bytes: int
+    documents: int
+    bytes: int
+    tokens: int | None = None
+    disk_bytes: int | None = None
+    sample: SampleSize
+    domains: dict[str, DomainSurvey]
+    fields: dict[str, float]
+    passed_over: dict[str, PassedOver]
+    bad_records: list[str]
+    dropped: dict[str, Drops]
+    suggested: dict[str, str | bool]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Look:
+    """What to look at, and how closely. `own_folders` are no part of any corpus."""
+
+    corpus: Sequence[str]
+    own_folders: Sequence[Path]
+    sources: SourceOptions
+    reading: ReadOptions
+    budget: int
+    seed: int
+
+    def read(self) -> tuple[Listing, CorpusSample]:
+        listing = discover(self.corpus, self.own_folders, sources=self.sources)
+        return listing, read_sample(listing.files, self.reading, self.budget, self.seed)
+
+
+def inspect_corpus(look: Look, cleaning: CleanOptions, engine: "Engine | None") -> Survey:
+    rules, (listing, sample) = _rules(look, cleaning), look.read()
+    domains, dropped = survey_sample(sample, listing.files, rules, engine)
+    suggested, caveats = _suggest(look, listing, sample)
+    if not cleaning.dedup and any(domain.duplicates_in_sample for domain in domains.values()):
+        suggested["dedup"] = True
+
+    def total(name: str) -> int:
+        return sum(getattr(domain, name) for domain in domains.values())
+
+    if capped := [
+        each.origin.address for batch in sample.batches if batch.is_capped for each in batch.excerpts.values()
+    ]:
+        caveats.append(f"The totals are too low, since {name_some(capped)} expanded too far to be read here.")
+    documents = total("documents_in_sample")
+    return Survey(
+        files=total("files"),
+        file_bytes=total("file_bytes"),
+        documents=total("documents"),
+        bytes=total("bytes"),
+        tokens=total("tokens") if engine else None,
+        disk_bytes=total("disk_bytes") if engine else None,
+        sample=SampleSize(
+            seed=look.seed, whole=sample.is_whole, files=sample.files, file_bytes=sample.file_bytes, documents=documents
+        ),
+        domains=domains,
+        fields=shares_of_fields(sample.shapes),
+        passed_over=count_passed_over(listing.passed_over),
+        bad_records=[problem for batch in sample.batches for problem in batch.bad_records][:_BAD_RECORDS_LISTED],
+        dropped=dropped,
+        suggested=suggested,
+        warnings=[*listing.warnings, *caveats],
+    )
+
+
+def _rules(look: Look, options: CleanOptions) -> Rules:
+    excluded = as_keys(read_exclusions(scan_file(single_file(options.exclude, "")))) if options.exclude else None
+    benchmark = None
+    if options.decontaminate:
+        units = Corpus.of(map(scan_file, discover(options.decontaminate, look.own_folders).files)).units
+        words = options.decontaminate_words, options.decontaminate_min_words
+        benchmark = read_benchmark(units, options.decontaminate_fields, *words)
+    return Rules(options.dedup, excluded, benchmark)
+
+
+def _suggest(look: Look, listing: Listing, sample: CorpusSample) -> tuple[dict[str, str | bool], list[str]]:
+    """Each flag that changes the reading is tried on the sample, so that the later advice allows for it."""
+    suggested: dict[str, str | bool] = {"domains_from_folders": True} if listing.folders_in_other else {}
+    if splitting := advise_splitting(sample, listing.files, look.sources):
+        suggested |= splitting
+        look = replace(look, sources=look.sources.model_copy(update=splitting))
+        _, sample = look.read()
+    records = advise_records(sample.shapes)
+    if "text_field" in records:
+        _, other = replace(look, reading=look.reading.model_copy(update=records)).read()
+        records, sample = (records, other) if other.dropped(BAD_RECORD) < sample.dropped(BAD_RECORD) else ({}, sample)
+    suggested |= records
+
+    bad, documents = sample.dropped(BAD_RECORD), sample.documents
+    if bad and look.reading.on_bad_record == "fail":
+        suggested["on_bad_record"] = "skip"
+    caveats = []
+    if bad > _MANY_BAD * (bad + documents):
+        caveats.append(
+            f"About {bad / (bad + documents):.0%} of the records cannot be read, and the command would skip them. Look "
+            "at the bad records first. Files that need other flags than the rest can be sharded alone, and mixed in."
+        )
+    return suggested | advise_splits(round(documents)), caveats
