@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tokenmill.corpus.fields import Fields, as_label, find
 
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_NO_VALUE = ("", "NaN")  # the second as a CSV file spells it
 _CONDITION = re.compile(r"([^=<>]*[^=<>!\s])\s*(>=|<=|!=|=|<|>)(?![=<>])(.*)", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DATE = re.compile(r"([+-]?\d{4,})[-/](\d\d)[-/](\d\d)([T ]\d.*?)?( UTC)?", re.ASCII)
@@ -75,7 +76,8 @@ def _scale_of(text: str) -> _Scale:
 
 
 def _spelled(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else as_label(value)  # Parquet's unmarked strings
+    """Some Parquet writers do not mark strings as such, and some CSV writers put a space after each comma."""
+    return (value.decode(errors="replace") if isinstance(value, bytes) else as_label(value)).strip()
 
 
 class _Condition:
@@ -96,21 +98,18 @@ class _Condition:
         if self.sign not in _ORDERS:
             texts = [text, *map(_spelled, value)] if isinstance(value, list) else [text]
             return any(map(self._equals, texts)) == (self.sign == "=")
-        if not text.strip():
+        if text in _NO_VALUE:
             return False
-        if (found := self._parse(text)) is None:
+        if (found := self._scale.parse(text)) is None:
             raise self._incomparable(text)
         return bool(_ORDERS[self.sign](found, self._wanted))
 
     def _equals(self, text: str) -> bool:
         """A word is plainly not 0.9, but "0,9" may be."""
-        found = self._parse(text)
-        if found is None and self._scale.local and self._scale.local.fullmatch(text.strip()):
+        found = self._scale.parse(text)
+        if found is None and self._scale.local and self._scale.local.fullmatch(text):
             raise self._incomparable(text)
         return bool(found == self._wanted)
-
-    def _parse(self, text: str) -> Any:
-        return self._scale.parse(text.strip() if self._scale.name else text)
 
     def _incomparable(self, text: str) -> ValueError:
         shown = json.dumps(text[:60], ensure_ascii=False)
@@ -133,7 +132,7 @@ class Filter:
 
     def lacking(self, fields: Fields) -> list[str]:
         """Return the tested fields that are absent, null or empty."""
-        return [name for name in self.fields if not _spelled(find(fields, name)).strip()]
+        return [name for name in self.fields if _spelled(find(fields, name)) in _NO_VALUE]
 
     def accepts(self, fields: Fields) -> bool:
         """Raises ValueError if the answer depends on a value that cannot be compared, so the order does not matter."""

@@ -25,9 +25,9 @@ def kept(tmp_path, values, *where, **options):
 @pytest.mark.parametrize(
     "condition, passing, failing",
     [
-        ("v>2", [10, "2.5", " 3 ", float("inf")], [2, "2.0", -1, None, "", " ", float("nan")]),
+        ("v>2", [10, "2.5", " 3 ", float("inf")], [2, "2.0", -1, None, "", " ", float("nan"), "NaN"]),
         ("v<2", [1, "1e-3"], [2, 10, None]),
-        ("v!=en", ["fr", "EN", None, "", ["de"]], ["en", ["de", "en"]]),
+        ("v!=en", ["fr", "EN", None, "", ["de"]], ["en", " en", ["de", "en"]]),
         ("v!=2", [3, "two", "1.2.3"], [2, "2.0"]),
         ("v!=", ["a", 0], ["", None]),
         ("v=en", [["de", "en"], "en"], [[], ["english"], [["en"]], {"en": 1}, None]),
