@@ -58,7 +58,8 @@ def discover(
     """
     options = sources or SourceOptions()
     ignore = Ignore(options.ignore) if sources else None
-    format_for = partial(_by_suffix, suffixes) if suffixes else partial(_by_name, options.input_format)
+    by_name = partial(_by_name, options.input_format) if options.input_format else format_of
+    format_for = partial(_by_suffix, suffixes) if suffixes else by_name
     lister = LocalLister(format_for, ignore, frozenset(map(os.path.realpath, own_folders)))
     chosen: dict[str, Found] = {}
     named: dict[str, str] = {}
@@ -103,8 +104,8 @@ def single_file(target: str, domain: str) -> Found:
     return listed[0]._replace(format="text", domain=domain)
 
 
-def _by_name(fallback: str | None, name: str) -> str | None:
-    return format_of(name) or (fallback if fallback and not passed_over.is_archive(name) else None)
+def _by_name(fallback: str, name: str) -> str | None:
+    return format_of(name) or (None if passed_over.is_archive(name) else fallback)
 
 
 def _by_suffix(suffixes: Mapping[str, str], name: str) -> str | None:

@@ -65,7 +65,10 @@ def reject(record: Record, problem: str, options: ReadOptions, tally: Tally) -> 
 
 def _reject(file: InputFile, bad: Bad, options: ReadOptions, tally: Tally) -> None:
     if options.on_bad_record == "fail":
-        raise InputError(f"{place_of(file, bad.number)}: {bad.problem} (--on-bad-record skip leaves such records out.)")
+        message = f"{place_of(file, bad.number)}: {bad.problem} (--on-bad-record skip leaves such records out.)"
+        if file.format in ("json", "csv", "tsv") and bad.number <= 2:
+            message += f" If this is no data but part of a folder of source, add --ignore 'FOLDER/**/*.{file.format}'."
+        raise InputError(message)
     tally.skip(file.sha256, bad.number, bad.problem)
     if bad.unread:
         tally.unread.append(Unread(file.sha256, bad.number, bad.problem, bad.last, bad.unread()))

@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+import re
 import shutil
 import subprocess
 from typing import get_args
@@ -11,7 +12,7 @@ import fsspec
 import pytest
 
 from tests.fixtures.corpora import write_jsonl
-from tests.fixtures.reading import read_units
+from tests.fixtures.reading import read, read_units
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.options import InputFormat, SourceOptions
@@ -218,7 +219,7 @@ def test_an_archive_is_to_be_unpacked(raw, name):
 
 
 @pytest.mark.parametrize(
-    "read, companions",
+    "documents, companions",
     [
         ("data/train.parquet", "README.md"),
         ("a.jsonl.gz", "CITATION.cff LICENSE LICENSE-MIT README_zh.md SHA256SUMS _SUCCESS checksums.txt readme.txt"),
@@ -239,9 +240,9 @@ def test_an_archive_is_to_be_unpacked(raw, name):
         ),
     ],
 )
-def test_companions_of_data_are_passed_over_and_those_of_source_are_documents(raw, read, companions):
-    raw.add(f"{read} {companions}")
-    assert raw.read() == raw.read("@/**/*") == set(read.split())
+def test_companions_of_data_are_passed_over_and_those_of_source_are_documents(raw, documents, companions):
+    raw.add(f"{documents} {companions}")
+    assert raw.read() == raw.read("@/**/*") == set(documents.split())
     assert raw.passed() == ({"companion": companions} if companions else {})
 
 
@@ -249,3 +250,13 @@ def test_a_companion_that_is_named_outright_is_read(raw):
     raw.add("README.md a.jsonl")
     assert raw.read("@", "@/README.md") == raw.read("@/README.md", "@") == {"README.md", "a.jsonl"}
     assert raw.read("@/*.md") == {"README.md"}
+
+
+@pytest.mark.parametrize("name, text", [("package.json", '{\n"name": "a"\n}'), ("table.csv", "a,b\n1,2\n")])
+def test_a_file_of_settings_among_source_is_refused_with_the_flag_that_leaves_it_out(local, name, text):
+    local.add("code/a.py")
+    (local.path / "code" / name).write_text(text)
+    pattern = f"/**/*.{name.partition('.')[2]}"
+    with pytest.raises(InputError, match=re.escape(f"--ignore 'FOLDER{pattern}'")):
+        read(local.path)
+    assert local.read(ignore=f"code{pattern}") == {"code/a.py"}
