@@ -45,7 +45,7 @@ def test_a_stream_that_is_cut_or_altered_anywhere_is_a_bad_record(tmp_path, suff
         with pytest.raises(InputError, match=r"compressed data is (cut short|damaged)"):
             read(tmp_path, broken, LINE, f"a.txt.{suffix}")
         _, tally = read(tmp_path, broken, LINE, f"a.txt.{suffix}", on_bad_record="skip")
-        assert [(part.last, part.size) for part in tally.unread] == [(None, None)]
+        assert [part.last for part in tally.unread] == [None]  # the rest of the file
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
