@@ -1,7 +1,7 @@
 """Which files `--encoding`, `--text-mode` and `--text-separator` apply to, and when to suggest the last two."""
 
 import heapq
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
 
 from tokenmill.corpus.found import Found
@@ -74,6 +74,8 @@ def unsplit_warnings(files: Iterable[InputFile], tally: Tally) -> list[str]:
     return ["--text-separator divided no file, so each is one document. Check its spelling, and put it in quotes."]
 
 
-def empty_split_advice(files: Iterable[InputFile]) -> str:
-    whole = any(file.form.mode == "file" and is_plain_text(file) for file in files)
-    return f"Each text file was read as one document. {HOW_TO_SPLIT}" if whole else ""
+def empty_split_advice(files: Sequence[InputFile]) -> str:
+    """Explain an empty split, if most of the corpus is plain text that was not split."""
+    whole = sum(file.size for file in files if file.form.mode == "file" and is_plain_text(file))
+    mostly = 2 * whole > sum(file.size for file in files)
+    return f"Each text file was read as one document. {HOW_TO_SPLIT}" if mostly else ""

@@ -19,7 +19,7 @@ from tokenmill.corpus.read import read_records
 from tokenmill.corpus.readers import split_text
 from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
-from tokenmill.corpus.text_forms import splitting_warnings
+from tokenmill.corpus.text_forms import empty_split_advice, splitting_warnings
 from tokenmill.errors import InputError
 
 LINE, PARAGRAPH = {"text_mode": "line"}, {"text_mode": "paragraph"}
@@ -202,6 +202,14 @@ def test_a_text_that_looks_like_many_documents_is_warned_of(tmp_path, name, cont
     (tmp_path / name).write_bytes(content)
     warnings = splitting_warnings(scan(tmp_path, **sources).files, SourceOptions(**sources))
     assert [bool(re.search(warning or "", each)) for each in warnings] == ([True] if warning else [])
+
+
+def test_an_empty_split_is_put_down_to_plain_text_only_where_that_is_most_of_the_corpus(tmp_path):
+    (tmp_path / "a.txt").write_text("A gull sat.\nA seal swam.\n")
+    assert "--text-mode" in empty_split_advice(scan(tmp_path).files)
+    assert not empty_split_advice(scan(tmp_path, **LINE).files)
+    write_jsonl(tmp_path / "b.jsonl", ["A crab hid."] * 5)
+    assert not empty_split_advice(scan(tmp_path).files)
 
 
 def test_the_command_says_how_to_split_a_text_and_then_splits_it(built_cli, tmp_path):
