@@ -101,7 +101,7 @@ class TextEncoder:
         for ids in chain([first], body, [last]):
             tokens[size : size + len(ids)] = ids
             size += len(ids)
-        release_free_memory()
+            release_free_memory()
         return Ragged(tokens[:size], offsets_of([size]))
 
     def _ids(self, texts: Ragged) -> Ragged:
