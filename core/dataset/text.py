@@ -95,7 +95,8 @@ class TextEncoder:
 
     def _long_tokens(self, text: Array) -> Ragged:
         """There is room for an id for each byte, the framing and a dummy prefix. Unused, it takes no memory."""
-        first, last = ([] if token is None else [token] for token in (self.framing["bos"], self.framing["eos"]))
+        ends = (self.framing["bos"], self.framing["eos"])
+        first, last = (np.array([] if token is None else [token], np.uint32) for token in ends)
         body = (self._ids(stretch).data for stretch in self._engine.stretches(text, _ENCODER_BYTES))
         tokens, size = np.empty(len(text) + 3, token_dtype(self.vocab_size)), 0
         for ids in chain([first], body, [last]):
