@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import progress
+from tokenmill.corpus.corrections import corrected_in
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.catalog import FLOWS
@@ -104,7 +105,7 @@ def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) ->
         for version, correction in declaration.corrections.items()
         if version > then.get(name, 1 if has_legacy_keys else version)
     ]
-    had = {name for key in keys if key for name in key[2]}
+    had = {name for key in keys if key for name in key[2]} | corrected_in(release or "")
     found += [
         f"Reading has been corrected since: {text}"
         for name, text in executor.reader_corrections.items()

@@ -4,18 +4,19 @@ Raising the version of every step that reads would encode all corpora again. A c
 the steps that it touches, and `reproduce` quotes it for an earlier run.
 """
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
-from tokenmill.corpus.readers.parquet import has_times
 
 
 class Correction(NamedTuple):
     name: str  # letters, digits and "-"; it stands in keys, so it never changes
     text: str  # a sentence that says what was wrong
-    touches: Callable[[Unit, ReadOptions], bool]
+    touches: Callable[[Unit, ReadOptions], bool]  # opens no file, since every run asks
+    release: str = ""  # the first that has it
 
 
 CORRECTIONS: list[Correction] = [
@@ -23,16 +24,33 @@ CORRECTIONS: list[Correction] = [
         "where",
         "--where compared dates as text, dropped values that are no numbers unremarked, and did not look into lists.",
         lambda _, options: bool(options.where),  # any field may be a list or absent, which only reading it shows
+        "0.2.0",
     ),
     Correction(
         "times",
         "Parquet rows with a date or time that Python cannot hold were skipped as bad records.",
+        lambda unit, options: options.on_bad_record == "skip" and any(file.format == "parquet" for file in unit.files),
+        "0.2.0",
+    ),
+    Correction(
+        "xz",
+        "Files compressed with xz or bzip2 were skipped as bad records, if they had another suffix.",
         lambda unit, options: (
-            options.on_bad_record == "skip" and any(file.format == "parquet" and has_times(file) for file in unit.files)
+            options.on_bad_record == "skip" and any(f.address.lower().endswith((".xz", ".bz2")) for f in unit.files)
         ),
+        "0.2.0",
     ),
 ]
 
 
 def corrections_for(unit: Unit, options: ReadOptions) -> dict[str, str]:
     return {each.name: each.text for each in CORRECTIONS if each.touches(unit, options)}
+
+
+def corrected_in(release: str) -> set[str]:
+    """Name the corrections that a release has."""
+
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)]
+
+    return {each.name for each in CORRECTIONS if each.release and numbers(each.release) <= numbers(release)}

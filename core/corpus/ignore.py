@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from fsspec.utils import glob_translate
-
 from tokenmill.errors import InputError
 
 
@@ -53,6 +51,8 @@ class Ignore:
 
 def _compile(pattern: str) -> _Rule:
     """A pattern with a slash before its end starts at the corpus's folder; any other matches at every depth."""
+    from fsspec.utils import glob_translate  # here, since lookups import this module and must start quickly
+
     path = pattern.removeprefix("!").rstrip("/")
     path = path.removeprefix("./").lstrip("/") if "/" in path else f"**/{path}"
     try:

@@ -15,6 +15,7 @@ _CONDITION = re.compile(r"([^=<>]*[^=<>!\s])\s*(>=|<=|!=|=|<|>)(?![=<>])(.*)", r
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DATE = re.compile(r"([+-]?\d{4,})[-/](\d\d)[-/](\d\d)([T ]\d.*?)?( UTC)?", re.ASCII)
 _MONTH = re.compile(r"\d{4}-\d\d(?!\d)", re.ASCII)
+_NEARLY_DATE = re.compile(r"\d{4}([-./]\d\d?[-./]\d|[-/]\d\d?$)", re.ASCII)
 # What these mean depends on the country: 1,234 and 01/02/2024.
 _LOCAL_NUMBER = re.compile(r"[+-]?\d[\d. ]*(,\d+)+(\.\d+)?", re.ASCII)
 _LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{4}([T ,].*)?|\d\d?/\d\d?/\d\d", re.ASCII)
@@ -90,6 +91,8 @@ class _Condition:
             if scale.local and scale.local.fullmatch(self._text):
                 raise ValueError(f'"{condition}" would compare as text. Write {scale.name} as {scale.example}')
         self._scale = _scale_of(self._text)
+        if self.sign in _ORDERS and self._scale is _TEXTS and _NEARLY_DATE.match(self._text):
+            raise ValueError(f'"{condition}" would compare as text. Write a date as {_TIMES.example}')
         self._wanted = self._scale.parse(self._text)
 
     def holds(self, value: Any) -> bool:

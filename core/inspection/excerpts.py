@@ -2,13 +2,15 @@
 
 The files are laid end to end, and windows are placed along them at even steps. A window takes the small files, and the
 lines of large ones, that start in it, so each has the same chance whatever its length. A file that cannot be entered in
-the middle is read from its start instead. Nothing is hashed but the sample, so its cost does not grow with the corpus.
+the middle is read from its start instead, by windows that are fewer and larger.
+
+Nothing is hashed but the sample, so its cost does not grow with the corpus.
 """
 
 import io
 import random
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -16,11 +18,11 @@ from typing import Any
 
 from tokenmill.corpus.blocks import CheckedFile, fetch
 from tokenmill.corpus.found import Found
-from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
-from tokenmill.corpus.items import MAX_RECORD_BYTES
+from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, TextForm
+from tokenmill.corpus.items import MAX_RECORD_BYTES, DamageError
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.scan import scan_file
-from tokenmill.corpus.streams import is_plain_utf8
+from tokenmill.corpus.streams import is_plain_utf8, open_text
 from tokenmill.io.locations import is_url
 
 WINDOW_BYTES = 128 << 10
@@ -62,23 +64,21 @@ def pick_parts(files: Sequence[Found], budget: int, seed: int) -> Iterator[Pick]
         yield from (Pick(found, 1, 0, found.size) for found in files)
         return
     step = starts[-1] // max(1, budget // WINDOW_BYTES)
-    phase = random.Random(seed).randrange(step)
+    long_step = starts[-1] // max(1, budget // _LEAST_HEAD_BYTES)
+    phase, long_phase = random.Random(seed).randrange(step), random.Random(seed).randrange(long_step)
     for number, found in enumerate(files):
         offset = (phase - starts[number]) % step  # of the first window that starts in this file, or after it
         if found.size <= WINDOW_BYTES:
             if (starts[number] - phase) % step < WINDOW_BYTES:
                 yield Pick(found, step / WINDOW_BYTES, 0, found.size)
-        elif windows := [start for start in range(offset - step, found.size, step) if start + WINDOW_BYTES > 0]:
-            yield from _parts_of(found, windows, step)
-
-
-def _parts_of(found: Found, windows: list[int], step: int) -> Iterator[Pick]:
-    if _has_lines(found):
-        for start in windows:
-            yield Pick(found, step / WINDOW_BYTES, max(0, start), min(found.size, start + WINDOW_BYTES), True)
-    elif hits := len(windows) - bisect_left(windows, 0):
-        head = min(found.size, max(_LEAST_HEAD_BYTES, hits * WINDOW_BYTES), BLOCK_BYTES)
-        yield Pick(found, max(1, step / found.size), 0, head)
+            continue
+        windows = [start for start in range(offset - step, found.size, step) if start + WINDOW_BYTES > 0]
+        hits = len(range((long_phase - starts[number]) % long_step, found.size, long_step))
+        if (windows or hits) and _has_lines(found):
+            for start in windows:
+                yield Pick(found, step / WINDOW_BYTES, max(0, start), min(found.size, start + WINDOW_BYTES), True)
+        elif hits:
+            yield Pick(found, max(1, long_step / found.size), 0, min(found.size, hits * _LEAST_HEAD_BYTES, BLOCK_BYTES))
 
 
 def _has_lines(found: Found) -> bool:
@@ -94,16 +94,13 @@ def excerpt_of(pick: Pick, path: Path) -> Excerpt:
     found, weight = pick.found, pick.weight
     is_one_document = found.format == "text" and found.form.mode == "file"
 
-    def copied(data: bytes) -> InputFile:
+    def copied(data: bytes, form: TextForm = found.form) -> InputFile:
         path.write_bytes(data)
-        return scan_file(found._replace(address=str(path), size=len(data), version=None, origin=None))
-
-    def whole() -> Excerpt:
-        file = copied(fetch(found.address, 0, found.size, found.origin)) if is_url(found.address) else scan_file(found)
-        return Excerpt(file, found, weight, is_whole=True)
+        return scan_file(found._replace(address=str(path), size=len(data), version=None, origin=None, form=form))
 
     if pick.stop - pick.start == found.size:
-        return whole()
+        file = copied(fetch(found.address, 0, found.size, found.origin)) if is_url(found.address) else scan_file(found)
+        return Excerpt(file, found, weight, is_whole=True)
     if found.format in ("parquet", "arrow") and (table := _some_rows(found, pick.stop)):
         return Excerpt(copied(table[0]), found, weight * table[1])
     if pick.has_lines:
@@ -111,12 +108,29 @@ def excerpt_of(pick: Pick, path: Path) -> Excerpt:
         return Excerpt(copied(data), found, weight, start=start)
     head = fetch(found.address, 0, pick.stop, found.origin)
     if is_plain_utf8(head) and not found.form.encoding:
-        head = head[: head.rfind(b"\n") + 1] or head.decode(errors="ignore").encode()
-    elif is_one_document:  # no part of it can be read alone
-        return whole()
+        head = _to_last_line(head)
+    elif is_one_document:
+        text, size = _text_of(copied(head))
+        if text:
+            return Excerpt(copied(text, TextForm()), found, weight, stretch=found.size / len(head) * size / len(text))
     if is_one_document:
         return Excerpt(copied(head), found, weight, stretch=found.size / len(head))
     return Excerpt(copied(head), found, weight * found.size / len(head), is_cut=True)
+
+
+def _text_of(head: InputFile) -> tuple[bytes, int]:
+    """Return the first of the text in the start of a compressed or encoded file, and the size of all that text."""
+    first, size = b"", 0
+    with suppress(DamageError):  # we cut it
+        first, chunks = open_text(head)
+        for chunk in chunks:
+            if (size := size + len(chunk)) > MAX_RECORD_BYTES:
+                break
+    return _to_last_line(first), size
+
+
+def _to_last_line(text: bytes) -> bytes:
+    return text[: text.rfind(b"\n") + 1] or text.decode(errors="ignore").encode()
 
 
 def _lines_that_start_in(pick: Pick) -> tuple[bytes, int]:
@@ -132,11 +146,13 @@ def _lines_that_start_in(pick: Pick) -> tuple[bytes, int]:
 
 
 class _UnhashedFile(CheckedFile):
-    def _block(self, number: int) -> bytes:
-        if number not in self._recent:
-            file, start = self._file, number * BLOCK_BYTES
-            self._recent[number] = fetch(file.address, start, min(BLOCK_BYTES, file.size - start), file.origin)
-        return self._recent[number]
+    def readinto(self, buffer: Any) -> int:
+        file, view = self._file, memoryview(buffer).cast("B")
+        length = min(len(view), file.size - self._position)
+        data = fetch(file.address, self._position, length, file.origin) if length > 0 else b""
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def _some_rows(found: Found, size: int) -> tuple[bytes, float] | None:
@@ -147,10 +163,10 @@ def _some_rows(found: Found, size: int) -> tuple[bytes, float] | None:
     import pyarrow
     import pyarrow.parquet
 
-    source, sink = _UnhashedFile(found.hashed("")), io.BytesIO()
+    source, sink = io.BufferedReader(_UnhashedFile(found.hashed("")), WINDOW_BYTES), io.BytesIO()
     try:
         if found.format == "parquet":
-            table = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+            table = pyarrow.parquet.ParquetFile(source, buffer_size=WINDOW_BYTES, pre_buffer=False)
             batches, rows = [], 0
             for batch in table.iter_batches(_TABLE_ROWS, use_threads=False):
                 batches.append(batch)

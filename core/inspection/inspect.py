@@ -1,5 +1,6 @@
 """Inspecting a corpus: list it, read a sample, describe that, and try the flags that it seems to need."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from tokenmill.corpus.options import ReadOptions, SourceOptions
 from tokenmill.corpus.passed_over import PassedOver, count_passed_over, name_some
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.tally import BAD_RECORD
-from tokenmill.inspection.advice import advise_records, advise_splits, advise_splitting
+from tokenmill.inspection.advice import advise_records, advise_skipping, advise_splits, advise_splitting, advise_weights
 from tokenmill.inspection.sample import CorpusSample, read_sample
 from tokenmill.inspection.survey import DomainSurvey, Drops, Rules, shares_of_fields, survey_sample
 from tokenmill.json_records import JsonRecord
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer.engine import Engine
 
 _BAD_RECORDS_LISTED = 10
-_MANY_BAD = 0.05  # of the records
 
 
 class SampleSize(JsonRecord):
@@ -119,8 +119,11 @@ def _rules(look: Look, options: CleanOptions) -> Rules:
 
 def _suggest(look: Look, listing: Listing, sample: CorpusSample) -> tuple[dict[str, str | bool], list[str]]:
     """Each flag that changes the reading is tried on the sample, so that the later advice allows for it."""
-    suggested: dict[str, str | bool] = {"domains_from_folders": True} if listing.folders_in_other else {}
-    if splitting := advise_splitting(sample, listing.files, look.sources):
+    suggested: dict[str, str | bool] = {}
+    if not look.reading.domain_field and not look.sources.domains_from_folders:
+        suggested |= {"domains_from_folders": True} if listing.folders_in_other else advise_weights(listing.files)
+    splitting, caveats = advise_splitting(sample, listing.files, look.sources)
+    if splitting:
         suggested |= splitting
         look = replace(look, sources=look.sources.model_copy(update=splitting))
         _, sample = look.read()
@@ -128,15 +131,15 @@ def _suggest(look: Look, listing: Listing, sample: CorpusSample) -> tuple[dict[s
     if "text_field" in records:
         _, other = replace(look, reading=look.reading.model_copy(update=records)).read()
         records, sample = (records, other) if other.dropped(BAD_RECORD) < sample.dropped(BAD_RECORD) else ({}, sample)
-    suggested |= records
+    skipping, more = advise_skipping(sample, look.reading)
+    return suggested | records | skipping | advise_splits(round(sample.documents)), caveats + more + _gaps(sample)
 
-    bad, documents = sample.dropped(BAD_RECORD), sample.documents
-    if bad and look.reading.on_bad_record == "fail":
-        suggested["on_bad_record"] = "skip"
-    caveats = []
-    if bad > _MANY_BAD * (bad + documents):
-        caveats.append(
-            f"About {bad / (bad + documents):.0%} of the records cannot be read, and the command would skip them. Look "
-            "at the bad records first. Files that need other flags than the rest can be sharded alone, and mixed in."
-        )
-    return suggested | advise_splits(round(documents)), caveats
+
+def _gaps(sample: CorpusSample) -> list[str]:
+    lacking = Counter[tuple[str, str]]()
+    for batch in sample.batches:
+        lacking.update({(batch.domain, name): count for name, count in batch.lacking.items()})
+    return ([] if sample.documents else ["The sample has no document, so a build would probably be refused."]) + [
+        f'{count:,} records in the sample of the domain "{domain}" have no value for "{name}", which --where tests.'
+        for (domain, name), count in sorted(lacking.items())
+    ]

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby, islice
@@ -19,7 +19,7 @@ from tokenmill.corpus.inputs import Unit, shown
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import read_documents, read_records
 from tokenmill.corpus.readers import FORMATS
-from tokenmill.corpus.tally import BAD_RECORD, FILTERED, Tally
+from tokenmill.corpus.tally import BAD_RECORD, FILTERED, LISTED_BAD_RECORDS, Tally
 from tokenmill.inspection.excerpts import WINDOW_BYTES, Excerpt, Pick, excerpt_of, pick_parts
 
 _LEAST_DOMAIN_BYTES = 8 * WINDOW_BYTES
@@ -27,6 +27,8 @@ _FILES_IN_BATCH = 64
 _RECORDS_IN_BATCH = 100  # whose fields are looked at, which takes the slow parser
 _THREADS = 4
 _MOST_GROWTH, _MOST_TEXT_BYTES = 30, 64 << 20  # text beyond both, from compressed files, is not read
+
+_BadRecord = tuple[str, int, str]
 
 
 @dataclass
@@ -84,6 +86,8 @@ class Batch:
     filtered: Documents | None
     drops: Counter[str]
     bad_records: list[str]
+    lost: list[Excerpt]  # those that give no record, or of which damage hides a part
+    lacking: Counter[str]  # the records with no value, for each field that `--where` tests
     shapes: Shapes
     is_capped: bool  # its files expand so far that they were not read to their end
 
@@ -127,7 +131,7 @@ def read_sample(files: Sequence[Found], options: ReadOptions, budget: int, seed:
     for _, members in groupby(sorted(files, key=lambda each: domain_order(each.domain)), lambda each: each.domain):
         own = list(members)
         share = budget * sum(found.size for found in own) // total
-        picks += pick_parts(own, budget if total <= budget else max(share, _LEAST_DOMAIN_BYTES), seed)
+        picks += pick_parts(own, max(budget if total <= budget else share, _LEAST_DOMAIN_BYTES), seed)
     skipping = options.model_copy(update={"on_bad_record": "skip"})
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch, ThreadPoolExecutor(_THREADS) as pool:
         excerpts = list(pool.map(excerpt_of, picks, (Path(scratch, str(number)) for number in range(len(picks)))))
@@ -156,9 +160,14 @@ def _read(excerpts: list[Excerpt], options: ReadOptions) -> Batch:
     first, by_hash = excerpts[0], {each.file.sha256: each for each in reversed(excerpts)}
     unit, tally = Unit("", tuple(each.file for each in excerpts), sum(each.file.size for each in excerpts)), Tally()
     (documents, is_capped), unfiltered = _documents(unit, options, tally), options.model_copy(update={"where": []})
-    drops, bad = Counter(tally.dropped), tally.bad_records
-    if first.is_cut and bad and "cut short" in bad[-1][2]:  # we cut it
-        drops, bad = drops - Counter([BAD_RECORD]), bad[:-1]
+    drops, bad, unread = Counter(tally.dropped), tally.bad_records, {part[:3] for part in tally.unread}
+    if first.is_cut and bad and _is_our_cut(bad[-1], documents, unread):
+        drops, bad, unread = drops - Counter([BAD_RECORD]), bad[:-1], unread - {bad[-1]}
+    lost = {source for source, _, _ in unread if not first.is_cut or len(bad) < LISTED_BAD_RECORDS}
+    lost |= {source for source, counts in tally.per_file.items() if counts["dropped"].get(BAD_RECORD) == counts["read"]}
+    lacking = Counter[str]()
+    for (_, name), count in tally.lacking.items():
+        lacking[name] += count
 
     filtered = None
     if drops[FILTERED] and (every := _documents(unit, unfiltered, Tally())[0]):
@@ -180,9 +189,17 @@ def _read(excerpts: list[Excerpt], options: ReadOptions) -> Batch:
         filtered,
         drops,
         listed,
+        [by_hash[source] for source in sorted(lost)] if drops[BAD_RECORD] else [],
+        lacking,
         shapes,
         is_capped,
     )
+
+
+def _is_our_cut(last: _BadRecord, documents: Documents | None, unread: Container[_BadRecord]) -> bool:
+    """Tell whether the last bad record of a file's start is bad only because the start ends there."""
+    is_last = documents is not None and last[1] > documents.array("record").max()
+    return "cut short" in last[2] or (is_last and last not in unread)
 
 
 def _documents(unit: Unit, options: ReadOptions, tally: Tally) -> tuple[Documents | None, bool]:

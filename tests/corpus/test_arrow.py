@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.fixtures.reading import read, scan, texts_of
-from tokenmill.corpus.corrections import corrections_for
+from tokenmill.corpus.corrections import corrected_in, corrections_for
 from tokenmill.corpus.discover import discover
 from tokenmill.corpus.options import ReadOptions
 from tokenmill.errors import InputError
@@ -146,10 +146,10 @@ def test_no_column_type_spoils_a_record_with_or_without_pandas(odd, request):
     assert len(texts_of(odd, where=["never>2024-01-01", "day>2024-01-01", "zoned=2023-11-14"])) == 4
 
 
-def test_only_steps_that_may_have_skipped_such_a_row_are_corrected(odd):
-    pq.write_table(pa.table({"text": ["a"]}), odd / "plain.parquet")
-    cases = [("text", "skip"), ("text", "fail"), ("plain", "skip")]
-    found = [
-        corrections_for(scan(odd / f"{name}.parquet").units[0], ReadOptions(on_bad_record=on)) for name, on in cases
-    ]
-    assert list(map(list, found)) == [["times"], [], []]
+@pytest.mark.parametrize(("name", "expected"), [("a.parquet", ["times"]), ("a.jsonl.xz", ["xz"]), ("a.jsonl", [])])
+def test_only_steps_that_may_have_skipped_a_good_record_are_corrected_and_no_file_is_opened(tmp_path, name, expected):
+    (tmp_path / name).write_bytes(b"any content")
+    (unit,) = scan(tmp_path / name).units
+    (tmp_path / name).unlink()
+    assert [list(corrections_for(unit, ReadOptions(on_bad_record=on))) for on in ("skip", "fail")] == [expected, []]
+    assert not corrected_in("0.1.0") and corrected_in("0.2.0") & corrected_in("0.10.0") >= {*expected}

@@ -70,7 +70,9 @@ def test_a_record_that_other_conditions_decide_is_not_bad(tmp_path, order):
     assert kept(tmp_path, ["0,9", 0.9], *["v=0.9", "v=0,9"][::order]) == ["0,9", 0.9]
 
 
-@pytest.mark.parametrize("condition", ["v>=0,7", "v<28.07.2019", "v>1/2/24"])
+@pytest.mark.parametrize(
+    "condition", ["v>=0,7", "v<28.07.2019", "v>1/2/24", "v>2024-1-5", "v<2024.01.05", "v<2024-02-30", "v>2024-1"]
+)
 def test_a_limit_in_a_local_spelling_is_refused(condition):
     with pytest.raises(pydantic.ValidationError, match="would compare as text"):
         ReadOptions(where=[condition])

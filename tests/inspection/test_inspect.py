@@ -157,7 +157,64 @@ def test_a_bad_record_is_named_by_its_own_file(inspect, tmp_path, small_windows,
     path.write_text(path.read_text().replace('"text"', "text", 1) if name == "a.json" else "broken\n" * 50_000)
     found = inspect(path, "--sample-bytes", "20k")
     assert found["bad_records"] and all(problem.startswith(f"{path}, ") for problem in found["bad_records"])
-    assert "--on-bad-record skip" in found["command"] and "cannot be read" in found["warnings"][0]
+    assert "--on-bad-record" not in found["command"] and "cannot be read" in found["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.json", "a.parquet", "stream.arrow", "a.txt"])
+def test_skipping_is_not_suggested_where_one_bad_record_hides_much(inspect, tmp_path, name):
+    write_jsonl(tmp_path / "raw/good.jsonl", random_texts(100))
+    data = (path := write_as(tmp_path / "raw" / name, random_texts(3000))).read_bytes()
+    path.write_bytes(data + "é".encode("cp1252") if name == "a.txt" else data[: len(data) // 10])
+    found = inspect(tmp_path / "raw")
+    assert "on_bad_record" not in found["suggested"] and str(path) in found["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "a.txt"])
+def test_cutting_a_decoded_file_invents_no_bad_record(inspect, tmp_path, small_windows, name):
+    path = write_as(tmp_path / name, random_texts(3000))
+    for size in range(20_000, 100_000, 16_384):
+        found = inspect(path, "--encoding", "cp1252", "--sample-bytes", size)
+        assert (found["bad_records"], found["warnings"]) == ([], [])
+
+
+def test_a_large_compressed_text_is_judged_by_its_start(inspect, tmp_path, small_windows):
+    (path := tmp_path / "a.txt.gz").write_bytes(gzip.compress(text := "\n".join(random_texts(6000)).encode()))
+    found = inspect(path, "--sample-bytes", "40k")
+    assert (found["documents"], found["bytes"]) == (1, pytest.approx(len(text), rel=0.1))
+    assert found["suggested"] == {"text_mode": "line"} and found["sample"]["file_bytes"] < len(text) / 4
+
+
+def test_many_compressed_files_keep_to_the_budget(inspect, tmp_path, small_windows):
+    data = write_as(tmp_path / "a.jsonl.gz", random_texts(600)).read_bytes()
+    for number in range(39):
+        (tmp_path / f"{number}.jsonl.gz").write_bytes(data)
+    found = inspect(tmp_path, "--sample-bytes", "70k")
+    assert found["sample"]["file_bytes"] <= 70_000 and found["documents"] == pytest.approx(24_000, rel=0.1)
+
+
+@pytest.mark.parametrize(("books", "lines", "mode"), [(3, 600, None), (60, 600, None), (1, 60_000, "line")])
+def test_text_files_of_two_layouts_get_a_warning(inspect, tmp_path, books, lines, mode):
+    (tmp_path / "lines.txt").write_text("a line\n" * lines)
+    for number in range(books):
+        (tmp_path / f"{number}.txt").write_text(f"{number}\nlines\n\n" * 300)
+    found = inspect(tmp_path)
+    assert found["suggested"].get("text_mode") == mode and f"line fits {tmp_path}/lines.txt" in found["warnings"][0]
+
+
+def test_named_domains_get_weights_and_a_source_without_the_tested_field_a_warning(inspect, tmp_path):
+    math, law = (
+        write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "n": 1}]),
+        write_jsonl(tmp_path / "b.jsonl", ["abcdefghi"]),
+    )
+    found = inspect(f"math={math}", f"law={law}", "--where", "n>0")
+    assert found["suggested"]["quota_weights"] == "law=0.500,math=0.500"
+    assert found["warnings"] == [
+        '1 records in the sample of the domain "law" have no value for "n", which --where tests.'
+    ]
+
+
+def test_a_tiny_budget_counts_no_file_as_less_than_one(inspect, tmp_path):
+    assert inspect(write_as(tmp_path / "tiny", random_texts(200, 3)), "--sample-bytes", "10k")["documents"] == 200
 
 
 @pytest.mark.parametrize(

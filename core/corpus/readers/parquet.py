@@ -1,7 +1,6 @@
 """Parquet, a few rows at a time. A range holds the row groups that start in its share of the file."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 from tokenmill.corpus import items
@@ -9,7 +8,6 @@ from tokenmill.corpus.blocks import CheckedFile
 from tokenmill.corpus.inputs import RANGE_BYTES, InputFile
 from tokenmill.corpus.items import Bad, Item, ReadRequest, unknown
 from tokenmill.corpus.readers.columns import BATCH_ROWS, damaged, needed_columns, rows_of, unopened
-from tokenmill.io.locations import is_passing
 
 _BATCH_BYTES = 4 << 20
 
@@ -37,22 +35,6 @@ def read_parquet(file: InputFile, request: ReadRequest) -> Iterator[Item]:
         if group.num_rows > 0 and request.part in (None, start * file.size // total // RANGE_BYTES):
             yield from _read_group(table, index, columns, number)
         number, start = number + max(0, group.num_rows), start + size
-
-
-@lru_cache(maxsize=1 << 16)
-def has_times(file: InputFile) -> bool:
-    """Tell whether a column, at any depth, has dates, times or durations: the types that Python may not hold."""
-    import pyarrow.parquet
-
-    def is_temporal(kind: Any) -> bool:
-        return pyarrow.types.is_temporal(kind) or any(is_temporal(kind.field(n).type) for n in range(kind.num_fields))
-
-    try:
-        return any(map(is_temporal, pyarrow.parquet.read_schema(CheckedFile(file)).types))
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        if is_passing(error):
-            raise
-        return False
 
 
 def _read_group(table: Any, index: int, columns: list[str] | None, number: int) -> Iterator[Item]:
