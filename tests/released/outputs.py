@@ -1,6 +1,7 @@
 """What of a command's JSON is promised: its keys and their types, and for a flow the values that content decides."""
 
 import math
+from collections import Counter
 
 # Tables whose keys are data, such as a domain's name.
 _TABLES = {
@@ -29,13 +30,21 @@ def stable(value, also=()):
     return [stable(item, also) for item in value] if isinstance(value, list) else value
 
 
+def _gists(warnings):
+    """A later release may warn of more, and give other advice. What it found, the first sentence, stays."""
+    return Counter(text.partition(". ")[0] for text in warnings)
+
+
 def departures(old, new, path="", table=False):
     """Yield each way in which `new` is not `old` with keys added. A table of data may gain none."""
     if isinstance(old, dict) and isinstance(new, dict):
         yield from (f"{path}.{key} is gone" for key in old if key not in new)
         yield from (f"{path}.{key} is new" for key in new if table and key not in old)
         for key in filter(new.__contains__, old):
-            yield from departures(old[key], new[key], f"{path}.{key}", not table and key in _TABLES)
+            if key == "warnings":
+                yield from (f"{path}.{key} lost {text!r}" for text in _gists(old[key]) - _gists(new[key]))
+            else:
+                yield from departures(old[key], new[key], f"{path}.{key}", not table and key in _TABLES)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from departures(*pair, f"{path}[{index}]")
