@@ -10,8 +10,8 @@ from tokenmill.corpus.saved_datasets import CACHED
 from tokenmill.corpus.text_forms import is_plain_text
 
 _CARD = (
-    r"(readme|licen[cs]es?|copying|notice|citation|changelog|authors|contributing|code_of_conduct|terms_of_use"
-    r"|datasheet|data(set)?[-_]?card)([-_.](mit|apache|bsd|gpl|cc|data|odc)[\w.-]*?|[-_.][a-z]{2}(?=\.md))?"
+    r"((licen[cs]es?|copying)([-_.](mit|apache|bsd|gpl|cc|data|odc)([\w-]|\.\d)*)?|readme|notice|citation|changelog"
+    r"|authors|contributing|code_of_conduct|terms_of_use|datasheet|data(set)?[-_]?card)([-_.][a-z]{2}(?=\.md))?"
     r"(\.(md|markdown|rst|txt|html|cff|bib))?"
 )
 _CHECKSUMS = r"(check|md5|sha\d*)sums?(\.txt)?|_success|_(common_)?metadata"

@@ -13,6 +13,7 @@ from tokenmill.imports import require
 from tokenmill.io.locations import HUB_DATASETS, is_web, open_filesystem, redact, retrying
 
 T = TypeVar("T")
+_Objects = dict[str, dict[str, Any]]  # fsspec's details, by name
 
 
 def list_remote(url: str) -> Iterator[tuple[str, Found]]:
@@ -100,18 +101,32 @@ def _list_filesystem(url: str) -> Iterator[tuple[str, Found]]:
         yield address, Found(address, format_of(file_name), domain, size, _version(info), below)
 
 
-def _remote_objects(filesystem: Any, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
+def _remote_objects(filesystem: Any, path: str) -> tuple[str, _Objects]:
     """Return the folder from which domains count, and each object's details. The library pages through listings."""
     if MAGIC.search(path) and not filesystem.exists(path):
         objects = filesystem.glob(path, detail=True)
         for name, info in list(objects.items()):
             if info["type"] == "directory" and "**" not in path:
-                objects |= filesystem.find(name, detail=True)
-        return fixed_part(path).rstrip("/"), objects
+                objects |= _all_below(filesystem, name)
+        return fixed_part(path).rstrip("/"), _with_empty_folders_opened(filesystem, objects)
     info = filesystem.info(path)
     if info["type"] == "directory":
-        return path, filesystem.find(path, detail=True)
+        return path, _with_empty_folders_opened(filesystem, {path: info} | _all_below(filesystem, path))
     return path.rpartition("/")[0], {path: info}
+
+
+def _all_below(filesystem: Any, folder: str) -> _Objects:
+    """Object stores, whose libraries are asynchronous, have no folders of their own to list."""
+    return dict(filesystem.find(folder, detail=True, withdirs=not filesystem.async_impl))
+
+
+def _with_empty_folders_opened(filesystem: Any, objects: _Objects) -> _Objects:
+    """fsspec's walk shows a folder that it cannot read as empty. Listing it alone raises the error."""
+    parents = {name.rpartition("/")[0] for name in objects}
+    for name, info in () if filesystem.async_impl else objects.items():
+        if info["type"] == "directory" and name not in parents:
+            filesystem.ls(name)
+    return objects
 
 
 def _version(info: dict[str, Any]) -> str | None:

@@ -10,6 +10,7 @@ from typing import get_args
 
 import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.reading import read, read_units
@@ -229,6 +230,8 @@ def test_an_archive_is_to_be_unpacked(raw, name):
             "dataset_dict.json train/cache-0123456789abcdef.arrow train/dataset_info.json train/state.json",
         ),
         ("state.json county.json license.jsonl readme.csv notice_of_sale.txt", ""),
+        ("a.jsonl citation_data.jsonl license_mit.csv license-apache-2.0.parquet licenses_cc_by.jsonl.gz", ""),
+        ("a.jsonl b.jsonl notice.data.json readme_dataset.txt", "LICENSE-APACHE-2.0 LICENSE-CC-BY-4.0.txt"),
         ("README.md LICENSE guide.md", ""),
         ("README.md LICENSE", ""),
         ("README.md requirements.txt src/README.md src/a.py", ""),
@@ -260,3 +263,21 @@ def test_a_file_of_settings_among_source_is_refused_with_the_flag_that_leaves_it
     with pytest.raises(InputError, match=re.escape(f"--ignore 'FOLDER{pattern}'")):
         read(local.path)
     assert local.read(ignore=f"code{pattern}") == {"code/a.py"}
+
+
+@pytest.mark.parametrize("pattern", ["", "/**", "/*", "/deep/locked"])
+def test_a_remote_folder_that_cannot_be_listed_is_refused(tmp_path, monkeypatch, pattern):
+    for name in ("a.txt", "deep/b.txt", "deep/locked/c.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    ls = LocalFileSystem.ls
+
+    def guarded(self, path, *given, **named):
+        if path.endswith("/locked"):
+            raise PermissionError(f"no entry to {path}")
+        return ls(self, path, *given, **named)
+
+    assert discover([f"local://{tmp_path}{pattern}"]).files
+    monkeypatch.setattr(LocalFileSystem, "ls", guarded)
+    with pytest.raises(InputError, match=r"cannot be listed \(no entry to .*/locked"):
+        discover([f"local://{tmp_path}{pattern}"])

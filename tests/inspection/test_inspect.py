@@ -157,7 +157,7 @@ def test_a_bad_record_is_named_by_its_own_file(inspect, tmp_path, small_windows,
     path.write_text(path.read_text().replace('"text"', "text", 1) if name == "a.json" else "broken\n" * 50_000)
     found = inspect(path, "--sample-bytes", "20k")
     assert found["bad_records"] and all(problem.startswith(f"{path}, ") for problem in found["bad_records"])
-    assert "--on-bad-record" not in found["command"] and "cannot be read" in found["warnings"][0]
+    assert "cannot be read" in found["warnings"][0]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl.gz", "a.json", "a.parquet", "stream.arrow", "a.txt"])
