@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # A strict editable install is a tree of links, which mypy can follow. It must be made again when a file is added.
 EDITABLE := --config-settings editable_mode=strict
 # The trainers' own readers, for the export tests. Their pins would downgrade our dependencies.
@@ -19,17 +20,22 @@ KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.
 
 # Modules are compiled when first imported, which is quicker than compiling all of every library.
 unexport PYTHONDONTWRITEBYTECODE
+# uv then trusts the certificates that the system does, as a proxy needs.
+export UV_SYSTEM_CERTS := true
 
-.PHONY: demo install test lint bounds lowest
+.PHONY: demo install test suite lint bounds lowest
 
 demo: install
 	$(BIN)/tokenmill demo
 
 install: $(LINKED)
 
-test: lint
+# The suite often waits for its servers, so the other checks run beside it, one after another.
+test: $(VENV)/test-tools $(LINKED)
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest
+
+suite: $(VENV)/test-tools $(LINKED)
 	$(BIN)/pytest -n 2 --dist loadfile
-	$(MAKE) --jobs 2 bounds lowest
 
 # Numba checks no index unless it is asked to.
 bounds: $(VENV)/test-tools $(LINKED)
@@ -55,11 +61,11 @@ $(LINKED): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 # torch comes first, in a version that has a CPU build: others bring gigabytes of CUDA. boto3 is held to the
-# botocore that s3fs needs, which pip would search for over many minutes.
+# botocore that s3fs needs, which would be searched for over many minutes. uv installs the rest far faster than pip.
 $(VENV)/test-tools: pyproject.toml | $(BIN)/pip
-	$(PIP) torch==2.13.0 s3fs
-	$(PIP) boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
-	$(PIP) -e '.[test]' $(EDITABLE)
-	$(PIP) --no-deps $(READERS)
+	$(PIP) torch==2.13.0 uv
+	$(UV) s3fs
+	$(UV) -e '.[test]' $(EDITABLE) boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
+	$(UV) --no-deps $(READERS)
 	@rm -f $(VENV)/linked-*
 	@touch $@ $(LINKED)
