@@ -42,5 +42,7 @@ def _sources(library: Path) -> Iterable[Path]:
 
 
 def _write(folder: Path, documents: Iterable[tuple[str, str]]) -> None:
+    """The few texts that spell out the control token <s> are left out, since they would draw a warning."""
+    kept = ((name, text) for name, text in documents if text.strip() and "<s>" not in text)
     with atomic_file(folder / "python.jsonl") as temporary, temporary.open("w") as file:
-        file.writelines(jsonlib.dumps({"id": name, "text": text}) + "\n" for name, text in documents if text.strip())
+        file.writelines(jsonlib.dumps({"id": name, "text": text}) + "\n" for name, text in kept)
