@@ -11,6 +11,7 @@ EDITABLE := --config-settings editable_mode=strict
 READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+SELECT := -m "not slow"
 LOWEST := $(VENV)/lowest
 # Together these run every kernel, which the last one checks.
 KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
@@ -23,7 +24,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv then trusts the certificates that the system does, as a proxy needs.
 export UV_SYSTEM_CERTS := true
 
-.PHONY: demo install test suite lint bounds lowest
+.PHONY: demo install test test-all suite lint bounds lowest
 
 demo: install
 	$(BIN)/tokenmill demo
@@ -34,8 +35,11 @@ install: $(LINKED)
 test: $(VENV)/test-tools $(LINKED)
 	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest
 
+test-all:
+	$(MAKE) test SELECT=
+
 suite: $(VENV)/test-tools $(LINKED)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(SELECT)
 
 # Numba checks no index unless it is asked to.
 bounds: $(VENV)/test-tools $(LINKED)
@@ -45,7 +49,7 @@ bounds: $(VENV)/test-tools $(LINKED)
 lowest: $(VENV)/test-tools $(LINKED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[hf,postgres,dask,s3]'
-	LOWEST_VENV=$(LOWEST) $(BIN)/pytest --quiet tests/package/lowest_versions.py
+	LOWEST_VENV=$(LOWEST) $(BIN)/pytest --quiet $(SELECT) tests/package/lowest_versions.py
 
 lint: $(VENV)/test-tools $(LINKED)
 	$(BIN)/ruff check .

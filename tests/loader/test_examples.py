@@ -22,6 +22,7 @@ def pretrain(dataset, *flags):
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_and_a_resumed_run_gives_the_same_losses(built, tmp_path):
     steps_in_epoch = len(TokenDataset(built.dataset, seq_len=32)) // 64
     stop, flags = steps_in_epoch - 3, ("--batch-size", 64, "--steps", steps_in_epoch + 3)

@@ -98,6 +98,7 @@ def test_the_audit_recipe_fails_on_damage(served, built_cli):
     assert "The audit found" in served.api.pages(run)["failure"]
 
 
+@pytest.mark.slow
 def test_prefect_yaml_deploys_and_a_worker_runs_it(served, built_cli, built, tmp_path):
     from prefect.workers.process import ProcessWorker
 

@@ -76,6 +76,7 @@ def test_a_build_from_several_formats_gives_the_usual_digests(lowest, corpus, cl
     assert Path(lowest("export", "web", "--format", "hf", "--json")["export"]["path"], "tokenizer.json").is_file()
 
 
+@pytest.mark.slow
 def test_a_build_on_dask_postgres_and_s3_gives_the_usual_digests(lowest, corpus, cli, postgres, s3, monkeypatch):
     build = ("build", corpus, "--name", "web", "--model-type", "byte-bpe", *BUILD_FLAGS)
     usual = cli(*build)

@@ -49,6 +49,7 @@ def test_both_install_every_file_under_one_name(installs):
         assert {path.name.partition("-")[0] for path in (installs / name).iterdir()} == {"tokenmill", "bin"}
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_the_wheel_with_no_set_up(installs, tmp_path):
     """The git install has the same files, so one run, which compiles every kernel afresh, serves for both."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}

@@ -129,6 +129,7 @@ def test_the_library_repeats_itself(kind):
     assert train(kind) == train(kind)
 
 
+@pytest.mark.slow
 def test_another_processor_gives_the_same_scores(tmp_path):
     """Kernels compiled for a processor with no vector or fused instructions, and NumPy with its own switched off."""
     script = "from tests.training.test_models import *; m = train(NATIVE[0]); print(fingerprint([m.pieces, m.scores]))"
