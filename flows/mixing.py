@@ -14,10 +14,11 @@ from tokenmill.flows.settings.mixing import MixSettings
 from tokenmill.flows.stages.datasets import join_shards
 from tokenmill.flows.stages.verifying import publish_dataset
 from tokenmill.kinds import KINDS, kind_of
-from tokenmill.mixing.plan import Draw, MixSource, find_conflicts, plan_mix, split_names
+from tokenmill.mixing.left_out import count_left_out, count_repeats, leave_out
+from tokenmill.mixing.plan import Draw, MixSource, plan_mix, split_names
 from tokenmill.mixing.tokenizers import batches_by_tokenizer, common_encoding
 from tokenmill.splits import TRAIN
-from tokenmill.storage.records import Artifact
+from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.datasets import DrawDocuments, shards_of
 
 
@@ -26,8 +27,7 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
     """Blend datasets, or one dataset's domains, with exact shares of the tokens."""
     sources, datasets = [], {}
     for label, share in settings.shares.items():
-        version = run.use(settings.dataset or label, "dataset")
-        kind_of(version.details).require_documents(version.ref)
+        version = _documents_of(run, settings.dataset or label)
         folder = run.store.folder(version.artifact)
         if folder in datasets and not settings.dataset:
             raise InputError(f"{version.ref} is given twice. Add its shares together.")
@@ -36,11 +36,21 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
     sources.sort(key=lambda source: datasets[source.folder].digest)  # not by how a reference is spelled
     encoding = common_encoding(sources)
 
+    earlier = [_documents_of(run, ref) for ref in sorted(settings.after)]
     with run.store.scratch() as scratch:
-        conflicts = find_conflicts(sources, scratch)
-    draws = list(
-        plan_mix(sources, conflicts, tokens=settings.tokens, max_epochs=settings.max_epochs, seed=settings.seed)
-    )
+        folders = [run.store.folder(version.artifact) for version in sorted(earlier, key=lambda each: each.digest)]
+        left_out = leave_out(sources, folders, scratch, dedup=settings.dedup)
+        draws = list(
+            plan_mix(sources, left_out, tokens=settings.tokens, max_epochs=settings.max_epochs, seed=settings.seed)
+        )
+        if not settings.dedup and (repeats := count_repeats(draws, scratch)).documents:
+            run.warn(
+                f"{repeats.documents:,} of the drawn documents repeat the text of another, "
+                f"{repeats.across_sources:,} of them across sources. --dedup draws each text once."
+            )
+    dropped = count_left_out(sources, left_out)
+    if earlier and "drawn_before" not in dropped:
+        run.warn(f"--after left nothing out: no document of the sources is in {', '.join(v.ref for v in earlier)}.")
     parts = run.steps(
         step for draw in draws for step in _steps(draw, datasets[draw.source.folder], encoding, settings.shard_tokens)
     )
@@ -56,10 +66,18 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
         [each.digest for each in datasets.values()],
     )
     whole = join_shards(run, encoding, split_names(drawn), shards, list(tokenizers.values()), parents)
-    dropped = {"split_conflict": lost} if (lost := sum(map(len, conflicts.values()))) else {}
     kind = KINDS[encoding.kind]
-    result = publish_dataset(run, settings.name, whole, kind, mix=_shares(draws), dropped=dropped, repaired={})
+    why_few = "The earlier mixes may have drawn all of it." if earlier else ""
+    result = publish_dataset(
+        run, settings.name, whole, kind, why_few=why_few, mix=_shares(draws), dropped=dropped, repaired={}
+    )
     return replace(result, dropped=dropped, repaired={})
+
+
+def _documents_of(run: RunContext, ref: str) -> Version:
+    version = run.use(ref, "dataset")
+    kind_of(version.details).require_documents(version.ref)
+    return version
 
 
 def _steps(draw: Draw, dataset: Artifact, encoding: Encoding, shard_tokens: int) -> Iterator[DrawDocuments]:

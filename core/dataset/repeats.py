@@ -52,21 +52,26 @@ class ShardSet:
         `later` are the documents whose key came before, `first` the first document with that key, and `crosses` tells
         whether the two lie in different splits.
         """
-        for entries in _partitions(self._entries(keys), self.documents, scratch):
-            entries = entries[np.lexsort((entries["low"], entries["high"]))]  # stable, so each run starts at its first
-            is_first = np.ones(len(entries), bool)
-            is_first[1:] = (entries["high"][1:] != entries["high"][:-1]) | (entries["low"][1:] != entries["low"][:-1])
-            later = entries["number"][~is_first]
-            first = entries["number"][is_first][np.cumsum(is_first) - 1][~is_first]
+        found = (keys(read_shard(path)) for path in self.paths)
+        numbered = ((start + rows, hashes) for (rows, hashes), start in zip(found, self.starts, strict=False))
+        for later, first in equal_keys(numbered, self.documents, scratch):
             yield later, first, self._split_codes[self.shard_of(later)] != self._split_codes[self.shard_of(first)]
 
-    def _entries(self, keys: Keys) -> Iterator[Array]:
-        for path, start in zip(self.paths, self.starts, strict=False):
-            rows, hashes = keys(read_shard(path))
-            entries = np.empty(len(rows), _ENTRY)
-            entries["high"], entries["low"] = hashes[:, :16].copy().view("<u8").T
-            entries["number"] = start + rows
-            yield entries
+
+def equal_keys(batches: Iterable[tuple[Array, Array]], most: int, scratch: Path) -> Iterator[tuple[Array, Array]]:
+    """Given up to `most` numbers with their keys, yield those whose key came before, and the first with that key."""
+    for entries in _partitions((_entries(*batch) for batch in batches), most, scratch):
+        entries = entries[np.lexsort((entries["low"], entries["high"]))]  # stable, so each run starts at its first
+        is_first = np.ones(len(entries), bool)
+        is_first[1:] = (entries["high"][1:] != entries["high"][:-1]) | (entries["low"][1:] != entries["low"][:-1])
+        yield entries["number"][~is_first], entries["number"][is_first][np.cumsum(is_first) - 1][~is_first]
+
+
+def _entries(numbers: Array, keys: Array) -> Array:
+    entries = np.empty(len(numbers), _ENTRY)
+    entries["high"], entries["low"] = keys[:, :16].copy().view("<u8").T
+    entries["number"] = numbers
+    return entries
 
 
 def _partitions(batches: Iterable[Array], total: int, scratch: Path) -> Iterator[Array]:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest, ShardEntry
-from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
 from tokenmill.dataset.shard import read_shard
 from tokenmill.errors import InputError
 from tokenmill.mixing.selection import Candidates, Scan, priorities, select, tokens_by_bucket
@@ -29,6 +29,21 @@ class MixSource:
 
     def entries(self, split: str) -> list[ShardEntry]:
         return self.manifest.splits[split].files if split in self.manifest.splits else []
+
+    def offer(
+        self, split: str, left_out: Mapping[Path, Array] | None = None
+    ) -> Iterator[tuple[Path, Documents, Array]]:
+        """Yield each shard with the rows that are this source's, apart from those whose code in `left_out` is not 0."""
+        for entry in self.entries(split):
+            documents = read_shard(path := self.folder / entry.file)
+            wanted = np.ones(len(documents), bool) if left_out is None else left_out[path] == 0
+            if self.domain is not None:
+                names, codes = documents.ragged("domain").categories()
+                wanted &= np.array([name == self.domain for name in names], bool)[codes]
+            yield path, documents, np.flatnonzero(wanted)
+
+    def tokens(self, split: str, left_out: Mapping[Path, Array] | None = None) -> int:
+        return sum(int(shard.ragged("tokens").lengths[rows].sum()) for _, shard, rows in self.offer(split, left_out))
 
 
 @dataclass(frozen=True)
@@ -68,50 +83,22 @@ def split_names(sources: Sequence[MixSource]) -> list[str]:
     return in_precedence({name for source in sources for name in source.manifest.splits})
 
 
-def find_conflicts(sources: Sequence[MixSource], scratch: Path) -> dict[Path, Array]:
-    """Return, by shard, the rows whose content or group is also in an earlier split of any source.
-
-    Whole sources are compared, not just what is drawn, so that the answer does not depend on the budget.
-    """
-    listed = {
-        source.folder / entry.file: (split, entry.documents)
-        for split in split_names(sources)
-        for source in sources
-        for entry in source.entries(split)
-    }
-    paths = list(listed)
-    shards = ShardSet(paths, [split for split, _ in listed.values()], [count for _, count in listed.values()])
-    found = [
-        later[crosses] for keys in (content_keys, group_keys) for later, _, crosses in shards.repeats(keys, scratch)
-    ]
-    numbers = np.unique(np.concatenate([np.empty(0, np.int64), *found]))
-    by_shard = np.split(numbers, np.searchsorted(numbers, shards.starts[1:-1]))
-    return {path: rows - start for path, rows, start in zip(paths, by_shard, shards.starts, strict=False)}
-
-
-def _scan(source: MixSource, split: str, conflicts: Mapping[Path, Array], seed: int) -> Iterator[Candidates]:
-    for entry in source.entries(split):
-        documents = read_shard(source.folder / entry.file)
-        wanted = np.ones(len(documents), bool)
-        if source.domain is not None:
-            names, codes = documents.ragged("domain").categories()
-            wanted = np.array([name == source.domain for name in names], bool)[codes]
-        wanted[conflicts[source.folder / entry.file]] = False
-        rows = np.flatnonzero(wanted)
+def _scan(source: MixSource, split: str, left_out: Mapping[Path, Array], seed: int) -> Iterator[Candidates]:
+    for _, documents, rows in source.offer(split, left_out):
         hashes = documents.array("content_hash")[rows]
         yield Candidates(rows, documents.ragged("tokens").lengths[rows], priorities(hashes, seed))
 
 
 def plan_mix(
-    sources: Sequence[MixSource], conflicts: Mapping[Path, Array], *, tokens: int, max_epochs: float, seed: int
+    sources: Sequence[MixSource], left_out: Mapping[Path, Array], *, tokens: int, max_epochs: float, seed: int
 ) -> Iterator[Draw]:
     """Fill the train split to `tokens`. A held-out split gives the same fraction of itself, and is never repeated."""
     quotas = [max(1, round(source.share * tokens)) for source in sources]
-    sizes = [sum(int(shard.lengths.sum()) for shard in _scan(source, TRAIN, conflicts, seed)) for source in sources]
+    sizes = [source.tokens(TRAIN, left_out) for source in sources]
     _refuse_short(sources, quotas, sizes, max_epochs)
     for split in split_names(sources):
         for source, quota, size in zip(sources, quotas, sizes, strict=True):
-            scan = partial(_scan, source, split, conflicts, seed)
+            scan = partial(_scan, source, split, left_out, seed)
             buckets = tokens_by_bucket(scan)
             if available := int(buckets.sum()):
                 wanted = quota if split == TRAIN else min(available, -(-available * quota // size))
@@ -127,14 +114,18 @@ def _passes(entries: Sequence[ShardEntry], scan: Scan, buckets: Array, quota: in
 
 
 def _refuse_short(sources: Sequence[MixSource], quotas: Sequence[int], sizes: Sequence[int], max_epochs: float) -> None:
-    lines = []
+    lines, why = [], "after what --after or --dedup leaves out"
     for source, quota, size in zip(sources, quotas, sizes, strict=True):
-        if not size:
+        if quota <= size * max_epochs:
+            continue
+        if not (whole := source.tokens(TRAIN)):
             raise InputError(
                 f"{source.label} has no tokens in a split named {TRAIN}. `tokenmill show` lists its domains."
             )
-        if quota > size * max_epochs:
-            lines.append(f"{source.label} must give {quota:,} tokens but has {size:,}: {quota / size:.2f} epochs.")
+        if not size:
+            raise InputError(f"{source.label} has none of its {whole:,} tokens left, {why}. Mix without that source.")
+        has = f"{size:,}" if size == whole else f"{size:,} of its {whole:,} left, {why}"
+        lines.append(f"{source.label} must give {quota:,} tokens but has {has}: {quota / size:.2f} epochs.")
     if lines:
         largest = int(min(size * max_epochs / source.share for source, size in zip(sources, sizes, strict=True)))
         remedy = f"Raise --max-epochs (now {max_epochs:g}), change the shares, or lower --tokens to {largest:,}."

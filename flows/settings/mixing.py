@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from tokenmill.dataset.options import ShardSizeOptions
 from tokenmill.flows.settings.base import FlowSettings, Name
-from tokenmill.options import Count, Flag, parse_pairs
+from tokenmill.options import Count, Flag, Strings, parse_pairs
 
 
 class MixSettings(FlowSettings, ShardSizeOptions):
@@ -22,6 +22,12 @@ class MixSettings(FlowSettings, ShardSizeOptions):
 
     dataset: Annotated[str | None, Flag(name="from")] = None
     """Mix the domains of this one dataset: the sources are then domain names."""
+
+    after: Strings = Field(default=[])
+    """An earlier mix, or any dataset: none of its documents is drawn again. May be repeated."""
+
+    dedup: bool = False
+    """Draw each text once, though several sources hold it, or one holds it twice."""
 
     max_epochs: float = Field(default=1, gt=0, le=1000)
     """How many times a short source may be used."""
