@@ -18,7 +18,16 @@ def mill(built, tmp_path_factory):
     cli = Cli(shutil.copytree(built.home, folder / "home"))
     write_jsonl(folder / "part/a/a.jsonl", prose(40))
     write_jsonl(folder / "part/b/b.jsonl", prose(10))
-    cli("shard", folder / "part", "--tokenizer", "web", "--name", "part", "--splits", "train=1")
+    cli(
+        "shard",
+        *(f"{name}={folder}/part/{name}" for name in "ab"),
+        "--tokenizer",
+        "web",
+        "--name",
+        "part",
+        "--splits",
+        "train=1",
+    )
     return cli
 
 
