@@ -3,6 +3,7 @@
 Matching on that stream finds "Janet's", "Janets" and "Janet s" alike, whichever way a copy treated punctuation.
 """
 
+import threading
 import unicodedata
 from functools import cache
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _TABLE_END = 0x20000  # beyond lie ideographs, and then tags and private use
 _IDEOGRAPHS_END = 0x40000
 _IDEOGRAPHS = ((0x3005, 0x312F), (0x31F0, 0x31FF), (0x3400, 0x9FFF), (0xF900, 0xFAFF), (0xFF66, 0xFF9F))
 _UNSPACED = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
+_BUILDING = threading.Lock()
 
 
 class FoldTable(NamedTuple):
@@ -58,8 +60,13 @@ def fold_character(character: str) -> tuple[int, str]:
     return UNSPACED_LETTER if any(low <= code <= high for low, high in _UNSPACED) else LETTER, letters
 
 
-@cache
 def fold_table() -> FoldTable:
+    with _BUILDING:  # or every thread that starts at once would build its own
+        return _fold_table()
+
+
+@cache
+def _fold_table() -> FoldTable:
     kinds, letters = zip(*map(fold_character, map(chr, range(_TABLE_END))), strict=True)
     return FoldTable(np.array(kinds, np.uint8), np.array(letters, "<U5").view("<u4").reshape(-1, 5))
 

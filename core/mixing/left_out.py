@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.partitions import repeated_hashes
 from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest
-from tokenmill.dataset.repeats import ShardSet, content_keys, equal_keys, group_keys
+from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
 from tokenmill.dataset.shard import read_shard
 from tokenmill.mixing.plan import Draw, MixSource, split_names
 from tokenmill.splits import TRAIN, in_precedence
@@ -51,7 +52,7 @@ def leave_out(sources: Sequence[MixSource], earlier: Sequence[Path], scratch: Pa
             for split in split_names(sources)
             for path, documents, rows in source.offer(split, by_shard)
         )
-        for later, _ in equal_keys(offered, shards.documents, scratch):
+        for later, _ in repeated_hashes(offered, shards.documents, scratch):
             codes[later] = _DUPLICATE
     return by_shard
 
@@ -89,6 +90,6 @@ def count_repeats(draws: Sequence[Draw], scratch: Path) -> Repeats:
             )
 
     documents = across = 0
-    for later, first in equal_keys(drawn(), sum(pick.entry.documents for *_, pick in picks), scratch):
+    for later, first in repeated_hashes(drawn(), sum(pick.entry.documents for *_, pick in picks), scratch):
         documents, across = documents + len(later), across + int((later != first).sum())
     return Repeats(documents, across)

@@ -3,6 +3,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tokenmill import CheckError
+from tokenmill.arrays import partitions
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset import repeats
@@ -54,7 +55,7 @@ def test_shards_hold_whole_documents_however_they_are_batched(tmp_path):
 @pytest.mark.parametrize("partition", [7, 10**6])
 @pytest.mark.parametrize("dedup", [False, True])
 def test_repeats_match_a_dictionary_in_memory_and_on_disk(tmp_path, monkeypatch, partition, dedup):
-    monkeypatch.setattr(repeats, "PARTITION_ENTRIES", partition)
+    monkeypatch.setattr(partitions, "PARTITION_ENTRIES", partition)
     splits = ["train", "train", "test", "val", "val"]
     contents = np.random.default_rng(0).integers(80, size=(5, 30)).tolist()
     entries = [write_shard(tmp_path, table([[n] for n in row]), split="s", encoding=encoding())[0] for row in contents]
