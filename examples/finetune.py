@@ -1,8 +1,9 @@
 """Fine-tune on a tokenmill chat dataset with the transformers Trainer.
 
-    python examples/finetune.py DATASET_FOLDER --out tuned [--model MODEL]
+    python examples/finetune.py DATASET_FOLDER --out tuned [--model MODEL] [--record NAME]
 
 The shards must have been made with the model's tokenizer. Without --model, a tiny new Llama is trained.
+With --record, the result enters the registry of TOKENMILL_HOME as model/NAME.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments, default_data_collator, set_seed
 
 from tokenmill.loader import TokenDataset
+from tokenmill.storage import Registry
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("dataset", help="the folder or URL that `tokenmill show` calls path")
     parser.add_argument("--out", required=True, help="the folder for the trained model")
     parser.add_argument("--model", help="a causal model's folder or hub id")
+    parser.add_argument("--record", metavar="NAME", help="the name to register the trained model under")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seq-len", type=int, default=1024)
     options = parser.parse_args(arguments)
@@ -48,6 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     trainer.train()
     trainer.save_model()
     trainer.save_state()
+    if options.record and trainer.is_world_process_zero():
+        with Registry.open() as registry:
+            print("Recorded", registry.record_model(options.out, options.record, [dataset.digest]).ref)
 
 
 if __name__ == "__main__":

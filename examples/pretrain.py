@@ -3,7 +3,8 @@
     torchrun --standalone --nproc-per-node 2 examples/pretrain.py DATASET_FOLDER --out checkpoints
     torchrun --standalone --nproc-per-node 4 examples/pretrain.py DATASET_FOLDER --resume checkpoints/step-50
 
-It prints one line of JSON for each step.
+It prints one line of JSON for each step. With --record NAME, each checkpoint enters the registry of TOKENMILL_HOME
+as a version of model/NAME.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from tokenmill.loader import TokenDataset, TokenSampler
+from tokenmill.storage import Registry
 
 WIDTH, HEADS, LAYERS = 64, 4, 2
 
@@ -93,6 +95,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--out", type=Path, help="the folder for checkpoints")
     parser.add_argument("--save-every", type=int, default=50)
+    parser.add_argument("--record", metavar="NAME", help="the name to register the checkpoints under")
     parser.add_argument("--resume", type=Path, help="a checkpoint to continue from")
     options = parser.parse_args()
 
@@ -116,6 +119,9 @@ def main() -> None:
             if options.out and step % options.save_every == 0:
                 progress = {"step": step, "sampler": sampler.state_dict(consumed=consumed)}
                 save(options.out / f"step-{step}", model, optimizer, progress)
+                if options.record:
+                    with Registry.open() as registry:
+                        registry.record_model(options.out / f"step-{step}", options.record, [dataset.digest])
     distributed.destroy_process_group()
 
 

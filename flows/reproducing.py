@@ -25,7 +25,7 @@ from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import is_url
 from tokenmill.json_records import to_json
 from tokenmill.storage.lookups import used_versions
-from tokenmill.storage.records import Run, RunStep, Version
+from tokenmill.storage.records import MODEL, Run, RunStep, Version
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
@@ -48,6 +48,10 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
     """Make a version again from its recorded inputs and settings, with no reuse, and compare the digests."""
     version = run.registry.get(settings.ref, gone=True)
     recorded = run.registry.run(version.run)
+    if version.kind == MODEL:
+        raise InputError(
+            f"{version.ref} was trained outside tokenmill. Reproduce what `tokenmill lineage` lists for it."
+        )
     if recorded.flow not in FLOWS:
         raise InputError(f'{version.ref} was made by "{recorded.flow}", a flow that this tokenmill does not have.')
     values, losses = upgrade_settings(recorded)

@@ -17,6 +17,12 @@ def holders(registry: Registry, sha256: str) -> list[Holder]:
     return registry.database.read(versions.holders, sha256)
 
 
+def versions_with(registry: Registry, digests: Iterable[str]) -> list[Version]:
+    """Return the versions that have these digests, in any state, oldest first."""
+    listed = list(digests)
+    return registry.database.read(lambda c: versions.as_versions(c, registry.store, versions.versions_of(c, listed)))
+
+
 def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
     """Return what each of a run's references meant at the time."""
     return registry.database.read(versions.used_by, run)

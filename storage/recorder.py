@@ -63,6 +63,14 @@ class Recorder:
             self._alive = alive.pop_all()
         return self
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """Record whatever ends the block early. Otherwise the block calls `finish` itself."""
+        if error:
+            self.fail(str(error) or "Interrupted.", "failed" if isinstance(error, Exception) else "cancelled")
+
     def record_inputs(self, files: Iterable[ReadFile]) -> None:
         listed = list(files)
         self._database.write(recording.add_inputs, self.id, self._reserve(len(listed)), listed)

@@ -14,6 +14,10 @@ State = Literal["stored", "removed", "purged"]
 PART = "part"
 """The kind of an intermediate for one range of the input: kept for reuse, and left out of lineage."""
 
+MODEL = "model"
+EXTERNAL = "external"
+"""The state of a model's artifact: its files' hashes are on record, and the files were never in the store."""
+
 
 @dataclass(frozen=True)
 class StoredFile:
@@ -67,7 +71,10 @@ class StepRecord:
 
 @dataclass(frozen=True)
 class Version:
-    """A name and a number for an artifact. `path` is the folder with its files, or a URL on a remote store."""
+    """A name and a number for an artifact. `path` is the folder with its files, or a URL on a remote store.
+
+    A model's `path` is where its checkpoint lay when it was recorded.
+    """
 
     ref: str
     kind: str

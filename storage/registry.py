@@ -1,7 +1,7 @@
 """The registry as its users see it: opening one, and looking things up. Changes are made by the modules beside it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -132,6 +132,24 @@ class Registry:
     def find(self, path: str | os.PathLike[str]) -> list[Holder]:
         """Return the versions that hold this file's content, whatever its name."""
         return self.database.read(holders, sha256_file(Path(path)))
+
+    def record_model(
+        self,
+        path: str | os.PathLike[str],
+        name: str,
+        datasets: str | Sequence[str],
+        *,
+        tokenizer: str | None = None,
+        base: str | None = None,
+    ) -> Version:
+        """Register the hashes of a checkpoint as `model/NAME`. Its files are not copied.
+
+        `datasets` are the references or digests of the datasets and exports that it was trained on. Their tokenizers
+        are linked too, and `tokenizer` adds one. `base` is the recorded model that its training started from.
+        """
+        from tokenmill.storage.models import record_model  # here, since that module builds on this one
+
+        return record_model(self, path, name, [datasets] if isinstance(datasets, str) else datasets, tokenizer, base)[0]
 
     def query(self, sql: str) -> Rows:
         """Run one SELECT over the documented views, read-only."""

@@ -24,7 +24,7 @@ from tokenmill.cli.registry.common import (
 from tokenmill.cli.registry.details import print_facts
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import to_json
-from tokenmill.storage.records import Check, Run, State, Status, Version
+from tokenmill.storage.records import MODEL, Check, Run, State, Status, Version
 from tokenmill.storage.registry import Registry
 
 _CONTENTS = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens"}
@@ -48,7 +48,7 @@ def ls(
 
     Args:
         name: Only versions of this name, or of this kind/name.
-        kind: Only this kind: tokenizer, dataset, export, ...
+        kind: Only this kind: tokenizer, dataset, export or model.
         status: Only versions in this state. By default those that are stored.
         everything: Include versions that were removed or purged.
     """
@@ -69,6 +69,7 @@ def ls(
 def _version_row(version: Version) -> list[str]:
     details = version.details
     contents = [f"{details[key]:,} {unit}" for key, unit in _CONTENTS.items() if isinstance(details.get(key), int)]
+    contents += ["hashes only"] if version.kind == MODEL else []
     stored = size(version.artifact.size) if version.state == "stored" else version.state
     created = when(version.created_at)
     return [version.ref, " ".join(version.aliases), short(version.digest), created, stored, ", ".join(contents)]
@@ -98,8 +99,9 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
             "digest": version.digest,
             "path": version.path if stored else None,
             "size": f"{size(version.artifact.size)} in {counted(len(version.artifact.files), 'file')}",
+            "files": "not in the store; only their hashes are on record" if version.kind == MODEL else None,
             "aliases": version.aliases,
-            "verified": version.verified,
+            "verified": None if version.kind == MODEL else version.verified,
             "created": f"{when(version.created_at)} by {version.created_by}",
             "run": f"{run.id} ({run.flow}; see `tokenmill runs {run.id}`)",
             "run page": run.prefect_url,

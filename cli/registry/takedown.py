@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, size
+from tokenmill.cli.registry.models import find_folder
 from tokenmill.errors import InputError
 from tokenmill.io.files import JsonObject, atomic_file, expand_home
 from tokenmill.io.hashing import sha256_file
@@ -44,7 +45,7 @@ def find(
     """Find the versions that hold a file, or the datasets and tokenizers that hold an input file or a document.
 
     Args:
-        path: A shard, a tokenizer file or any other file of a version, under any name; or its SHA-256.
+        path: A shard, a tokenizer file or any other file of a version, under any name; its SHA-256; or a whole folder.
         out: Add the documents' hashes to this file, for --exclude and purge.
     """
     _require_one({"PATH": path, "--source": source, "--text": text, "--hashes": hashes})
@@ -127,6 +128,9 @@ def _hash_of(place: str) -> str:
 
 
 def _find_file(registry: Registry, path: str, *, json: bool) -> None:
+    if expand_home(path).is_dir():
+        find_folder(registry, path, json=json)
+        return
     sha256 = _hash_of(path)
     found = holders(registry, sha256)
     if json:

@@ -16,7 +16,7 @@ from tokenmill.imports import require
 from tokenmill.io.hashing import fingerprint
 from tokenmill.loader.arguments import whole_number
 from tokenmill.loader.cache import ShardCache, default_cache_folder
-from tokenmill.loader.folders import Folder, read_manifest
+from tokenmill.loader.folders import Folder, dataset_digest, read_manifest
 from tokenmill.loader.packing import PackingStats, count_concat_cuts, plan_items
 from tokenmill.loader.shards import Shards
 from tokenmill.loader.vocabulary import check_tokenizer, read_pad_id
@@ -69,7 +69,8 @@ class TokenDataset(torch.utils.data.Dataset):  # type: ignore[misc]
             raise InputError(f"packing must be one of {', '.join(get_args(Packing))}, not {packing!r}.")
         cache = ShardCache(Path(cache_dir or default_cache_folder()).expanduser().absolute(), cache_bytes)
         folder = Folder(os.fspath(path), cache)
-        manifest = read_manifest(folder)
+        manifest, manifest_sha256 = read_manifest(folder)
+        self._opened = folder, manifest_sha256
         if tokenizer is not None:
             check_tokenizer(folder, manifest, tokenizer)
         self._shards = Shards(folder, manifest, split)
@@ -97,6 +98,11 @@ class TokenDataset(torch.utils.data.Dataset):  # type: ignore[misc]
                 f"lack their prompts. Raise seq_len, or shard with --max-length {self.seq_len}.",
                 stacklevel=2,
             )
+
+    @cached_property
+    def digest(self) -> str:
+        """The whole dataset's digest, as the registry has it and `Registry.record_model` takes it."""
+        return dataset_digest(*self._opened)
 
     @cached_property
     def stats(self) -> PackingStats:

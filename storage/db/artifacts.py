@@ -14,15 +14,17 @@ from tokenmill.storage.db.values import now
 from tokenmill.storage.records import PART, Artifact, State, StoredFile
 
 
-def save_artifact(connection: Connection, artifact: Artifact, kind: str, run: str, parents: Iterable[str] = ()) -> None:
-    """Record an artifact whose files are in the store."""
+def save_artifact(
+    connection: Connection, artifact: Artifact, kind: str, run: str, parents: Iterable[str] = (), state: str = "stored"
+) -> None:
+    """Record an artifact whose files are in the store, unless its state is external."""
     table, digest = schema.artifacts, artifact.digest
     known = connection.execute(select(table.c.kind, table.c.state).where(table.c.digest == digest)).first()
     if known is None:
-        insert(connection, table, [(digest, kind, artifact.size, "stored", run, now())])
+        insert(connection, table, [(digest, kind, artifact.size, state, run, now())])
         insert(connection, schema.files, [(digest, file.name, file.sha256, file.size) for file in artifact.files])
-    elif known.state != "stored" or (known.kind != kind and kind != PART):
-        change(connection, table, {"state": "stored", "kind": known.kind if kind == PART else kind}, digest=digest)
+    elif known.state != state or (known.kind != kind and kind != PART):
+        change(connection, table, {"state": state, "kind": known.kind if kind == PART else kind}, digest=digest)
     insert(connection, schema.parents, [(digest, parent) for parent in parents if parent != digest])
 
 
@@ -41,7 +43,7 @@ def all_edges(connection: Connection) -> set[tuple[str, str]]:
     return {(row.digest, row.parent) for row in rows_of(connection, schema.parents)}
 
 
-def with_state(connection: Connection, digests: Iterable[str], state: State) -> set[str]:
+def with_state(connection: Connection, digests: Iterable[str], state: str) -> set[str]:
     return {row.digest for row in rows_in(connection, schema.artifacts.c.digest, digests, state=state)}
 
 

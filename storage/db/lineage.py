@@ -15,7 +15,7 @@ from tokenmill.storage.db.events import as_event
 from tokenmill.storage.db.runs import load_inputs
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.versions import versions_of
-from tokenmill.storage.records import Ancestor, Input, Lineage, Node, State, is_corpus
+from tokenmill.storage.records import EXTERNAL, Ancestor, Input, Lineage, Node, State, is_corpus
 
 
 def trace(connection: Connection, version: VersionRow) -> Lineage:
@@ -91,7 +91,8 @@ def _refs(versions: Sequence[VersionRow]) -> tuple[str, ...]:
 def _state(artifact: Row[Any], versions: Sequence[VersionRow]) -> State:
     """An artifact whose versions are all gone counts as gone, even before `gc` takes its files."""
     states = [version.state for version in versions]
-    return states[-1] if artifact.state == "stored" and states and "stored" not in states else artifact.state
+    own: State = "stored" if artifact.state == EXTERNAL else artifact.state
+    return states[-1] if own == "stored" and states and "stored" not in states else own
 
 
 def _own_inputs(node: Node, nodes: dict[str, Node], read: dict[str, list[Input]]) -> Iterable[Input]:

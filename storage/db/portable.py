@@ -15,7 +15,7 @@ from tokenmill.io.files import JsonObject
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.runs import SETTINGS_VERSION
 from tokenmill.storage.db.schema import VersionRow
-from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.records import EXTERNAL, MODEL, Artifact, StoredFile
 from tokenmill.storage.refs import MAX_NUMBER, is_name
 
 RUN_TABLES = (schema.settings, schema.inputs, schema.counts, schema.steps, schema.run_versions, schema.checks)
@@ -69,12 +69,12 @@ class Tables:
         if any(row[end] not in states for row in self[schema.parents] for end in ("digest", "parent")):
             yield "the lineage names an artifact that is not there"
         for version in self.versions():
-            state = states.get(version.digest)
-            if version.run not in runs or state is None or (version.state == "stored" and state != "stored"):
+            state, whole = states.get(version.digest), ("stored", EXTERNAL if version.kind == MODEL else "stored")
+            if version.run not in runs or state is None or (version.state == "stored" and state not in whole):
                 yield f"{version.ref} comes without its run or its files"
 
 
-def _is_safe_path(name: str) -> bool:
+def is_safe_path(name: str) -> bool:
     parts = name.split("/")
     odd = "\\" in name or "\0" in name or len(parts) > 32
     return not odd and all(part not in ("", ".", "..") and len(part.encode()) <= 255 for part in parts)
@@ -103,9 +103,10 @@ _RULES: dict[str, Callable[[Any], Any]] = {
     "settings": _is_settings,
     "sha256": re.compile(r"[0-9a-f]{64}").fullmatch,
     "state": lambda state: state in ("stored", "removed", "purged"),
+    "tm_artifacts.state": lambda state: state in ("stored", "removed", "purged", EXTERNAL),
     "number": lambda number: 0 < number < MAX_NUMBER // 2,
     "position": lambda position: position <= MAX_NUMBER,
-    "tm_files.name": _is_safe_path,
+    "tm_files.name": is_safe_path,
 }
 
 

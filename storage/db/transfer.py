@@ -16,6 +16,7 @@ from tokenmill.storage.db.events import append_event
 from tokenmill.storage.db.portable import RUN_TABLES, Tables
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.versions import add_version, next_number, resolve, version_rows, versions_of
+from tokenmill.storage.records import EXTERNAL
 from tokenmill.storage.refs import format_ref
 
 _runs = schema.runs.c
@@ -88,7 +89,9 @@ def register(connection: Connection, tables: Tables, why: str) -> list[Arrival]:
 
 
 def _register_artifacts(connection: Connection, tables: Tables) -> None:
-    for digest in with_state(connection, tables.stored(), "removed"):
+    for digest in [
+        digest for lack in ("removed", EXTERNAL) for digest in with_state(connection, tables.stored(), lack)
+    ]:
         change(connection, schema.artifacts, {"state": "stored"}, digest=digest)
     for table in (schema.artifacts, schema.parents):
         _add(connection, table, tables[table])

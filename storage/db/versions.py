@@ -16,7 +16,7 @@ from tokenmill.storage.db.database import change, given, insert, rows_in, rows_o
 from tokenmill.storage.db.events import append_event, seal
 from tokenmill.storage.db.runs import newest
 from tokenmill.storage.db.schema import VersionRow
-from tokenmill.storage.records import Filters, Holder, UsedVersion, Version
+from tokenmill.storage.records import MODEL, Filters, Holder, UsedVersion, Version
 from tokenmill.storage.refs import Ref, UnknownRefError, digest_prefix, format_ref, parse_ref
 from tokenmill.storage.store.base import Store
 
@@ -91,7 +91,7 @@ def as_versions(connection: Connection, store: Store, rows: Sequence[VersionRow]
             name=row.name,
             number=row.number,
             digest=row.digest,
-            path=store.path(row.digest),
+            path=str(json.loads(row.details).get("location", "")) if row.kind == MODEL else store.path(row.digest),
             details=json.loads(row.details),
             artifact=artifacts[row.digest],
             verified=row.verified,

@@ -8,6 +8,7 @@ from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.runs import load_checks
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.versions import resolve
+from tokenmill.storage.records import MODEL
 from tokenmill.storage.refs import check_alias, format_ref
 from tokenmill.storage.registry import Registry
 
@@ -58,6 +59,6 @@ def delete_alias(registry: Registry, ref: str, alias: str, *, why: str = "") -> 
 
 def _check_verified(connection: Connection, version: VersionRow) -> None:
     last = load_checks(connection, version.digest, 1, without=[GATE, REPRODUCE])
-    if not (last[0].passed if last else version.verified):
+    if version.kind != MODEL and not (last[0].passed if last else version.verified):  # a model has no checks
         ref, problem = version.ref, "failed its last check" if last else "is not verified"
         raise CheckError(f"{ref} {problem}, so it cannot have an alias. Run `tokenmill verify {ref}` first.")

@@ -17,7 +17,7 @@ from tokenmill.storage.db.events import GENESIS, EventRow, event_hash, event_row
 from tokenmill.storage.db.integrity import THREADS, remember_hashes
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.versions import version_rows
-from tokenmill.storage.records import Artifact
+from tokenmill.storage.records import EXTERNAL, MODEL, Artifact
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store, folder_key, object_key
@@ -102,7 +102,7 @@ def _read_records(connection: Connection) -> _Records:
     for version in versions:
         if version.state == "stored":
             refs[version.digest].append(version.ref)
-            if states.get(version.digest) != "stored":
+            if states.get(version.digest) not in ("stored", EXTERNAL if version.kind == MODEL else "stored"):
                 problems.append(f"{version.ref}: its artifact is {states.get(version.digest, 'not recorded')}.")
     for digest, artifact in artifacts.items():
         if Artifact.of(artifact.files).digest != digest:

@@ -12,6 +12,7 @@ from tokenmill.storage.db.integrity import intact_objects, remember_objects
 from tokenmill.storage.db.runs import mark_crashed
 from tokenmill.storage.db.transfer import Arrival, gather, register
 from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.records import MODEL
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import object_key
 from tokenmill.storage.upkeep.bundle import Bundle
@@ -31,18 +32,14 @@ def receive(registry: Registry, bundle: Bundle) -> list[Arrival]:
     """
     if problem := next(bundle.tables.problems(), None):
         raise bundle.refusal(problem)
-    recorder = Recorder.start(registry, "pull", {"from": bundle.origin}, {"tokenmill": __version__})
-    try:
+    with Recorder.start(registry, "pull", {"from": bundle.origin}, {"tokenmill": __version__}) as recorder:
         _respect_purges(registry, bundle)
         _copy_files(registry, bundle)
         artifacts = bundle.tables.artifacts()
-        for digest in {row.digest for row in bundle.tables.versions() if row.state == "stored"}:
+        for digest in {row.digest for row in bundle.tables.versions() if row.state == "stored" and row.kind != MODEL}:
             registry.store.publish(artifacts[digest])
         arrivals = registry.database.write(register, bundle.tables, f"pulled from {bundle.origin}")
-    except BaseException as error:
-        recorder.fail(str(error) or "Interrupted.", "failed" if isinstance(error, Exception) else "cancelled")
-        raise
-    recorder.finish({"versions": [arrival.ref for arrival in arrivals if arrival.new]})
+        recorder.finish({"versions": [arrival.ref for arrival in arrivals if arrival.new]})
     return arrivals
 
 

@@ -1,0 +1,1 @@
+"""What is shown to others: a checkpoint's hashes, signatures and cards."""
