@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tokenmill.imports import lazy_attributes
 from tokenmill.storage.records import (
     Alias,
+    AppliedTakedown,
     Artifact,
     Check,
     Event,
@@ -16,6 +17,7 @@ from tokenmill.storage.records import (
     Run,
     RunStep,
     StoredFile,
+    Takedown,
     Version,
 )
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Alias",
+    "AppliedTakedown",
     "Artifact",
     "Check",
     "Event",
@@ -36,6 +39,7 @@ __all__ = [
     "Run",
     "RunStep",
     "StoredFile",
+    "Takedown",
     "Version",
 ]
 

@@ -201,6 +201,31 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Takedown:
+    """Documents that every run leaves out, until it is lifted. It is unfinished while their files may remain.
+
+    `digest` is that of their hashes. A purge by release 0.1.0 kept none, so it has no `digest` and no `documents`.
+    """
+
+    number: int
+    state: Literal["unfinished", "standing", "lifted"]
+    digest: str | None
+    documents: int | None
+    who: str
+    at: datetime
+    why: str
+
+
+@dataclass(frozen=True)
+class AppliedTakedown:
+    """A takedown that took `documents` out of a run. `number` is the one that it has where the run was made."""
+
+    number: int
+    digest: str
+    documents: int
+
+
+@dataclass(frozen=True)
 class Node:
     """An artifact in a lineage. An intermediate has no `refs`. `tombstone` is the event that removed or purged it."""
 

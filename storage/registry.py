@@ -15,10 +15,12 @@ from tokenmill.storage.db.events import as_event, event_rows
 from tokenmill.storage.db.lineage import trace
 from tokenmill.storage.db.query import run_query
 from tokenmill.storage.db.runs import find_run, list_runs, load_checks, load_inputs, load_steps, mark_crashed
+from tokenmill.storage.db.takedowns import applied_to, load_takedowns
 from tokenmill.storage.db.versions import as_versions, holders, list_versions, resolve
 from tokenmill.storage.home import make_home, resolve_home
 from tokenmill.storage.records import (
     Alias,
+    AppliedTakedown,
     Check,
     Event,
     Filters,
@@ -30,6 +32,7 @@ from tokenmill.storage.records import (
     RunStep,
     State,
     Status,
+    Takedown,
     Version,
 )
 from tokenmill.storage.store.base import Store
@@ -125,6 +128,14 @@ class Registry:
 
     def events(self, *, kind: str | None = None, name: str | None = None, digest: str | None = None) -> list[Event]:
         return [as_event(row) for row in reversed(self.database.read(event_rows, kind=kind, name=name, digest=digest))]
+
+    def takedowns(self) -> list[Takedown]:
+        """Return every takedown, the lifted ones too."""
+        return self.database.read(load_takedowns)[::-1]
+
+    def applied_takedowns(self, run_id: str) -> list[AppliedTakedown]:
+        """Return the takedowns that took documents out of a run, oldest first."""
+        return self.database.read(lambda connection: applied_to(connection, find_run(connection, run_id).id))
 
     def lineage(self, ref: str) -> Lineage:
         return self.database.read(lambda connection: trace(connection, resolve(connection, ref, gone=True)))

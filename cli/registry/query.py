@@ -26,7 +26,7 @@ def query(
 
     Args:
         sql: The query. The views: runs, settings, packages, inputs, drops, steps, artifacts, files, parents, versions,
-            run_versions, checks, aliases, events.
+            run_versions, checks, aliases, events, takedowns, run_takedowns.
         format: How to print the rows.
         as_csv: Short for --format csv.
     """

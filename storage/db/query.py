@@ -16,7 +16,7 @@ MAX_ROWS = 2_000_000
 
 VIEWS = (
     "runs", "settings", "packages", "inputs", "drops", "steps", "artifacts", "files", "parents", "versions",
-    "run_versions", "checks", "aliases", "events",
+    "run_versions", "checks", "aliases", "events", "takedowns", "run_takedowns",
 )  # fmt: skip
 
 _REFUSED = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}

@@ -12,7 +12,7 @@ from tokenmill.storage.db.values import as_redacted, as_text
 from tokenmill.storage.records import State
 from tokenmill.storage.refs import format_ref
 
-REVISION = "0001"
+REVISION = "0002"
 REVISION_TABLE = "tm_revision"  # not Alembic's usual name, which Prefect may use in the same database
 
 metadata = MetaData()
@@ -114,12 +114,18 @@ events = _table(
      "happened_at": Text, "why": Text, "detail": Text, "hash": Text},
 )
 known_hashes = _table("known_hashes", {"location_hash": Text}, {"tag": UserText, "sha256": Text})
+takedowns = _table(
+    "takedowns", {"number": Integer}, {"state": Text, "who": Text, "happened_at": Text, "why": Text},
+    {"digest": Text, "documents": BigInteger},
+)
+erasures = _table("erasures", {"digest": Text}, {"files": Text}, {"takedown": Integer, "trace": Text})
+run_takedowns = _table("run_takedowns", {"run": Text, "digest": Text}, {"number": Integer, "documents": BigInteger})
 
 for _indexed, *_columns in (
     (runs, "started_at"), (runs, "status", "started_at"), (runs, "name", "started_at"), (runs, "flow", "started_at"),
     (inputs, "sha256"), (steps, "digest"), (results, "digest"), (files, "sha256"), (parents, "parent"),
     (versions, "digest"), (versions, "created_at"), (versions, "kind", "created_at"), (versions, "run"),
-    (checks, "digest", "checked_at"), (events, "name", "kind"), (events, "digest"),
+    (checks, "digest", "checked_at"), (events, "name", "kind"), (events, "digest"), (erasures, "takedown"),
 ):
     Index("_".join([_indexed.name, "by", *_columns]), *(_indexed.c[name] for name in _columns))
 # fmt: on
