@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
@@ -56,6 +56,9 @@ def parse_pairs(value: Any) -> Any:
 
 Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 """A list of strings, which may be written as one."""
+
+CommaList = Annotated[Strings, AfterValidator(lambda items: ",".join(items).replace(",", " ").split())]
+"""A list of words, which may be written as a,b."""
 
 Count = Annotated[int, BeforeValidator(_parse_count)]
 """An integer, which may be written as 100M or 1.5k."""

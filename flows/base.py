@@ -13,6 +13,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import flow_run
 
 from tokenmill import progress
+from tokenmill.cleaning.funnel import funnel_warnings
 from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.context import RunContext
@@ -146,6 +147,8 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
 def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     """Report a run's result, and record its end."""
     passed_over = None if run.passed_over is None else count_passed_over(run.passed_over)
+    run.warn(*funnel_warnings(run.funnel or {}))
+    made = replace(made, funnel=run.funnel)
     result = replace(
         made, run=run.recorder.id, warnings=run.warnings, unread=run.unread or None, passed_over=passed_over
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from tokenmill.cleaning.funnel import Funnel
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.passed_over import Addresses
 from tokenmill.corpus.tally import Tally
@@ -40,6 +41,8 @@ class RunContext:
     unread: list[UnreadPart] = field(default_factory=list)
     downloads: Downloads | None = None
     passed_over: dict[str, set[str]] | None = None  # addresses by reason, once a corpus has been listed
+    funnel: dict[str, Funnel] | None = None  # of the last stage that read the corpus
+    recorded_filter: str | None = None  # the source of a repeated run's Python filter
 
     @property
     def store(self) -> Store:

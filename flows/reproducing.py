@@ -17,19 +17,22 @@ from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.recipes import check_settings
 from tokenmill.flows.results import Difference, Divergence, ReproduceResult
+from tokenmill.flows.server.trust import is_deployed
 from tokenmill.flows.settings.base import FlowSettings, flag_of
 from tokenmill.flows.settings.reproducing import ReproduceSettings
 from tokenmill.flows.settings.upgrades import upgrade_settings
 from tokenmill.flows.stages.replay import RemadeError, ReplayRecorder
 from tokenmill.io.files import JsonObject
+from tokenmill.io.hashing import artifact_digest, sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.json_records import to_json
-from tokenmill.storage.lookups import used_versions
+from tokenmill.storage.lookups import load_artifacts, used_versions
 from tokenmill.storage.records import MODEL, Run, RunStep, Version
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
 from tokenmill.storage.upkeep.transfer import pack, receive
+from tokenmill.tasks.cleaning import FILTER_FILE, KeepFilter
 from tokenmill.tasks.executor import Executor
 from tokenmill.tasks.keys import parse_key
 from tokenmill.tasks.steps import version_of
@@ -56,9 +59,11 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
         raise InputError(f'{version.ref} was made by "{recorded.flow}", a flow that this tokenmill does not have.')
     values, losses = upgrade_settings(recorded)
     packages, earlier = _changed_packages(recorded), run.registry.steps(recorded.id)
+    source = _stored_filter(run, version, earlier, settings.trust_filter) if values.get("python_filter") else None
 
     with run.store.scratch() as home, Registry(home) as scratch:
         again, recorder, repeated = _prepare(run, version, recorded, values, scratch, settings.corpus)
+        again.recorded_filter = source
         try:
             with suppress(RemadeError):
                 FLOWS[recorded.flow].load_flow().body(again, repeated)
@@ -87,6 +92,22 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
     detail = {"reproduced": result.reproduced, "step": result.diverged, "corrections": result.corrections}
     run.recorder.record_check(version.digest, REPRODUCE, passed, to_json(detail))
     return result if passed else replace(result, message=_explain(result, again.executor))
+
+
+def _stored_filter(run: RunContext, version: Version, steps: Sequence[RunStep], trusted: bool) -> str:
+    """Return the source that the run used, if the user has run it here or now says to."""
+    digests = [step.digest for step in steps if step.digest and step.kind == KeepFilter.declaration.kind]
+    stored = load_artifacts(run.registry, digests).values()
+    paths = [run.store.file(file) for artifact in stored for file in artifact.files]
+    if not paths or not paths[0].is_file() or artifact_digest({FILTER_FILE: sha256_file(paths[0])}) != digests[0]:
+        raise InputError(f"The Python filter of {version.ref} is damaged or gone. Pull the version from a copy.")
+    source = paths[0].read_bytes().decode(errors="replace")
+    if not (run.executor.find(KeepFilter(source)) or (trusted and not is_deployed())):
+        raise InputError(
+            f"{version.ref} was made with a Python filter that has never run here, and that can do all that you can. "
+            f"Read it in {paths[0]}, and then give --trust-filter on the command line."
+        )
+    return source
 
 
 def _changed_packages(recorded: Run) -> dict[str, Difference]:

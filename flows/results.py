@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from tokenmill.json_records import Details, JsonRecord
 
 if TYPE_CHECKING:
+    from tokenmill.cleaning.funnel import Funnel
     from tokenmill.compare.gate import Verdict
     from tokenmill.compare.measure import Measurement
     from tokenmill.corpus.passed_over import PassedOver
@@ -42,6 +43,7 @@ class FlowResult(JsonRecord):
     repaired: dict[str, int] | None = None
     unread: list[UnreadPart] | None = None
     passed_over: dict[str, PassedOver] | None = None
+    funnel: dict[str, Funnel] | None = None
 
 
 class VersionSummary(JsonRecord):

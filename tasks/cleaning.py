@@ -1,4 +1,4 @@
-"""The steps that find the documents which hold a benchmark's text."""
+"""The steps that keep a Python filter's source, and that find the documents which hold a benchmark's text."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,19 @@ from tokenmill.json_records import JsonRecord
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Read, ReadingStep, Step
+
+FILTER_FILE = "filter.py"
+
+
+class KeepFilter(Step[JsonRecord]):
+    """Steps' results never travel in a bundle. So where this one is on record, the user has run that source here."""
+
+    declaration = Declaration("keep-filter", 1, "keep the filter", "Keeping the filter", kind="filter", local=True)
+    source: str
+
+    def run(self, store: Store, folder: Path) -> JsonRecord:
+        (folder / FILTER_FILE).write_bytes(self.source.encode())
+        return JsonRecord()
 
 
 class IndexBenchmarks(Step[JsonRecord]):

@@ -4,18 +4,19 @@ This work runs in the flow's own process and is never reused: speeds are compara
 and the chosen text stays out of the store, where a takedown would have to find it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tokenmill import progress
 from tokenmill.arrays.documents import Documents
+from tokenmill.cleaning.reading import read_edited
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.compare.heldout import choose, mark_seen
 from tokenmill.compare.measure import Measurement, measure
 from tokenmill.compare.probe import Probe
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import Reading
-from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 from tokenmill.sampling.sample import Sample
@@ -28,13 +29,20 @@ from tokenmill.tokenizer.engine import open_engine
 
 @local_task
 def choose_text(
-    corpus: Corpus, samples: Sequence[Sample], reading: Reading, domain_bytes: int, workers: int
+    corpus: Corpus,
+    samples: Sequence[Sample],
+    reading: Reading,
+    domain_bytes: int,
+    workers: int,
+    sieve: Callable[[Unit], Sieve] | None = None,
 ) -> tuple[Documents, Tally]:
     total = Tally()
 
     def read(unit: Unit) -> tuple[Documents | None, Tally]:
         tally = Tally()
-        batches = read_documents(unit, reading.options, tally, reading.chat_fields)
+        batches = read_edited(unit, reading, tally)
+        if sieve:
+            batches = sieve(unit).sift(batches)
         chosen = choose((mark_seen(batch, samples) for batch in batches), domain_bytes)
         advance(unit.size)
         return chosen, tally

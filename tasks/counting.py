@@ -1,10 +1,13 @@
 """The steps that give growth its word counts: from a corpus here, or from a contribution counted elsewhere."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tokenmill.arrays.documents import Documents
 from tokenmill.cleaning.exclusions import Exclusions
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.blocks import ChangedError, fetch
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.tally import Tally
@@ -24,6 +27,7 @@ from tokenmill.tasks.training import Counted
 class CountedRange(Read):
     documents: int  # those that were learned from
     tally: StoredTally
+    kept: dict[str, int] | None = None  # by domain; None where they were not counted, as by 0.1.0
 
 
 class CountRange(ReadingStep[CountedRange]):
@@ -31,10 +35,18 @@ class CountRange(ReadingStep[CountedRange]):
     words: ParentWords
     splits: SplitOptions
     exclusions: Exclusions
+    rejected: Sequence[StoredFile] = ()
 
     def read(self, store: Store, folder: Path, tally: Tally) -> CountedRange:
-        kept = (self.exclusions.apply(batch, tally) for batch in self.documents(tally))
-        return CountedRange(documents=write_part(folder, kept, self.words, self.splits), tally=tally)
+        sieve, kept = Sieve(self.exclusions, list(map(store.file, self.rejected))), Counter[str]()
+
+        def batches() -> Iterator[Documents]:
+            for documents in sieve.sift(self.documents(tally), tally):
+                kept.update(documents.ragged("domain").strings())
+                yield documents
+
+        learned = write_part(folder, batches(), self.words, self.splits)
+        return CountedRange(documents=learned, tally=tally, kept=dict(kept))
 
     def libraries(self) -> Sequence[Library]:
         return self.declaration.libraries if self.words.pipeline else ()
@@ -43,6 +55,10 @@ class CountRange(ReadingStep[CountedRange]):
 class JoinCounts(Step[Counted]):
     declaration = Declaration("join-counts", 1, "join the counts", "Adding the counts", kind="sample")
     files: Sequence[StoredFile]
+    sources: Sequence[str] = ()
+
+    def parents(self) -> Sequence[str]:
+        return self.sources
 
     def run(self, store: Store, folder: Path) -> Counted:
         paths = (

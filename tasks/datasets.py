@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.cleaning.rejections import Rejections
 from tokenmill.corpus.tally import count_sources
 from tokenmill.dataset.losses import Losses, apply_losses, write_dropped
 from tokenmill.dataset.manifest import MANIFEST_FILE, DroppedEntry, Encoding, Manifest, ShardEntry, Sidecar
@@ -45,9 +46,11 @@ class DropDocuments(Step[Cleaned]):
     shard: StoredShard
     encoding: Encoding
     losses: Losses
+    rejected: Sequence[StoredFile] = ()  # of the shard's unit
 
     def run(self, store: Store, folder: Path) -> Cleaned:
-        kept, dropped = apply_losses(read_shard(store.file(self.shard.file)), self.losses)
+        rejections = Rejections.read(list(map(store.file, self.rejected))) if self.rejected else None
+        kept, dropped = apply_losses(read_shard(store.file(self.shard.file)), self.losses, rejections)
         reasons, codes = dropped.ragged("reason").categories()
         lost = {reason: count_sources(dropped.array("source")[codes == code]) for code, reason in enumerate(reasons)}
         shards = [write_shard(folder, kept, split=self.shard.sidecar.split, encoding=self.encoding)] if kept else []

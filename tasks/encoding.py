@@ -80,7 +80,7 @@ class EncodeChat(ReadingStep[EncodedRange]):
         from tokenmill.chat.encoder import ChatEncoder  # here, so that a run on text does not pay for the import
 
         encoder = ChatEncoder(store.folder(self.spec.tokenizer), self.chat, self.reading.options)
-        return self.spec.write(folder, encoder.encode(self.unit, tally), tally)
+        return self.spec.write(folder, encoder.encode(self.unit, tally, self.reading.edits), tally)
 
     def stand_ins(self, output: EncodedRange | None = None) -> list[Self]:
         """Where no conversation is too long, it is also the same step whether it would drop one or stop."""

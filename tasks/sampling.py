@@ -1,12 +1,14 @@
 """The steps of a sample: index a unit, fetch its chosen passages, and join those of all units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
 from tokenmill.cleaning.exclusions import Exclusions
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.tally import Tally
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import JsonRecord
@@ -61,7 +63,10 @@ class Sampled(JsonRecord):
 
 
 class JoinSample(Step[Sampled]):
-    """The passages at some positions of these indexes, which `chosen` holds."""
+    """The passages at some positions of these indexes, which `chosen` holds.
+
+    Where rules have rejected documents, `kept` has a bit for each row of each index file.
+    """
 
     declaration = Declaration("join-sample", 1, "sample", "Joining the sample", kind="sample")
     index_keys: Sequence[str]
@@ -72,9 +77,19 @@ class JoinSample(Step[Sampled]):
     manifest: JsonObject
     shares: Mapping[str, DomainShare]
     chosen: Unkeyed[Sequence[StoredFile]] = ()
+    kept: Sequence[bytes] = ()
+    sources: Sequence[str] = ()
+
+    def parents(self) -> Sequence[str]:
+        return self.sources
 
     def run(self, store: Store, folder: Path) -> Sampled:
-        kept = (self.exclusions.apply(read_index(store.file(file))) for file in self.index)
+        kept: Iterator[Documents] = (read_index(store.file(file)) for file in self.index)
+        if self.kept:
+            marks = (np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8))) for bits in self.kept)
+            kept = map(Documents.take, kept, marks)
+        else:
+            kept = Sieve(self.exclusions, ()).sift(kept)
         sizes = write_sample(
             folder, lambda: (read_chosen(store.file(file)) for file in self.chosen), kept, self.domains, self.manifest
         )

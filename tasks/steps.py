@@ -17,10 +17,10 @@ from pydantic import PlainValidator
 
 import tokenmill
 from tokenmill.arrays.documents import Documents
+from tokenmill.cleaning.reading import read_edited
 from tokenmill.corpus.corrections import corrections_for
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Reading
-from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import BAD_RECORD, Tally
 from tokenmill.json_records import JsonRecord
 from tokenmill.storage.records import PART, Artifact, StoredFile
@@ -147,7 +147,7 @@ class ReadingStep(Step[ReadOutput]):
         return replace(output, drops=tally.dropped)
 
     def documents(self, tally: Tally) -> Iterator[Documents]:
-        return read_documents(self.unit, self.reading.options, tally, self.reading.chat_fields)
+        return read_edited(self.unit, self.reading, tally)
 
     def size(self) -> int:
         return self.unit.size

@@ -9,6 +9,8 @@ from tokenmill.arrays.ragged import Array, Ragged
 
 Column = Array | Ragged
 
+ORIGINAL_HASH = "original_hash"
+
 
 def as_keys(hashes: Array) -> Array:
     """View uint8 [n, 32] as n values that can be sorted and searched."""
@@ -33,7 +35,8 @@ class Documents:
     source        uint8 [n, 32]  SHA-256 of the input file
     record        int64 [n]      line, row or item number in that file, from 1
 
-    Readers add `text`. Encoders replace it with `tokens`, and may add more, such as `loss_mask`.
+    Readers add `text`. Encoders replace it with `tokens`, and may add more, such as `loss_mask`. Where masks or a
+    filter are in use, `original_hash` is the SHA-256 of the text before they altered it.
     """
 
     columns: Mapping[str, Column]
@@ -43,6 +46,8 @@ class Documents:
         """Join one or more tables that have the same columns."""
         if len(parts) == 1:
             return parts[0]
+        if any(ORIGINAL_HASH in part.columns for part in parts):
+            parts = [part.adding(**{ORIGINAL_HASH: part.original_hashes}) for part in parts]
         return cls(
             {
                 name: Ragged.concat([part.ragged(name) for part in parts])
@@ -54,6 +59,10 @@ class Documents:
 
     def __len__(self) -> int:
         return len(self.columns["content_hash"])
+
+    @property
+    def original_hashes(self) -> Array:
+        return self.array(ORIGINAL_HASH if ORIGINAL_HASH in self.columns else "content_hash")
 
     def array(self, name: str) -> Array:
         column = self.columns[name]

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.formatter import Prepared, open_formatter
 from tokenmill.chat.options import OVERLONG, ChatOptions
 from tokenmill.chat.tokenizing import Encoded
 from tokenmill.chat.truncation import truncate
+from tokenmill.cleaning.reading import edited_conversations
 from tokenmill.corpus.conversations import Conversation, read_conversation
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.messages import BadConversation, shown
-from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.options import Edits, Reading, ReadOptions
 from tokenmill.corpus.read import Record, describe, read_records, reject
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
@@ -31,6 +32,7 @@ class _Rendered(NamedTuple):
     record: Record
     marked: str
     content_hash: bytes
+    original_hash: bytes  # empty where nothing is edited
     unrendered: Iterable[str]
     for_truncation: tuple[Prepared, list[int]] | None
 
@@ -49,12 +51,12 @@ class ChatEncoder:
             "cut_at": options.max_length if options.on_overlong == "truncate" else None,
         }
 
-    def encode(self, unit: Unit, tally: Tally) -> Iterator[Documents]:
+    def encode(self, unit: Unit, tally: Tally, edits: Edits | None = None) -> Iterator[Documents]:
         batch: list[_Rendered] = []
         size = 0
-        for record in read_records(unit, self._reading, tally):
+        for record, original_hash in self._records(unit, tally, edits):
             try:
-                rendered = self._render(record)
+                rendered = self._render(record, original_hash)
             except BadConversation as error:
                 reject(record, str(error), self._reading, tally)
                 continue
@@ -69,7 +71,13 @@ class ChatEncoder:
         if batch:
             yield from self._encode_batch(batch, tally)
 
-    def _render(self, record: Record) -> _Rendered | None:
+    def _records(self, unit: Unit, tally: Tally, edits: Edits | None) -> Iterator[tuple[Record, bytes]]:
+        if edits is None:
+            return ((record, b"") for record in read_records(unit, self._reading, tally))
+        reading = Reading(self._reading, (self._options.prompt_field, self._options.completion_field), edits)
+        return ((record, original) for record, _, original in edited_conversations(unit, reading, tally))
+
+    def _render(self, record: Record, original_hash: bytes) -> _Rendered | None:
         options, formatter = self._options, self._formatter
         original = read_conversation(record.fields, options.prompt_field, options.completion_field)
         if original is None:
@@ -86,7 +94,9 @@ class ChatEncoder:
         unrendered = formatter.unrendered and formatter.unrendered & _parts(original)
         for_truncation = (prepared, turns) if options.on_overlong == "truncate" else None
         record.fields.clear()
-        return _Rendered(record, formatter.marked(prepared, turns), content_hash, unrendered, for_truncation)
+        return _Rendered(
+            record, formatter.marked(prepared, turns), content_hash, original_hash, unrendered, for_truncation
+        )
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
         encoded = self._formatter.tokenizer.encode([item.marked for item in batch])
@@ -97,7 +107,10 @@ class ChatEncoder:
                 tally.repair(item.record.source, f"{part}_not_in_template")
         if batch:
             hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
-            yield describe([item.record for item in batch], hashes).adding(
+            documents = describe([item.record for item in batch], hashes)
+            if len(originals := Ragged.of_bytes([item.original_hash for item in batch]).data):
+                documents = documents.adding(**{ORIGINAL_HASH: originals.reshape(-1, 32)})
+            yield documents.adding(
                 tokens=encoded.tokens,
                 loss_mask=encoded.mask,
                 text_bytes=encoded.text.lengths,

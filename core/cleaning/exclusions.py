@@ -9,14 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys, is_among
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import DamageError
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.streams import open_text
-from tokenmill.corpus.tally import Tally, count_sources
 from tokenmill.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
@@ -43,20 +42,9 @@ class Exclusions:
         """Flag the documents that go, for each reason."""
         keys = as_keys(documents.array("content_hash"))
         excluded = is_among(keys, self.excluded)
+        if ORIGINAL_HASH in documents.columns:
+            excluded |= is_among(as_keys(documents.original_hashes), self.excluded)
         return {"excluded": excluded, "contaminated": is_among(keys, self.contaminated) & ~excluded}
-
-    def keep(self, documents: Documents, tally: Tally | None = None) -> Array:
-        """Flag the documents that stay, and count the others."""
-        kept = np.ones(len(documents), bool)
-        for reason, lost in self.find(documents).items():
-            kept &= ~lost
-            if tally:
-                tally.drop_each(count_sources(documents.array("source")[lost]), reason)
-        return kept
-
-    def apply(self, documents: Documents, tally: Tally | None = None) -> Documents:
-        kept = self.keep(documents, tally)
-        return documents if kept.all() else documents.take(np.flatnonzero(kept))
 
 
 def read_hashes(path: Path) -> Array:

@@ -2,12 +2,41 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from tokenmill.options import Flag, Options, Strings
+from tokenmill.errors import suggest
+from tokenmill.options import CommaList, Flag, Options, Strings
+
+MASKS = ("email", "ip", "secret")
 
 
-class CleanOptions(Options):
+class FilterOptions(Options):
+    """The cleaning that growth shares with the other flows."""
+
+    mask: CommaList = Field(default=[])
+    """Replace these by fixed stand-ins: email, ip, secret."""
+
+    python_filter: Annotated[str | None, Flag(path=True)] = None
+    """FILE.py:NAME, where NAME(text, fields) returns the text to keep, or None to drop the document."""
+
+    @field_validator("mask")
+    @classmethod
+    def _check_masks(cls, masks: list[str]) -> list[str]:
+        for mask in masks:
+            if mask not in MASKS:
+                raise ValueError(f'there is no mask "{mask}".{suggest(mask, MASKS)} Choose from {", ".join(MASKS)}')
+        return sorted(set(masks))
+
+    @field_validator("python_filter")
+    @classmethod
+    def _check_python_filter(cls, setting: str | None) -> str | None:
+        path, _, name = (setting or "").rpartition(":")
+        if setting and not (path and name.isidentifier() and "://" not in path and setting.isprintable()):
+            raise ValueError("name a local file and a function in it, as in filters.py:keep")
+        return setting or None
+
+
+class CleanOptions(FilterOptions):
     dedup: bool = False
     """Keep one copy of each exact duplicate."""
 

@@ -19,7 +19,7 @@ def mark_seen(documents: Documents, samples: Sequence[Sample]) -> Documents:
     """Add the column `seen`: whether any of the samples trains on a passage of the document."""
     seen = np.zeros(len(documents), bool)
     for sample in samples:
-        seen |= sample.trains_on(documents.array("content_hash"))
+        seen |= sample.trains_on(documents.array("content_hash")) | sample.trains_on(documents.original_hashes)
     return documents.adding(seen=seen)
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -101,8 +101,29 @@ class ReadOptions(Options):
 
 
 @dataclass(frozen=True)
+class PythonFilter:
+    """The function `name` in this source. `path` is only for messages."""
+
+    source: str = field(repr=False)
+    name: str
+    path: str
+
+    def identity(self) -> list[str]:
+        return [self.source, self.name]
+
+
+@dataclass(frozen=True)
+class Edits:
+    """What alters the text as it is read."""
+
+    masks: tuple[str, ...] = ()
+    python: PythonFilter | None = None
+
+
+@dataclass(frozen=True)
 class Reading:
     """Under `--chat`, every step must see the same text for a conversation, since its hash decides its split."""
 
     options: ReadOptions
     chat_fields: ChatFields = None
+    edits: Edits | None = None

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.readers import FORMATS, place_of
@@ -66,12 +67,22 @@ class Tally:
         self.unread: list[Unread] = []
         self.lacking: Counter[tuple[str, str]] = Counter()
         """The records with no value for a field that `--where` tests, by (source, field)."""
+        self.domains: Counter[tuple[str, str]] = Counter()
+        """The dropped documents whose own domain is known, by (domain, reason)."""
 
     def read(self, source: str, n: int = 1) -> None:
         self._counts(source)["read"] += n
 
-    def drop(self, source: str, reason: str, n: int = 1) -> None:
+    def drop(self, source: str, reason: str, n: int = 1, *, domain: str | None = None) -> None:
         self._count(source, "dropped", reason, n)
+        if domain is not None:
+            self.domains[domain, reason] += n
+
+    def drop_rows(self, documents: Documents, rows: Array, reason: str) -> None:
+        if len(rows):
+            self.drop_each(count_sources(documents.array("source")[rows]), reason)
+            domains = documents.ragged("domain").take(rows).strings()
+            self.domains.update((domain, reason) for domain in domains)
 
     def drop_each(self, counts: Mapping[str, int], reason: str) -> None:
         for source, n in counts.items():
@@ -88,6 +99,10 @@ class Tally:
         if len(self.bad_records) < LISTED_BAD_RECORDS:
             self.bad_records.append((source, number, problem))
 
+    def reword(self, change: Callable[[str], str]) -> None:
+        self.bad_records = [(source, number, change(problem)) for source, number, problem in self.bad_records]
+        self.unread = [part._replace(problem=change(part.problem)) for part in self.unread]
+
     def add(self, other: "Tally") -> None:
         for source, counts in other.per_file.items():
             self.read(source, counts["read"])
@@ -97,6 +112,7 @@ class Tally:
         self.bad_records = [*self.bad_records, *other.bad_records][:LISTED_BAD_RECORDS]
         self.unread += other.unread
         self.lacking.update(other.lacking)
+        self.domains.update(other.domains)
 
     @classmethod
     def total(cls, parts: Iterable["Tally"]) -> Self:
@@ -110,6 +126,10 @@ class Tally:
         return self._totals("dropped")
 
     @property
+    def kept(self) -> int:
+        return sum(counts["read"] - sum(counts["dropped"].values()) for counts in self.per_file.values())
+
+    @property
     def repaired(self) -> dict[str, int]:
         return self._totals("repaired")
 
@@ -119,6 +139,7 @@ class Tally:
             "bad_records": [list(record) for record in self.bad_records],
             "unread": [list(part) for part in self.unread],
             "lacking": [[*key, count] for key, count in self.lacking.items()],
+            "domains": [[*key, count] for key, count in self.domains.items()],
         }
 
     @classmethod
@@ -129,6 +150,7 @@ class Tally:
         tally.bad_records = [(source, number, problem) for source, number, problem in value["bad_records"]]
         tally.unread = [Unread(*part) for part in value["unread"]] if "unread" in value else tally._unread_by_wording()
         tally.lacking.update({(source, field): count for source, field, count in value.get("lacking", ())})
+        tally.domains.update({(domain, reason): count for domain, reason, count in value.get("domains", ())})
         return tally
 
     def warnings(self, files: Sequence[InputFile]) -> list[str]:

@@ -5,16 +5,17 @@ rewritten from its own tokens.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.exclusions import Exclusions
+from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard
@@ -22,8 +23,8 @@ from tokenmill.io.hashing import sha256_file
 
 DROPPED_SCHEMA = "tokenmill.dropped.v1"
 
-REASONS = ("", "duplicate", "split_conflict", "contaminated", "excluded")  # where several apply, the last is given
-_DUPLICATE, _SPLIT_CONFLICT, _CONTAMINATED = 1, 2, 3
+REASONS = ("", "duplicate", "split_conflict", "contaminated", "excluded", NEAR_DUPLICATE, "(as rejected)")
+_SPLIT_CONFLICT, _CONTAMINATED, _REJECTED = 2, 3, 6
 
 
 @dataclass(frozen=True)
@@ -38,42 +39,74 @@ class Losses:
         return np.frombuffer(zlib.decompress(self.packed), np.uint8)
 
 
-def find_repeats(shards: ShardSet, scratch: Path, *, dedup: bool) -> Iterator[Array]:
-    """Yield each shard's codes. The first copy stays, so the shards' order decides, never the workers'."""
+@dataclass(frozen=True)
+class Listed:
+    """What one unit loses whatever the rest of the corpus holds. `excluded` is sorted keys."""
+
+    excluded: Array
+    matches: Sequence[Documents]
+    rejections: Rejections | None
+
+    def __bool__(self) -> bool:
+        return bool(len(self.excluded) or self.matches or self.rejections)
+
+    def codes(self, documents: Documents) -> Array:
+        codes = np.zeros(len(documents), np.uint8)
+        if self.rejections:
+            codes[self.rejections.among(documents) >= 0] = _REJECTED
+        for reason, lost in Exclusions.of(self.excluded, self.matches).find(documents).items():
+            codes[lost] = REASONS.index(reason)
+        return codes
+
+
+def find_repeats(shards: ShardSet, scratch: Path, reason: str, listed: Iterable[Listed] = ()) -> Iterator[Array]:
+    """Yield each shard's codes. `reason` is that of a copy in the same split, or empty if it stays.
+
+    The first copy that is not in its shard's `listed` stays, so the shards' order decides, never the workers'.
+    """
     with (scratch / "codes").open("wb") as file:
         file.write(bytes(1))
         file.truncate(shards.documents + 1)
-    codes = np.memmap(scratch / "codes", np.uint8, "r+")
-    for later, _, crosses in shards.repeats(content_keys, scratch):
-        codes[later] = np.where(crosses, _SPLIT_CONFLICT, _DUPLICATE if dedup else 0)
+    codes, of_each_shard = np.memmap(scratch / "codes", np.uint8, "r+"), iter(listed)
+
+    def keys(documents: Documents) -> tuple[Array, Array]:
+        rows, hashes = content_keys(documents)
+        if own := next(of_each_shard, None):
+            rows = rows[own.codes(documents) == 0]
+        return rows, hashes[rows]
+
+    for later, _, crosses in shards.repeats(keys, scratch):
+        codes[later] = np.where(crosses, _SPLIT_CONFLICT, REASONS.index(reason))
     for start, stop in zip(shards.starts, shards.starts[1:], strict=False):
         yield np.array(codes[start:stop])
 
 
-def plan_losses(path: Path, codes: Array, excluded: Array, matches: Sequence[Documents]) -> Losses | None:
-    """Add the listed documents to a shard's codes. `excluded` is sorted keys. Return None if it loses nothing."""
+def plan_losses(path: Path, repeats: Array, listed: Listed) -> Losses | None:
+    """Add the listed documents to a shard's codes. Return None if it loses nothing."""
     documents = read_shard(path)
-    for reason, lost in Exclusions.of(excluded, matches).find(documents).items():
-        codes[lost] = REASONS.index(reason)
+    codes = listed.codes(documents) | repeats  # no listed document is a repeat
     texts = {
         key: match
-        for table in matches
+        for table in listed.matches
         for key, match in zip(as_keys(table.array("content_hash")), table.ragged("match").strings(), strict=True)
     }
     keys, rows = as_keys(documents.array("content_hash")), np.flatnonzero(codes == _CONTAMINATED).tolist()
     return Losses(zlib.compress(codes.tobytes()), {row: texts[keys[row]] for row in rows}) if codes.any() else None
 
 
-def apply_losses(documents: Documents, losses: Losses) -> tuple[Documents, Documents]:
+def apply_losses(documents: Documents, losses: Losses, rejections: Rejections | None) -> tuple[Documents, Documents]:
     """Return the kept documents, and the dropped ones with `reason` and `match` in place of their tokens."""
     codes = losses.codes
     rows = np.flatnonzero(codes)
-    described = ("content_hash", "domain", "group", "id", "source", "record")
-    dropped = Documents({name: documents.columns[name] for name in described}).take(rows)
-    return documents.take(np.flatnonzero(codes == 0)), dropped.adding(
-        reason=Ragged.of_strings(REASONS[code] for code in codes[rows].tolist()),
-        match=Ragged.of_strings(losses.matches.get(row, "") for row in rows.tolist()),
-    )
+    described = ("content_hash", "domain", "group", "id", "source", "record", ORIGINAL_HASH)
+    dropped = Documents({name: column for name, column in documents.columns.items() if name in described}).take(rows)
+    reasons = Ragged.of_strings(REASONS[code] for code in codes[rows].tolist())
+    matches = Ragged.of_strings(losses.matches.get(row, "") for row in rows.tolist())
+    if rejections:
+        chosen = np.where(codes[rows] == _REJECTED, len(rows) + rejections.among(dropped), np.arange(len(rows)))
+        reasons = Ragged.concat([reasons, rejections.table.ragged("reason")]).take(chosen)
+        matches = Ragged.concat([matches, rejections.table.ragged("match")]).take(chosen)
+    return documents.take(np.flatnonzero(codes == 0)), dropped.adding(reason=reasons, match=matches)
 
 
 def write_dropped(folder: Path, dropped: Documents) -> DroppedEntry:

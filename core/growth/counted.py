@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys, is_among
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.arrays.tables import map_table, read_table, write_table
 from tokenmill.compare.heldout import choose
@@ -37,8 +37,8 @@ def write_part(folder: Path, batches: Iterable[Documents], words: ParentWords, s
             tables.append(words.count(train.ragged("text")))
             if len(tables) == _TABLES_HELD:
                 tables[:] = [add_counts(tables)]
-            for name, arrays in origins.items():
-                arrays.append(train.array(name))
+            for name in train.columns.keys() & {*origins, ORIGINAL_HASH}:
+                origins.setdefault(name, []).append(train.array(name))
             yield rest.adding(seen=np.zeros(len(rest), bool))
 
     if chosen := choose(held_out(), HELD_OUT_BYTES):

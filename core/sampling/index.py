@@ -13,7 +13,9 @@ import numpy as np
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
+from tokenmill.cleaning.python_filter import UNSTEADY
 from tokenmill.corpus.domains import OTHER
+from tokenmill.errors import InputError
 from tokenmill.sampling.passages import cut_passages, passage_keys
 from tokenmill.splits import SplitOptions
 
@@ -81,10 +83,14 @@ def write_chosen(
         for documents in batches:
             cut = cut_passages(documents.ragged("text"), rules.passage_bytes)
             rows = np.flatnonzero(chosen[start : start + len(cut)])
-            yield described.slice(done, done + len(rows)).adding(text=cut.take(rows))
+            passages = described.slice(done, done + len(rows)).adding(text=cut.take(rows))
+            if not np.array_equal(passage_keys(passages.ragged("text"), rules.seed), passages.array("key")):
+                break
+            yield passages
             start, done = start + len(cut), done + len(rows)
             if done == len(described):
                 return
+        raise InputError(UNSTEADY)
 
     _write_tables(folder, CHOSEN_PREFIX, tables(), CHOSEN_SCHEMA)
 

@@ -1,11 +1,12 @@
 """A flow's result for people: what was made, what was reused, what was dropped, and what to run next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from tokenmill.actions.options import MODEL_TYPE
+from tokenmill.cleaning.funnel import Funnel, has_rules
 from tokenmill.errors import list_counts
 from tokenmill.flows import results
 from tokenmill.flows.report.blocks import Block, Line, Table
@@ -31,6 +32,8 @@ def summarize(result: FlowResult) -> Iterator[Block]:
         yield Line(f"Encoded {encoded} input ranges" + (f"; {reused:,} unchanged and reused." if reused else "."))
     for label, counts in (("Dropped", result.dropped), ("Repaired", result.repaired)):
         yield from [Line(f"{label}: {list_counts(counts)}")] if counts else []
+    if result.funnel and has_rules(result.funnel):
+        yield _funnel(result.funnel)
     for reason, files in (result.passed_over or {}).items():
         more = f" and {files.count - _NAMES_SHOWN:,} more" if files.count > _NAMES_SHOWN else ""
         yield Line(f"Passed over {files.count:,} {reason}: {', '.join(files.names[:_NAMES_SHOWN])}{more}")
@@ -68,6 +71,15 @@ def _version(version: VersionSummary) -> Iterator[Block]:
             state = "Unchanged" if not version.new_version else "Reused as" if version.reused else "Made"
     yield Line(f"{state} {version.ref}" + (f": {sizes}" if sizes else ""), "bold")
     yield Line(f"  {version.path}", "dim")
+
+
+def _funnel(funnels: Mapping[str, Funnel]) -> Block:
+    rows: list[tuple[str, str, int, str]] = []
+    for domain, funnel in funnels.items():
+        rows.append((domain, "read", funnel.read, ""))
+        outcomes = [*((f"- {reason}", count) for reason, count in funnel.dropped.items()), ("kept", funnel.kept)]
+        rows += [("", outcome, count, f"{count / funnel.read:6.1%}") for outcome, count in outcomes]
+    return Table(("Domain", "Funnel", "Documents", "Share"), rows)
 
 
 def _checks(result: results.Verification) -> Iterator[Block]:

@@ -16,6 +16,7 @@ from uuid import UUID
 from tokenmill.errors import InputError
 from tokenmill.flows.server import connection as server
 from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, read_specs, to_deployment
+from tokenmill.flows.server.trust import allow_filters
 from tokenmill.io.locations import redact
 from tokenmill.storage.registry import Registry
 
@@ -55,6 +56,7 @@ class Served:
 def serve(recipes: Sequence[Path], home: Path, *, host: str, port: int, on_ready: Callable[[Served], None]) -> None:
     """Serve until a signal says to stop. `on_ready` is told the addresses and the deployments."""
     specs = read_specs(recipes)
+    allow_filters(spec.settings.get("python_filter") for spec in specs)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     with _open_server(home, host, port) as opened:
         asyncio.run(_serve(opened, specs, Registry.open(home), on_ready))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tokenmill.cleaning.options import CleanOptions
+from tokenmill.cleaning.options import CleanOptions, FilterOptions
 from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, cut
 from tokenmill.growth.options import SourceName
@@ -12,7 +12,7 @@ from tokenmill.options import Count, Flag, Weights
 from tokenmill.splits import TRAIN, SplitOptions
 
 
-class CountSettings(FlowSettings, SplitOptions, ReadOptions, SourceOptions):
+class CountSettings(FlowSettings, FilterOptions, SplitOptions, ReadOptions, SourceOptions):
     ref: Annotated[str, Flag(positional=True)]
     """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
 
@@ -38,4 +38,5 @@ class ContributeSettings(CountSettings):
 
 
 def cut_counting(settings: CountSettings) -> tuple[Reading, CleanOptions, SplitOptions]:
-    return Reading(cut(settings, ReadOptions)), CleanOptions(exclude=settings.exclude), cut(settings, SplitOptions)
+    cleaning = CleanOptions.model_construct(**dict(cut(settings, FilterOptions)), exclude=settings.exclude)
+    return Reading(cut(settings, ReadOptions)), cleaning, cut(settings, SplitOptions)

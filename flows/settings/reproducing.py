@@ -14,3 +14,6 @@ class ReproduceSettings(FlowSettings):
 
     corpus: Annotated[list[str], Flag(path=True, many=True)] = Field(default=[])
     """Where the inputs are now, if they have moved. Files are recognised by their content."""
+
+    trust_filter: bool = False
+    """Run the version's Python filter, although it came from another registry and has never run here."""

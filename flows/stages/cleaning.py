@@ -1,7 +1,7 @@
 """Deciding which documents are left out, once, for both the sample and the shards."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,17 +10,20 @@ from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import read_table
 from tokenmill.cleaning.exclusions import Exclusions, read_exclusions
 from tokenmill.cleaning.options import CleanOptions
+from tokenmill.cleaning.python_filter import LoadedFilter, read_filter
 from tokenmill.cleaning.screening import MATCHES_SCHEMA
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import Corpus, Unit
-from tokenmill.corpus.options import Reading
+from tokenmill.corpus.options import Edits, PythonFilter, Reading
 from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
+from tokenmill.flows.server.trust import check_filter
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.io.hashing import fingerprint
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.cleaning import IndexBenchmarks, ListMatches, ScreenRange
+from tokenmill.tasks.cleaning import IndexBenchmarks, KeepFilter, ListMatches, ScreenRange
 
 BENCHMARK_DOMAIN = "(benchmark)"
 EXCLUSIONS_DOMAIN = "(exclude)"
@@ -37,6 +40,9 @@ class ScreenedCorpus:
     excluded: Array
     tables: Mapping[str, StoredFile]
     store: Store
+    sources: tuple[str, ...] = ()  # the digest of the Python filter, which is in the lineage of all that is made
+    rejections: Mapping[int, tuple[StoredFile, ...]] = field(default_factory=dict)  # by id(unit): units may be equal
+    drops_copies: bool = False  # whether the rejections include exact copies, as near-duplicates
 
     def matches(self, units: Iterable[Unit]) -> Iterator[Documents]:
         files = (self.tables.get(fingerprint(unit.identity())) for unit in units if self.tables)
@@ -45,16 +51,45 @@ class ScreenedCorpus:
     def exclusions(self, units: Iterable[Unit]) -> Exclusions:
         return Exclusions.of(self.excluded, self.matches(units))
 
+    def rejecting(self, files: Iterable[StoredFile | None]) -> "ScreenedCorpus":
+        """Add a table of rejections, or None, for each unit. Earlier tables give the reason first."""
+        pairs = zip(self.corpus.units, files, strict=True)
+        added = {id(unit): (*self.rejected(unit), file) for unit, file in pairs if file}
+        return replace(self, rejections={**self.rejections, **added})
+
+    def rejected(self, unit: Unit) -> tuple[StoredFile, ...]:
+        return self.rejections.get(id(unit), ())
+
+    def sieve(self, unit: Unit) -> Sieve:
+        return Sieve(self.exclusions([unit]), list(map(self.store.file, self.rejected(unit))))
+
+    def gone(self, unit: Unit, documents: Documents) -> Array:
+        """Flag which of all the unit's documents are left out so far. They need their hashes, and `original_hash`."""
+        return ~self.sieve(unit).keep(documents)
+
 
 def screen_corpus(run: RunContext, corpus: Corpus, reading: Reading, options: CleanOptions) -> ScreenedCorpus:
-    """Read `--exclude`, and search the corpus for the benchmarks. Both kinds of file are recorded as inputs."""
+    """Decide how the text is edited, and then what is left out: by `--exclude`, and by the benchmarks."""
+    python = _load_filter(run, options.python_filter) if options.python_filter else None
+    if options.mask or python:
+        reading = replace(reading, edits=Edits(tuple(options.mask), python))
     excluded = NO_HASHES
     if options.exclude:
         file = scan_file(single_file(options.exclude, EXCLUSIONS_DOMAIN))
         run.recorder.record_inputs([file])
         excluded = as_keys(read_exclusions(file))
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
-    return ScreenedCorpus(corpus, reading, excluded, tables, run.store)
+    sources = (run.step(KeepFilter(python.source)).artifact.digest,) if python else ()
+    return ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)
+
+
+def _load_filter(run: RunContext, setting: str) -> PythonFilter:
+    """Also run its file once, so that a mistake in it stops the run before any work."""
+    if run.recorded_filter is None:
+        check_filter(setting)
+    python = read_filter(setting, run.recorded_filter)
+    LoadedFilter(python)
+    return python
 
 
 def _find_matches(run: RunContext, corpus: Corpus, reading: Reading, options: CleanOptions) -> dict[str, StoredFile]:

@@ -8,10 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from tokenmill.arrays.ragged import Array
+from tokenmill.cleaning.funnel import Funnel, Funnels
+from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.tally import Tally
 from tokenmill.corpus.text_forms import empty_split_advice, unsplit_warnings
-from tokenmill.dataset.losses import Losses, find_repeats, plan_losses
+from tokenmill.dataset.losses import Listed, Losses, find_repeats, plan_losses, read_dropped
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
 from tokenmill.dataset.repeats import ShardSet
 from tokenmill.errors import CheckError, list_counts
@@ -51,8 +53,12 @@ def make_dataset(
     placed = [(unit, shard) for unit, part in zip(corpus.units, parts, strict=True) for shard in shards_of(part)]
     placed.sort(key=lambda pair: splits.index(pair[1].sidecar.split))
 
-    planned = enumerate(_plan_losses(run, placed, screened, dedup=plan.dedup))
-    drops = {number: DropDocuments(placed[number][1], spec.encoding, losses) for number, losses in planned if losses}
+    planned = enumerate(zip(placed, _plan_losses(run, placed, screened, dedup=plan.dedup), strict=True))
+    drops = {
+        number: DropDocuments(shard, spec.encoding, losses, screened.rejected(unit) if screened else ())
+        for number, ((unit, shard), losses) in planned
+        if losses
+    }
     rewrites = run.steps(drops.values())
     rewritten = dict(zip(drops, map(shards_of, rewrites), strict=True))
     shards = [kept for number, (_, shard) in enumerate(placed) for kept in rewritten.get(number, [shard])]
@@ -63,7 +69,9 @@ def make_dataset(
         problem = f"No document is left to train on ({reasons}). Check the inputs and the flags that drop them."
         raise tally.nothing_left(problem, corpus.files)
 
-    whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], [spec.tokenizer.digest], rewrites)
+    run.funnel = _funnel(run, corpus, parts, rewrites, shards)
+    parents = [spec.tokenizer.digest, *(screened.sources if screened else ())]
+    whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], parents, rewrites)
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired
     why_few = empty_split_advice(corpus.files)
     result = publish_dataset(run, plan.name, whole, kind, why_few=why_few, dropped=dropped, repaired=repaired)
@@ -95,19 +103,43 @@ def _typed_control_tokens(run: RunContext, parts: Sequence[Done[EncodedRange]]) 
 def _plan_losses(
     run: RunContext, placed: Sequence[tuple[Unit, StoredShard]], screened: ScreenedCorpus | None, *, dedup: bool
 ) -> Iterator[Losses | None]:
-    excluded = screened.excluded if screened else NO_HASHES
     counts = [shard.entry.documents for _, shard in placed]
+    copies = "duplicate" if dedup else NEAR_DUPLICATE if screened and screened.drops_copies else ""
+
+    def listed(unit: Unit) -> Listed:
+        if screened is None:
+            return Listed(NO_HASHES, [], None)
+        paths = list(map(run.store.file, screened.rejected(unit)))
+        rejections = Rejections.read(paths).of_all_copies(file.sha256 for file in unit.files) if paths else None
+        return Listed(screened.excluded, list(screened.matches([unit])), rejections)
+
     with run.store.scratch() as scratch:
         codes: Iterator[Array] = (np.zeros(count, np.uint8) for count in counts)
         # Without groups a text's own hash decides its split, so it cannot lie in two.
-        if dedup or (screened and screened.reading.options.group_field):
+        if copies or (screened and screened.reading.options.group_field):
             paths = [run.store.file(shard.file) for _, shard in placed]
             shards = ShardSet(paths, [shard.sidecar.split for _, shard in placed], counts)
-            codes = find_repeats(shards, scratch, dedup=dedup)
-        for (unit, shard), own in zip(placed, codes, strict=True):
-            matches = list(screened.matches([unit])) if screened else []
-            may_lose = own.any() or len(excluded) or matches
-            yield plan_losses(run.store.file(shard.file), own, excluded, matches) if may_lose else None
+            codes = find_repeats(shards, scratch, copies, (listed(unit) for unit, _ in placed))
+        for (unit, shard), repeats in zip(placed, codes, strict=True):
+            own = listed(unit)
+            yield plan_losses(run.store.file(shard.file), repeats, own) if own or repeats.any() else None
+
+
+def _funnel(
+    run: RunContext,
+    corpus: Corpus,
+    parts: Sequence[Done[EncodedRange]],
+    rewrites: Sequence[Done[Cleaned]],
+    shards: Sequence[StoredShard],
+) -> dict[str, Funnel]:
+    funnels = Funnels()
+    for unit, part in zip(corpus.units, parts, strict=True):
+        funnels.drop(part.output.tally, unit.files[0].domain)
+    for done in rewrites:
+        funnels.drop_listed(read_dropped(run.store.file(done.artifact.file(done.output.dropped.file))))
+    for shard in shards:
+        funnels.keep({name: amount.documents for name, amount in shard.sidecar.domains.items()})
+    return funnels.result()
 
 
 def _balance(run: RunContext, parts: Sequence[Done[EncodedRange]], rewrites: Sequence[Done[Cleaned]]) -> Tally:

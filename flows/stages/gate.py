@@ -59,7 +59,8 @@ def _measure(
         return {}
     earlier = samples_behind(run, current)
     samples = samples_behind(run, candidate) + earlier
-    documents, _ = choose_text(screened.corpus, samples, screened.reading, HeldOutOptions().domain_bytes, run.workers)
+    size, sieve = HeldOutOptions().domain_bytes, screened.sieve if screened.rejections else None
+    documents, _ = choose_text(screened.corpus, samples, screened.reading, size, run.workers, sieve)
     seen = warn_if_seen(run, documents)
     for sample in earlier:
         documents = add_absent_domains(documents, sample.held_out())

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.cleaning.funnel import Funnels
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import CheckError, InputError, list_counts
 from tokenmill.flows.context import RunContext
@@ -55,7 +56,10 @@ def count_corpus(run: RunContext, screened: ScreenedCorpus, base: Base, splits: 
     units, reading, words = screened.corpus.units, screened.reading, base.parent.words()
 
     def count(splits: SplitOptions) -> list[Done[CountedRange]]:
-        return run.steps(CountRange(unit, reading, words, splits, screened.exclusions([unit])) for unit in units)
+        return run.steps(
+            CountRange(unit, reading, words, splits, screened.exclusions([unit]), screened.rejected(unit))
+            for unit in units
+        )
 
     parts = count(splits)
     if not any(part.output.documents for part in parts):  # a corpus of one document may be held out whole
@@ -64,11 +68,17 @@ def count_corpus(run: RunContext, screened: ScreenedCorpus, base: Base, splits: 
     tally = Tally.total(part.output.tally for part in parts)
     run.recorder.record_input_counts(tally.per_file)
     run.report_reading(tally, screened.corpus.files)
+    funnels = Funnels()
+    for unit, part in zip(units, parts, strict=True):
+        own, domain = part.output.tally, unit.files[0].domain
+        funnels.keep(part.output.kept or {domain: own.kept})
+        funnels.drop(own, domain)
+    run.funnel = funnels.result()
     if not any(part.output.documents for part in parts):
         reasons = list_counts(tally.dropped) or "none was found"
         problem = f"No document is left to learn from ({reasons}). Check the inputs and the flags that drop them."
         raise tally.nothing_left(problem, screened.corpus.files)
-    joined = run.step(JoinCounts([file for part in parts for file in part.artifact.files]))
+    joined = run.step(JoinCounts([file for part in parts for file in part.artifact.files], screened.sources))
     if joined.output.pruned_words:
         run.warn(f"The corpus has too many distinct words to hold; the {joined.output.words:,} most frequent count.")
     return joined.artifact, tally

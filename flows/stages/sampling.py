@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.ragged import Array, offsets_of
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.cleaning.exclusions import Exclusions
+from tokenmill.cleaning.funnel import Funnels
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.domains import OTHER, domain_order
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError, list_counts
@@ -51,9 +54,10 @@ def sample_corpus(
         )
     by_field = {name for index in indexes for name in index.output.domains} if reading.options.domain_field else None
     exclusions = screened.exclusions(corpus.units)
-    quotas = plan_quotas(options, by_field or by_folder, _sizes(run, indexes, rules, exclusions) if by_size else None)
+    kept = list(_sift(run, screened, indexes, rules, exclusions, tally))
+    quotas = plan_quotas(options, by_field or by_folder, _sizes(run, indexes, rules, kept) if by_size else None)
 
-    offered, held_out = _choose(run, indexes, rules, quotas, exclusions, tally)
+    offered, held_out = _choose(run, indexes, rules, quotas, kept)
     run.recorder.record_input_counts(tally.per_file)
     if not any(map(len, offered.values())):
         reasons = ", ".join(
@@ -76,6 +80,8 @@ def sample_corpus(
         domains=domains,
         manifest=_manifest(options, quotas, counts),
         shares=_shares(quotas, counts),
+        kept=[bits.tobytes() for bits in kept] if screened.rejections else (),
+        sources=screened.sources,
     )
     if (sample := run.executor.find(join)) is None:
         chosen = run.steps(_fetches(screened, rules, indexes, positions))
@@ -87,31 +93,55 @@ def _files_of(steps: Sequence[Done[Any]]) -> list[StoredFile]:
     return [file for done in steps if done.made for file in done.made.files]
 
 
+def _sift(
+    run: RunContext,
+    screened: ScreenedCorpus,
+    indexes: Sequence[Done[Indexed]],
+    rules: IndexRules,
+    exclusions: Exclusions,
+    tally: Tally,
+) -> Iterator[Array]:
+    """Yield, for each index file, a bit for each document: whether it stays. Count the others."""
+    funnels, names = Funnels(), Ragged.of_strings(rules.domains)
+    for unit, index in zip(screened.corpus.units, indexes, strict=True):
+        sieve, lost = Sieve(exclusions, list(map(run.store.file, screened.rejected(unit)))), Tally()
+        for table in (read_index(run.store.file(file)) for file in _files_of([index])):
+            places = table.array("pool") // 2
+            kept = sieve.keep(table.adding(domain=names.take(places)), lost)
+            funnels.keep(dict(zip(rules.domains, np.bincount(places[kept]).tolist(), strict=False)))
+            yield np.packbits(kept)
+        funnels.drop(Tally.total([index.output.tally, lost]), unit.files[0].domain)
+        tally.add(lost)
+    run.funnel = funnels.result()
+
+
+def _tables(
+    run: RunContext, indexes: Sequence[Done[Indexed]], kept: Sequence[Array]
+) -> Iterator[tuple[Documents, Array]]:
+    for file, bits in zip(_files_of(indexes), kept, strict=True):
+        table = read_index(run.store.file(file))
+        yield table, np.unpackbits(bits, count=len(table)).view(bool)
+
+
 def _sizes(
-    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, exclusions: Exclusions
+    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, kept: Sequence[Array]
 ) -> dict[str, int]:
     """Count each domain's passages that may be sampled. Unlike its files' bytes, these follow from its text alone."""
     pools = np.zeros(2 * len(rules.domains), np.int64)
-    for file in _files_of(indexes):
-        table = exclusions.apply(read_index(run.store.file(file)))
-        np.add.at(pools, table.array("pool"), table.ragged("keys").lengths)
+    for table, stays in _tables(run, indexes, kept):
+        np.add.at(pools, table.array("pool"), table.ragged("keys").lengths * stays)
     return dict(zip(rules.domains, pools[::2].tolist(), strict=True))
 
 
 def _choose(
-    run: RunContext,
-    indexes: Sequence[Done[Indexed]],
-    rules: IndexRules,
-    quotas: Quotas,
-    exclusions: Exclusions,
-    tally: Tally,
+    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, quotas: Quotas, kept: Sequence[Array]
 ) -> tuple[dict[str, Array], Array]:
-    """Go through the indexes, counting excluded documents. A position numbers a passage in the whole corpus."""
+    """A position numbers a passage in the whole corpus."""
     chooser = Chooser(rules.domains, quotas.capped, held_out=max(1, HELD_OUT_BYTES // rules.passage_bytes))
     start = 0
-    for table in (read_index(run.store.file(file)) for file in _files_of(indexes)):
+    for table, stays in _tables(run, indexes, kept):
         keys = table.ragged("keys")
-        rows = np.flatnonzero(exclusions.keep(table, tally).repeat(keys.lengths))
+        rows = np.flatnonzero(stays.repeat(keys.lengths))
         chooser.add(keys.data[rows], table.array("pool").repeat(keys.lengths)[rows], start + rows)
         start += len(keys.data)
     return chooser.candidates()

@@ -65,7 +65,9 @@ def test_repeats_match_a_dictionary_in_memory_and_on_disk(tmp_path, monkeypatch,
         for content in row:
             repeat = "duplicate" if dedup and content in first else ""
             expected.append("split_conflict" if first.setdefault(content, split) != split else repeat)
-    assert [REASONS[code] for codes in find_repeats(shards, tmp_path, dedup=dedup) for code in codes] == expected
+    assert [
+        REASONS[code] for codes in find_repeats(shards, tmp_path, "duplicate" * dedup) for code in codes
+    ] == expected
 
 
 def test_splits_follow_their_shares_and_not_their_order():

@@ -1,0 +1,212 @@
+"""Replacing e-mail addresses, public IP addresses and secrets by fixed stand-ins.
+
+A regular expression decides each match. It is tried only where array operations have found the few bytes that every
+match must have, so most of a text never meets it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from ipaddress import ip_address, ip_network
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
+
+_PLACES_AT_ONCE = 4 << 20
+
+# In source code and JSON, a word may follow the escape "\n" with no space between.
+_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_TOKEN_START = rb"(?:(?<![\w-])|(?<=\\[nrt]))"
+
+_LETTER = rb"(?:[A-Za-z0-9]|[\xc4-\xdf][\x80-\xbf]|\xc3[\x80-\xbf]|\xe1[\xb8-\xbb][\x80-\xbf])"  # alphabets; not Han
+_MAILBOX_BYTES = 128
+_MAILBOX = re.compile(rb"(?:(?<!\\)|(?![nrt]))%b(?:%b|[._%%+-])*+\Z" % (_LETTER, _LETTER))
+_HOST = re.compile(rb"@(?:%b(?:%b|-){0,62}+\.){1,10}(xn--[a-z0-9]+|(?:(?!\d)%b){2,24}+)" % ((_LETTER,) * 3))
+_PICTURES = (b"png", b"jpg", b"jpeg", b"gif", b"svg", b"webp", b"avif")  # as in icon@2x.png
+
+_IPV4 = re.compile(_START + rb"(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![A-Za-z0-9]|\.\d)")
+_IPV6 = re.compile(_START + rb"(?i:[23][0-9a-f]{3}(?::[0-9a-f]{0,4}){1,7}:(?:[0-9a-f]{1,4}(?:\.\d{1,3}){0,3})?)(?!\w)")
+# IANA's special-purpose ranges. Python's own list changes between its releases, and the stored bytes must not.
+_RESERVED = tuple(
+    map(
+        ip_network,
+        """0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
+        192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 2001:db8::/32 3fff::/20""".split(),  # noqa: SIM905
+    )
+)
+
+_BASE64_LINE = rb"[A-Za-z0-9+/=\\]{40,}+"
+_BETWEEN = rb"(?:(?!-----)[\x00-\x7f])"
+_PRIVATE_KEY = rb"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----%b{0,200}?%b(?:%b{0,40}?%b)*+" % (
+    (_BETWEEN, _BASE64_LINE) * 2
+)
+_KEY_END = rb"(?:%b{0,120}-----END [A-Z0-9 ]{0,40}-----|\s+[A-Za-z0-9+/=]+(?=\s|\Z))?" % _BETWEEN
+
+# How each kind of secret starts, and what follows. Only a group, where there is one, is the secret.
+_SECRETS = {
+    b"-----BEGIN ": _PRIVATE_KEY + _KEY_END,
+    **dict.fromkeys((b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_", b"npm_"), rb"[A-Za-z0-9]{36,}"),
+    b"github_pat_": rb"\w{22,}",
+    b"glpat-": rb"[\w-]{20,}",
+    b"hf_": rb"(?=[a-z]*[A-Z])[A-Za-z0-9]{34,}",
+    b"pypi-AgE": rb"[\w-]{50,}",
+    **dict.fromkeys((b"AKIA", b"ASIA"), rb"[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    **dict.fromkeys(
+        (b"aws_secret_access_key", b"AWS_SECRET_ACCESS_KEY"), rb"""[\s"'\\:=]{1,12}([A-Za-z0-9+/]{40})(?!\w)"""
+    ),
+    b"AIza": rb"[\w-]{35}",
+    **dict.fromkeys((b"xoxa-", b"xoxb-", b"xoxp-", b"xoxr-", b"xoxs-"), rb"\d[A-Za-z0-9-]{10,}"),
+    b"hooks.slack.com/services/": rb"(T[A-Z0-9]+/B[A-Z0-9]+/[A-Za-z0-9]{20,})",
+    **dict.fromkeys((b"sk_live_", b"sk_test_", b"rk_live_", b"rk_test_"), rb"[A-Za-z0-9]{16,}"),
+    b"sk-": rb"(?=[A-Za-z_-]*\d)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{32,}",
+    b"SG.": rb"[\w-]{22}\.[\w-]{43}",
+    b"eyJ": rb"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
+}
+_RARE_BYTES = b"JA-_."  # each start has one of these, and is sought by the first that it has
+
+Span = tuple[int, int]
+
+
+class Detector(NamedTuple):
+    """`places` gives every position where a match may be anchored, and `confirm` the match there, if any."""
+
+    mask: str
+    stand_in: bytes
+    places: Callable[["_Bytes"], Array]
+    confirm: Callable[[memoryview, int], Span | None]
+
+
+class _Bytes:
+    """Part of a text, with room on both sides so that a neighbour can always be looked at."""
+
+    def __init__(self, data: Array, start: int, stop: int) -> None:
+        self._data = data
+        self.of = cache(lambda byte: start + np.flatnonzero(data[start:stop] == byte))
+
+    def at(self, places: Array) -> Array:
+        return self._data.take(places, mode="clip")
+
+    def is_digit(self, places: Array) -> Array:
+        return np.asarray(self.at(places) - np.uint8(ord("0")) < 10)
+
+    def starts_of(self, literal: bytes) -> Array:
+        anchor = next(literal.index(byte) for byte in _RARE_BYTES if byte in literal)
+        places = self.of(literal[anchor]) - anchor
+        for offset, byte in enumerate(literal):
+            places = places[self.at(places + offset) == byte]
+        return places
+
+
+def _email(text: memoryview, at: int) -> Span | None:
+    host = _HOST.match(text, at)
+    if not host or host[1].lower() in _PICTURES:
+        return None
+    mailbox = _MAILBOX.search(text, max(0, at - _MAILBOX_BYTES), at)
+    return (mailbox.start(), host.end()) if mailbox and mailbox[0] != b"git" else None
+
+
+def _ipv4_places(data: _Bytes) -> Array:
+    """Return where the digits start before a dot that has digits on both sides, and another dot soon after."""
+    dots = data.of(ord("."))
+    dots = dots[data.is_digit(dots + 1)]
+    dots = dots[data.is_digit(dots - 1)]
+    dots = dots[np.any([data.at(dots + step) == ord(".") for step in (2, 3, 4)], axis=0)]
+    return np.concatenate([dots[data.is_digit(dots - digits)] - digits for digits in (1, 2, 3)])
+
+
+def _ipv6_places(data: _Bytes) -> Array:
+    """Public addresses lie in 2000::/3, so their first group has four digits."""
+    places = data.of(ord(":")) - 4
+    return np.asarray(places[data.at(places) | 1 == ord("3")])
+
+
+def _ipv4(text: memoryview, at: int) -> Span | None:
+    match = _IPV4.match(text, at)
+    return match.span() if match and _is_public(".".join(str(int(part)) for part in match[0].split(b"."))) else None
+
+
+def _ipv6(text: memoryview, at: int) -> Span | None:
+    """The address may be followed by a colon or a port, which belong to the sentence."""
+    if match := _IPV6.match(text, at):
+        for address in (match[0], match[0].rpartition(b":")[0]):
+            if address[5:] != b":" and _is_public(address.decode()):
+                return at, at + len(address)
+    return None
+
+
+def _is_public(address: str) -> bool:
+    try:
+        parsed = ip_address(address)
+    except ValueError:
+        return False
+    return not any(parsed in network for network in _RESERVED)
+
+
+def _secret(start: bytes, rest: bytes) -> Detector:
+    pattern = re.compile((b"" if start.startswith(b"-") else _TOKEN_START) + re.escape(start) + rest)
+
+    def confirm(text: memoryview, at: int) -> Span | None:
+        match = pattern.match(text, at)
+        return match.span(pattern.groups) if match else None
+
+    return Detector("secret", b"REDACTED_SECRET", lambda data: data.starts_of(start), confirm)
+
+
+DETECTORS = (
+    Detector("email", b"email@example.com", lambda data: data.of(ord("@")), _email),
+    Detector("ip", b"192.0.2.1", _ipv4_places, _ipv4),
+    Detector("ip", b"2001:db8::1", _ipv6_places, _ipv6),
+    *(_secret(start, rest) for start, rest in _SECRETS.items()),
+)
+
+
+class Masked(NamedTuple):
+    """`rows` has, for each mask, the texts that it altered."""
+
+    texts: Ragged
+    rows: dict[str, list[int]]
+
+
+def mask_texts(texts: Ragged, masks: Sequence[str]) -> Masked:
+    """Where matches overlap, all of them go, for the stand-in of the first."""
+    view, offsets, lengths = np.ascontiguousarray(texts.data).data, texts.offsets, texts.lengths
+    pieces: list[bytes | memoryview] = []
+    altered: dict[str, list[int]] = {}
+    done = 0
+    for row, matches in groupby(sorted(_matches(texts, view, masks)), lambda match: match[0]):
+        found = set()
+        for _, start, stop, mask, stand_in in matches:
+            if start >= done:
+                pieces += view[done:start], stand_in
+                lengths[row] += len(stand_in)
+            lengths[row] -= max(0, stop - max(start, done))
+            done = max(done, stop)
+            found.add(mask)
+        for mask in found:
+            altered.setdefault(mask, []).append(row)
+    if not altered:
+        return Masked(texts, altered)
+    data = np.frombuffer(bytearray().join([*pieces, view[done : offsets[-1]]]), np.uint8)
+    return Masked(Ragged(data, offsets_of(lengths)), altered)
+
+
+def mask_strings(strings: Sequence[str], masks: Sequence[str]) -> list[str]:
+    return mask_texts(Ragged.of_strings(strings), masks).texts.strings()
+
+
+def _matches(texts: Ragged, view: memoryview, masks: Sequence[str]) -> Iterator[tuple[int, int, int, str, bytes]]:
+    """Yield (row, start, stop, mask, stand-in), with positions counted through all the texts."""
+    for first in range(0, len(view), _PLACES_AT_ONCE):
+        data = _Bytes(texts.data, first, first + _PLACES_AT_ONCE)
+        for mask, stand_in, find, confirm in DETECTORS:
+            if mask in masks and len(places := find(data)):
+                places = places[places >= 0]
+                rows = texts.offsets.searchsorted(places, "right") - 1
+                bounds = (texts.offsets[rows].tolist(), texts.offsets[rows + 1].tolist())
+                for place, row, start, stop in zip(places.tolist(), rows.tolist(), *bounds, strict=True):
+                    text = view[start:stop]
+                    if (span := confirm(text, place - start)) and text[span[0] : span[1]] != stand_in:
+                        yield row, start + span[0], start + span[1], mask, stand_in

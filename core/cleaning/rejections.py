@@ -1,0 +1,86 @@
+"""The documents of one unit that a rule has rejected, each with the reason and what was measured.
+
+A text may pass in one domain and fail in another, so a rejection names a document's place, and not just its hash.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.tables import map_table, write_table
+from tokenmill.cleaning.python_filter import UNSTEADY
+from tokenmill.errors import InputError
+
+REJECTED_SCHEMA = "tokenmill.rejected.v1"
+REJECTED_FILE = "rejected.safetensors"
+
+NEAR_DUPLICATE = "near_duplicate"
+
+
+def write_rejections(folder: Path, documents: Documents, rows: Array, reasons: Ragged, matches: Ragged) -> None:
+    """`documents` are the rejected ones, and `rows` their places among the unit's. With none, no file is left."""
+    if len(rows):
+        origins = Documents({name: documents.array(name) for name in ("content_hash", "source", "record")})
+        table = origins.adding(row=rows.astype(np.int64), reason=reasons, match=matches)
+        write_table(folder / REJECTED_FILE, table.columns, schema=REJECTED_SCHEMA)
+
+
+@dataclass(frozen=True)
+class Rejections:
+    """`table` is in the order of the rows, and has each once."""
+
+    table: Documents
+
+    @classmethod
+    def read(cls, paths: Sequence[Path]) -> "Rejections":
+        """Join one or more files. Where several have a document, the first gives the reason."""
+        table = Documents.concat([map_table(path, schema=REJECTED_SCHEMA).documents() for path in paths])
+        return cls(table.take(np.unique(table.array("row"), return_index=True)[1]))
+
+    def in_order(self, documents: Documents, first_row: int) -> Array:
+        """Given the unit's documents from this row on, return each one's place in the table, or -1."""
+        start, stop = self.table.array("row").searchsorted([first_row, first_row + len(documents)])
+        places = np.full(len(documents), -1)
+        places[self.table.array("row")[start:stop] - first_row] = np.arange(start, stop)
+        return self._checked(documents, places)
+
+    def among(self, documents: Documents) -> Array:
+        """Do the same for some of the unit's documents in any order, such as a shard's."""
+        own, sought = _origins(self.table), _origins(documents)
+        if not len(own):
+            return np.full(len(documents), -1)
+        order = np.argsort(own)
+        places = order[own.searchsorted(sought, sorter=order) % len(own)]
+        return self._checked(documents, np.where(own[places] == sought, places, -1))
+
+    def of_all_copies(self, sources: Iterable[str]) -> "Rejections":
+        """Equal files in a unit have the same origins. Leave out those that stay in one of them."""
+        copies = Counter(sources)
+        if max(copies.values()) == 1:
+            return self
+        _, groups, counts = np.unique(_origins(self.table), return_inverse=True, return_counts=True)
+        wanted = [copies[source.tobytes().hex()] for source in self.table.array("source")]
+        return Rejections(self.table.take(np.flatnonzero(counts[groups] == wanted)))
+
+    def by_reason(self, places: Array) -> dict[str, Array]:
+        """Flag the rejected documents, for each reason."""
+        reasons, codes = self.table.ragged("reason").take(places[places >= 0]).categories()
+        all_codes = np.full(len(places), -1)
+        all_codes[places >= 0] = codes
+        return {reason: all_codes == code for code, reason in enumerate(reasons)}
+
+    def _checked(self, documents: Documents, places: Array) -> Array:
+        found = places >= 0
+        if not np.array_equal(documents.array("content_hash")[found], self.table.array("content_hash")[places[found]]):
+            raise InputError(UNSTEADY)
+        return places
+
+
+def _origins(documents: Documents) -> Array:
+    records = documents.array("record").astype(">i8").view(np.uint8).reshape(-1, 8)
+    return np.column_stack([documents.array("source"), records]).view("S40")[:, 0]
