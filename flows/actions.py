@@ -16,6 +16,7 @@ from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.corpus import DatasetPlan
 from tokenmill.flows.stages.datasets import make_dataset, shard_spec
 from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.flows.stages.reruns import kept_tokenizer, use_kept, warn_of_moved_ids
 from tokenmill.splits import SplitOptions
 from tokenmill.tasks.actions import EncodeEpisodes, TrainActions
 
@@ -24,12 +25,17 @@ from tokenmill.tasks.actions import EncodeEpisodes, TrainActions
 def actions_train(run: RunContext, settings: ActionTrainSettings) -> TokenizerResult:
     """Bin episodes of actions, and train a tokenizer on their cells."""
     reading, options = cut(settings, EpisodeOptions), cut(settings, ActionTrainOptions)
+    if settings.on_rerun == "keep" and (kept := use_kept(run, settings.name, options, settings.model_fields_set)):
+        return used_tokenizer(kept)
     files = sorted(_scan_episodes(run, settings.episodes).files, key=lambda file: (file.sha256, file.format))
     trained = run.step(TrainActions(files, reading, options, run.workers))
     details = replace(trained.output, inputs=None)
     run.recorder.record_input_counts(trained.output.inputs or {})
     run.recorder.record_check(trained.artifact.digest, "round_trip", True, {"episodes": details.report["episodes"]})
+    previous = kept_tokenizer(run.registry, settings.name)
     version = run.publish("tokenizer", settings.name, trained.artifact, details, reused=trained.reused)
+    if previous and version.new_version:
+        warn_of_moved_ids(run, previous, version.ref, trained.artifact)
     return TokenizerResult(tokenizer=version, report=details.report)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -16,7 +16,7 @@ from tokenmill import progress
 from tokenmill.cleaning.funnel import funnel_warnings
 from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.errors import CheckError, InputError
-from tokenmill.flows.context import RunContext
+from tokenmill.flows.context import IN_PIPELINE, RunContext
 from tokenmill.flows.report.publishing import publish_failure, publish_report
 from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
@@ -83,7 +83,7 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
                 settings = pin_commits(settings)
             except InputError as error:
                 refusal = error  # raised below, so that the run is recorded as failed
-            with Registry.open(settings.home) as registry, start_run(name, settings, registry) as run:
+            with _registry(settings) as registry, start_run(name, settings, registry) as run:
                 if refusal:
                     raise refusal
                 result = body(run, settings)
@@ -98,6 +98,10 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
         return flow
 
     return decorate
+
+
+def _registry(settings: FlowSettings) -> AbstractContextManager[Registry]:
+    return nullcontext(step.run.registry) if (step := IN_PIPELINE.get()) else Registry.open(settings.home)
 
 
 def _run_name() -> str:
@@ -115,22 +119,26 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
     """Record a run from its start. Whatever stops it is recorded too."""
     packages = {name: version for name in (*_PLATFORM, *get_args(Library)) if (version := version_of(name))}
     values = settings.model_dump(mode="json")
+    step = IN_PIPELINE.get()
     recorder = Recorder.start(
-        registry, name, values, packages, flow_run.id, flow_run.ui_url, settings_version=SETTINGS_VERSION
-    )
+        registry, name, values, packages, flow_run.id, flow_run.ui_url,
+        settings_version=SETTINGS_VERSION, pipeline=step.run.recorder.id if step else None,
+    )  # fmt: skip
     workers = settings.workers or available_cores()
     warnings: list[str] = []
+    shared = step.run.executor.runner if step else None
     try:
         with (
             progress.cancellable() as stop,
             watched(registry),
             Downloads(registry.store.scratch) as downloads,
-            open_runner(workers, settings.dask, warnings.append) as runner,
+            nullcontext(shared) if shared else open_runner(workers, settings.dask, warnings.append) as runner,
         ):
             try:
-                yield RunContext(
+                run = RunContext(
                     registry, recorder, Executor(recorder, runner), workers, warnings=warnings, downloads=downloads
                 )
+                yield step.join(run) if step else run
             finally:
                 stop.set()  # or the runner would wait for its tasks to end
     except (KeyboardInterrupt, TerminationSignal):

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tokenmill.cleaning.funnel import Funnel
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.passed_over import Addresses
 from tokenmill.corpus.tally import Tally
+from tokenmill.errors import CheckError
 from tokenmill.flows.results import Published, TokenizerResult, UnreadPart, VersionSummary
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.hashing import sha256_file
@@ -18,11 +20,35 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Input, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.executor import Executor
 from tokenmill.tasks.steps import Done, Output, Step
 from tokenmill.tokenizer.details import TokenizerDetails
 
+if TYPE_CHECKING:  # a dry run imports no Prefect
+    from tokenmill.flows.stages.reading import Scans
+    from tokenmill.tasks.executor import Executor
+
 D = TypeVar("D", bound=Details)
+
+
+@dataclass(frozen=True)
+class InPipeline:
+    """What a pipeline tells the run of one of its steps."""
+
+    run: "RunContext"  # the pipeline's own, whose registry, task runner, downloads and hashes its steps share
+    key: str
+    pins: Mapping[str, str]
+    select: Callable[[Sequence[InputFile]], list[InputFile]] = list
+    locked: Mapping[str, str] | None = None  # "kind/name" -> the only digest that may be registered
+
+    def join(self, run: "RunContext") -> "RunContext":
+        """Link a step's run to the pipeline's, and return it with what the two share."""
+        self.run.recorder.record_subflow(self.key, run.recorder.id)
+        return replace(
+            run, pins=self.pins, select=self.select, downloads=self.run.downloads, scans=self.run.scans, pipeline=self
+        )
+
+
+IN_PIPELINE: ContextVar[InPipeline | None] = ContextVar("in_pipeline", default=None)
 
 
 @dataclass
@@ -31,10 +57,10 @@ class RunContext:
 
     registry: Registry
     recorder: Recorder
-    executor: Executor
+    executor: "Executor"
     workers: int  # threads on this machine
     trust_etags: bool = True
-    pins: Mapping[str, str] = field(default_factory=dict)  # reference -> digest, when a run is repeated
+    pins: Mapping[str, str] = field(default_factory=dict)  # what references mean in a repeated run or a pipeline
     select: Callable[[Sequence[InputFile]], list[InputFile]] = list  # the corpus files to read, likewise
     recorded_inputs: Sequence[Input] = ()  # what it read then
     warnings: list[str] = field(default_factory=list)
@@ -43,6 +69,8 @@ class RunContext:
     passed_over: dict[str, set[str]] | None = None  # addresses by reason, once a corpus has been listed
     funnel: dict[str, Funnel] | None = None  # of the last stage that read the corpus
     recorded_filter: str | None = None  # the source of a repeated run's Python filter
+    scans: "Scans | None" = None  # kept only in a pipeline, whose steps may read the same files
+    pipeline: InPipeline | None = None
 
     @property
     def store(self) -> Store:
@@ -80,12 +108,7 @@ class RunContext:
 
     def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
         """Resolve a reference, and record what it meant. A damaged version is refused unless `intact` is off."""
-        return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact)
-
-    def use_latest(self, kind: str, name: str) -> Version | None:
-        """Resolve a name that may have no version yet."""
-        ref = f"{kind}/{name}"
-        return self.use(ref, kind) if ref in self.pins or self.registry.versions(kind=kind, name=name) else None
+        return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact, given=ref)
 
     def record_agreement(self, tokenizer: Artifact, details: TokenizerDetails) -> None:
         self.recorder.record_check(tokenizer.digest, "agreement", True, to_json(details.agreement))
@@ -94,6 +117,9 @@ class RunContext:
         self, kind: str, name: str, artifact: Artifact, details: D, *, reused: bool, expect_latest: int | None = None
     ) -> Published[D]:
         """Give an artifact its version, and pass on its warnings."""
+        locked = self.pipeline.locked if self.pipeline else None
+        if locked is not None and (expected := locked.get(f"{kind}/{name}", "no such version")) != artifact.digest:
+            raise CheckError(f"{kind}/{name} came out as {artifact.digest}, and the lock file has {expected}.")
         self.warn(*details.warnings or ())
         details = replace(details, warnings=None)
         version, created = self.recorder.publish(

@@ -47,6 +47,8 @@ def read_recipe(path: Path, flow: str | None = None) -> Recipe:
             raise InputError(f'{path}: "{key}" is set twice. Keep one.')
         takes_list = model.model_fields[name].annotation in (list[str], tuple[str, ...])
         values[name] = [value] if takes_list and isinstance(value, str) else value
+    if schedule is not None and flow == "build":
+        values.setdefault("on_rerun", "keep")  # retraining would change nearly every id, each night
     return Recipe(flow, anchor_paths(model, values, path.absolute().parent), schedule)
 
 

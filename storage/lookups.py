@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tokenmill.storage.db import artifacts, lineage, recording, runs, versions
-from tokenmill.storage.records import Ancestor, Artifact, Holder, StepRecord, UsedVersion, Version
+from tokenmill.storage.records import Ancestor, Artifact, Check, Holder, StepRecord, UsedVersion, Version
 from tokenmill.storage.registry import Registry
 
 
@@ -31,6 +31,10 @@ def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
 def last_publisher(registry: Registry, version: Version) -> str:
     """Return the run whose summary last described a version."""
     return registry.database.read(versions.last_publisher, version)
+
+
+def last_check(registry: Registry, digest: str, name: str) -> Check | None:
+    return next(iter(registry.database.read(runs.load_checks, digest, 1, only=name)), None)
 
 
 def step_results(registry: Registry, run: str) -> list[StepRecord]:

@@ -11,11 +11,11 @@ from tokenmill.errors import CheckError
 from tokenmill.storage.db import integrity, recording
 from tokenmill.storage.db.artifacts import save_artifact, with_state
 from tokenmill.storage.db.database import Connection
-from tokenmill.storage.db.runs import mark_crashed
+from tokenmill.storage.db.runs import PIPELINE, mark_crashed
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.values import as_json, current_user, now, without_passwords
 from tokenmill.storage.db.versions import add_version, as_versions, latest_row, link, linked, next_number, resolve
-from tokenmill.storage.records import Artifact, ReadFile, RunStep, Status, StepRecord, Version
+from tokenmill.storage.records import SUBFLOW, Artifact, ReadFile, RunStep, Status, StepRecord, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.leases import lease, sweep
@@ -45,10 +45,12 @@ class Recorder:
         prefect_url: str | None = None,
         *,
         settings_version: int = 1,
+        pipeline: str | None = None,
     ) -> Self:
         """Record a run as running, after clearing up behind dead ones. `prefect_url` is the run's own page.
 
         The settings are kept verbatim, to be run again, so no location among them may hold a password.
+        `pipeline` is the run of which this one is a step.
         """
         mark_crashed(registry.database)
         sweep(registry.home / "runs")
@@ -56,6 +58,7 @@ class Recorder:
         registry.store.claim(registry.database.id)
         self = cls(registry)
         values, prefect = json.loads(as_json(dict(settings))), (prefect_run_id, prefect_url)
+        values |= {PIPELINE: pipeline} if pipeline else {}
         with ExitStack() as alive:
             held = alive.enter_context(lease(registry.home / "runs"))
             registry.database.write(recording.add_run, self.id, flow, values, settings_version, packages, prefect, held)
@@ -87,8 +90,8 @@ class Recorder:
         """Record location -> (ETag or version id, SHA-256)."""
         integrity.remember_hashes(self._database, hashes)
 
-    def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
-        """Resolve a reference, record what it meant, and keep it from `gc` until the run ends.
+    def use(self, ref: str, kind: str | None = None, *, intact: bool = True, given: str | None = None) -> Version:
+        """Resolve a reference, record that `given`, or else itself, meant it, and keep it from `gc` until the run ends.
 
         A damaged version is refused. Pass `intact=False` to take it as it lies, in order to check it.
         """
@@ -96,17 +99,20 @@ class Recorder:
 
         def write(connection: Connection) -> Version:
             row = resolve(connection, ref, kind)
-            link(connection, self.id, position, "used", ref, row)
+            link(connection, self.id, position, "used", given or ref, row)
             return as_versions(connection, self.registry.store, [row])[0]
 
         version = self._database.write(write)
-        if intact and not self._whole([version.artifact]):
+        if intact and not self.is_whole(version.artifact):
             raise CheckError(
                 f"{version.ref} is damaged, or missing from {self.registry.store.location('')}. "
                 "`tokenmill audit` names the files."
                 " Run the command that made it again, which rebuilds it, or pull it from a copy."
             )
         return version
+
+    def is_whole(self, artifact: Artifact) -> bool:
+        return bool(self._whole([artifact]))
 
     def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
         """Given step keys and names, return the steps that need not run, and record them as this run's."""
@@ -155,6 +161,10 @@ class Recorder:
 
         self._database.write(write)
         return StepRecord(key, kind, artifact, json.loads(text), reused=False)
+
+    def record_subflow(self, name: str, run: str) -> None:
+        """Record a pipeline's step as its run starts, so that one which never ends is found too."""
+        self._database.write(recording.add_steps, self.id, self._reserve(), [RunStep(name, run, SUBFLOW, None, False)])
 
     def record_check(self, digest: str, name: str, passed: bool, detail: Any = None) -> None:
         """`detail` is any JSON value: a sentence, or a gate's figures."""

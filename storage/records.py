@@ -14,6 +14,9 @@ State = Literal["stored", "removed", "purged"]
 PART = "part"
 """The kind of an intermediate for one range of the input: kept for reuse, and left out of lineage."""
 
+SUBFLOW = "run"
+"""The kind of a pipeline's step. Its key is the id of that step's own run."""
+
 MODEL = "model"
 EXTERNAL = "external"
 """The state of a model's artifact: its files' hashes are on record, and the files were never in the store."""
@@ -94,7 +97,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Run:
-    """One execution of a flow. `folder` is its working directory."""
+    """One execution of a flow. `folder` is its working directory, and `pipeline` the run that it is a step of."""
 
     id: str
     flow: str
@@ -112,6 +115,7 @@ class Run:
     prefect_run_id: str | None
     prefect_url: str | None
     settings_version: int = 1
+    pipeline: str | None = None
 
 
 class ReadFile(Protocol):

@@ -55,8 +55,6 @@ def _read_spec(path: Path) -> DeploymentSpec:
         raise InputError(f"{path}: a deployment is named after its recipe, and cannot have {_NOT_IN_NAMES}. Rename it.")
     model, values = FLOWS[recipe.flow].load_settings(), recipe.values
     schedule = None if recipe.schedule is None else _read_schedule(path, recipe.schedule)
-    if schedule and "on_rerun" in model.model_fields:
-        values = {"on_rerun": "keep", **values}  # retraining would change nearly every id, each night
     settings = check_settings(model, values, path).model_dump(mode="json", exclude_unset=True)
     return DeploymentSpec(recipe.flow, path.stem, path, settings, schedule)
 

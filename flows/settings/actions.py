@@ -1,5 +1,7 @@
 """Settings of `actions train` and `actions shard`."""
 
+from typing import Literal
+
 from tokenmill.actions.options import ActionTrainOptions, EpisodeOptions
 from tokenmill.dataset.options import ShardSizeOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
@@ -15,7 +17,8 @@ class EpisodeSettings(FlowSettings, EpisodeOptions):
 
 
 class ActionTrainSettings(EpisodeSettings, ActionTrainOptions):
-    pass
+    on_rerun: Literal["keep", "retrain"] = "retrain"
+    """What to do when a tokenizer of this name exists. Retraining changes nearly every id."""
 
 
 class ActionShardSettings(EpisodeSettings, SplitOptions, ShardSizeOptions):

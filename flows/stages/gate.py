@@ -1,5 +1,6 @@
 """The gate: moving an alias to a run's new versions, if they have earned it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from tokenmill.flows.stages.heldout import samples_behind, warn_if_seen
 from tokenmill.json_records import to_json
 from tokenmill.storage.records import Version
 from tokenmill.storage.refs import format_ref
-from tokenmill.storage.upkeep.aliases import GATE, move_alias
+from tokenmill.storage.upkeep.aliases import GATE, Move, move_aliases
 from tokenmill.tasks.comparing import choose_text
 from tokenmill.tasks.executor import local_task
 from tokenmill.tokenizer.engine import open_engine
@@ -22,8 +23,11 @@ from tokenmill.tokenizer.engine import open_engine
 R = TypeVar("R", bound=TokenizerResult)
 
 
-def promote(run: RunContext, result: R, screened: ScreenedCorpus, options: GateOptions) -> R:
-    """Return a flow's result with the gate's decision. A refusal makes it a result that has not passed."""
+def promote(run: RunContext, result: R, screened: Callable[[], ScreenedCorpus], options: GateOptions) -> R:
+    """Return a flow's result with the gate's decision. A refusal makes it a result that has not passed.
+
+    A pipeline's step is only judged: the pipeline moves all the aliases at its end.
+    """
     if (alias := options.promote) is None:
         return result
     candidate = run.registry.get(result.tokenizer.ref)
@@ -36,14 +40,31 @@ def promote(run: RunContext, result: R, screened: ScreenedCorpus, options: GateO
         max_regression=limit,
         domains=_measure(run, candidate, current, screened, limit) if verified and current else {},
     )
-    dataset = result.dataset.ref if isinstance(result, BuildResult) and result.dataset else None
-    objection = (_objection(gate) or _move(run, gate, dataset)) if verified else "the dataset failed verification"
-    reason = f"Not promoted to {alias}: {objection}." if objection else f"Promoted to {alias}: {_grounds(gate)}."
-    gate = replace(gate, promoted=objection is None, reason=reason)
-    run.recorder.record_check(candidate.digest, GATE, gate.promoted, to_json(gate))
-    if gate.promoted:
-        return replace(result, gate=gate)
-    return replace(result, gate=gate, passed=False, message=result.message or reason)
+    objection = _objection(gate) if verified else "the dataset failed verification"
+    if not (objection or run.pipeline):
+        moves = [gate_move(run.recorder.id, gate)]
+        if isinstance(result, BuildResult) and result.dataset:
+            moves.append(Move(result.dataset.ref, alias, moves[0].why))
+        try:
+            move_aliases(run.registry, moves)
+        except CheckError as error:  # someone moved it while we measured, or a version has failed a check
+            objection = str(error).rstrip(".")
+    if objection:
+        gate = replace(gate, reason=f"Not promoted to {alias}: {objection}.")
+    else:
+        gate = replace(gate, reason=f"Fit for {alias}: {_grounds(gate)}.") if run.pipeline else as_promoted(gate)
+    run.recorder.record_check(candidate.digest, GATE, not objection, to_json(gate))
+    if objection:
+        return replace(result, gate=gate, passed=False, message=result.message or gate.reason)
+    return replace(result, gate=gate)
+
+
+def gate_move(run_id: str, gate: Gate) -> Move:
+    return Move(gate.candidate, gate.alias, f"Gate of run {run_id}: {_grounds(gate)}.", expect=gate.current)
+
+
+def as_promoted(gate: Gate) -> Gate:
+    return replace(gate, promoted=True, reason=f"Promoted to {gate.alias}: {_grounds(gate)}.")
 
 
 def _holder(run: RunContext, name: str, alias: str) -> Version | None:
@@ -53,11 +74,11 @@ def _holder(run: RunContext, name: str, alias: str) -> Version | None:
 
 
 def _measure(
-    run: RunContext, candidate: Version, current: Version, screened: ScreenedCorpus, max_regression: float
+    run: RunContext, candidate: Version, current: Version, screen: Callable[[], ScreenedCorpus], max_regression: float
 ) -> dict[str, Verdict]:
     if candidate.digest == current.digest:
         return {}
-    earlier = samples_behind(run, current)
+    screened, earlier = screen(), samples_behind(run, current)
     samples = samples_behind(run, candidate) + earlier
     size, sieve = HeldOutOptions().domain_bytes, screened.sieve if screened.rejections else None
     documents, _ = choose_text(screened.corpus, samples, screened.reading, size, run.workers, sieve)
@@ -91,15 +112,3 @@ def _grounds(gate: Gate) -> str:
     if not gate.domains:
         return f"{gate.candidate} is the tokenizer that had the alias"
     return f"in no domain is {gate.candidate} over {gate.max_regression:g}% worse than {gate.current}"
-
-
-def _move(run: RunContext, gate: Gate, dataset: str | None) -> str | None:
-    """Move the tokenizer's alias, then any dataset's. Return why not, if the registry refuses."""
-    why = f"Gate of run {run.recorder.id}: {_grounds(gate)}."
-    try:
-        move_alias(run.registry, gate.candidate, gate.alias, why=why, expect=gate.current)
-    except CheckError as error:  # someone moved it while we measured, or the tokenizer has failed a check
-        return str(error).rstrip(".")
-    if dataset:
-        move_alias(run.registry, dataset, gate.alias, why=why)
-    return None

@@ -11,6 +11,7 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import TokenizerResult
 from tokenmill.flows.stages.cleaning import ScreenedCorpus
 from tokenmill.flows.stages.heldout import samples_behind
+from tokenmill.flows.stages.reruns import kept_tokenizer
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import measure_change
@@ -117,7 +118,9 @@ def publish_child(
     """Register the child only on top of an ancestor, or under a new name. The registry settles a race."""
     growth = _measure(run, base, child, new, old)
     latest = run.registry.versions(kind="tokenizer", name=name, limit=1)
-    if latest and latest[0].digest not in (child.artifact.digest, *read_ancestors(run.store.folder(child.artifact))):
+    line = {child.artifact.digest, *read_ancestors(run.store.folder(child.artifact))}
+    kept = kept_tokenizer(run.registry, name)  # older than the latest if the gate refused that, which is then no bar
+    if latest and line.isdisjoint(each.digest for each in (*latest, kept) if each):
         if base.version and base.version.name == name:
             raise CheckError(
                 f"This run grew {base.ref}, but the latest version is now {latest[0].ref}: another run got there "
@@ -159,7 +162,7 @@ def _measure(run: RunContext, base: Base, child: Done[Grown], new: Ragged, old: 
 
 def grow_on_rerun(
     run: RunContext, latest: Version, screened: ScreenedCorpus, splits: SplitOptions, add: int
-) -> tuple[TokenizerResult, Artifact] | None:
+) -> TokenizerResult | None:
     """Grow a build's tokenizer if the corpus has a file that neither it nor an ancestor has read; else return None."""
     lineage = run.registry.lineage(latest.ref)
     known = {file.sha256 for node in (lineage.node, *lineage.ancestors) for file in node.inputs}
@@ -177,4 +180,4 @@ def grow_on_rerun(
     if child.made is None:
         return None
     new = held_out_texts([Sample(run.store.folder(counts))])
-    return publish_child(run, base, child, latest.name, new, None), child.made
+    return publish_child(run, base, child, latest.name, new, None)

@@ -1,10 +1,11 @@
 """Finding and hashing a run's input files."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tokenmill.corpus.discover import discover
+from tokenmill.corpus.discover import Listing, discover
 from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.found import Found
 from tokenmill.corpus.inputs import BLOCK_BYTES, READER_VERSION, Corpus, InputFile, shown
@@ -19,6 +20,25 @@ from tokenmill.io.locations import is_url, redact
 from tokenmill.storage.records import PART, Input, is_corpus
 
 
+class Scan(NamedTuple):
+    listing: Listing
+    files: list[InputFile]
+    recalled: dict[str, InputFile]  # by address, the remote ones that were not downloaded
+
+
+@dataclass
+class Scans:
+    """Lets a pipeline's steps list a corpus once, and hash a file once, so that they all see the same."""
+
+    corpora: dict[object, Scan] = field(default_factory=dict)
+    files: dict[str, InputFile] = field(default_factory=dict)  # by address
+
+    def find(self, found: Found) -> InputFile | None:
+        file = self.files.get(found.address)
+        is_same = file and (file.size, file.format, file.form) == (found.size, found.format, found.form)
+        return replace(file, domain=found.domain) if file and is_same else None
+
+
 def scan_corpus(
     run: RunContext,
     corpus: Sequence[str],
@@ -29,9 +49,7 @@ def scan_corpus(
     suggest_domains: bool = False,
 ) -> Corpus:
     """Find and hash the files, and record them as the run's inputs. `domain` replaces every file's own."""
-    store = run.store.location("")
-    own_folders = [run.registry.home, *([] if is_url(store) else [Path(store)])]
-    listing = discover(corpus, own_folders, suffixes, sources, _was_read(run.recorded_inputs, domain))
+    listing, files, recalled = hash_corpus(run, corpus, sources, suffixes, _was_read(run.recorded_inputs, domain))
     run.warn(*listing.warnings)
     run.pass_over(listing.passed_over)
     if suggest_domains and listing.folders_in_other:
@@ -39,20 +57,37 @@ def scan_corpus(
             f'The folders {name_some(listing.folders_in_other)} all fall into the domain "{OTHER}". '
             "To make a domain of each, add --domains-from-folders."
         )
-    make_room(run, listing.files)
-    known = _recall(run, listing.files) if run.trust_etags else {}
-    unknown = [found for found in listing.files if found.address not in known]
-    scanned = scan_files(unknown, run.workers)
-    if versions := {found.address: found.version for found in unknown if found.version}:
-        _remember(run, [(file, versions[file.address]) for file in scanned if file.address in versions])
-    hashed = known | {file.address: file for file in scanned}
-    files = [hashed[found.address] for found in listing.files]
     arrange = Corpus.in_order if sources and sources.expect_appends else Corpus.of
     result = arrange([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
     if sources:
-        run.warn(*splitting_warnings(result.files, sources, known))
+        run.warn(*splitting_warnings(result.files, sources, recalled))
     return result
+
+
+def hash_corpus(
+    run: RunContext,
+    corpus: Sequence[str],
+    sources: SourceOptions | None = None,
+    suffixes: Mapping[str, str] | None = None,
+    was_read: Callable[[Found], bool] = lambda companion: False,
+) -> Scan:
+    scans, key = run.scans or Scans(), (tuple(corpus), sources and sources.model_dump_json(), tuple(suffixes or ()))
+    if key not in scans.corpora:
+        store = run.store.location("")
+        own_folders = [run.registry.home, *([] if is_url(store) else [Path(store)])]
+        listing = discover(corpus, own_folders, suffixes, sources, was_read)
+        seen = {file.address: file for file in map(scans.find, listing.files) if file} if scans.files else {}
+        new = [found for found in listing.files if found.address not in seen]
+        make_room(run, new)
+        recalled = _recall(run, new) if run.trust_etags else {}
+        unknown = [found for found in new if found.address not in recalled]
+        scanned = scan_files(unknown, run.workers) if unknown or not seen else []
+        if versions := {found.address: found.version for found in unknown if found.version}:
+            _remember(run, [(file, versions[file.address]) for file in scanned if file.address in versions])
+        scans.files |= seen | recalled | {file.address: file for file in scanned}
+        scans.corpora[key] = Scan(listing, [scans.files[found.address] for found in listing.files], recalled)
+    return scans.corpora[key]
 
 
 def _was_read(recorded: Sequence[Input], role: str | None) -> Callable[[Found], bool]:

@@ -24,6 +24,9 @@ SILENCE_SECONDS = 180.0
 SETTINGS_VERSION = "$version"
 """The key of the settings' version, inside their JSON. No setting can have this name."""
 
+PIPELINE = "$pipeline"
+"""Likewise, the key of the run of which this one is a step."""
+
 _CLOCK_SKEW = timedelta(days=1)
 _CRASHED = "Its process ended without a word. Run the same command again: finished steps are reused."
 
@@ -79,7 +82,7 @@ def count_runs(connection: Connection) -> int:
 
 def _as_run(row: Row[Any]) -> Run:
     settings = json.loads(row.settings)
-    version = settings.pop(SETTINGS_VERSION, 1)
+    version, pipeline = settings.pop(SETTINGS_VERSION, 1), settings.pop(PIPELINE, None)
     return Run(
         id=row.id,
         flow=row.flow,
@@ -97,6 +100,7 @@ def _as_run(row: Row[Any]) -> Run:
         prefect_run_id=row.prefect_run_id,
         prefect_url=row.prefect_url,
         settings_version=version,
+        pipeline=pipeline,
     )
 
 
@@ -151,10 +155,14 @@ def made_by(connection: Connection, runs: Iterable[str]) -> set[str]:
     return {row.digest for row in select_in(connection, select(steps.digest).distinct(), steps.run, runs) if row.digest}
 
 
-def load_checks(connection: Connection, digest: str, limit: int | None, without: Collection[str] = ()) -> list[Check]:
-    """Newest first, leaving out the checks with the names in `without`."""
+def load_checks(
+    connection: Connection, digest: str, limit: int | None, without: Collection[str] = (), only: str | None = None
+) -> list[Check]:
+    """Newest first, leaving out the checks with the names in `without`, or all but `only`."""
     checks = schema.checks.c
-    query = select(schema.checks).where(checks.digest == digest, checks.name.not_in(without))
+    query = (
+        select(schema.checks).where(checks.digest == digest, checks.name.not_in(without)).filter_by(**given(name=only))
+    )
     return [
         Check(digest, row.name, row.passed, json.loads(row.detail), row.run, datetime.fromisoformat(row.checked_at))
         for row in connection.execute(query.order_by(checks.checked_at.desc()).limit(limit))

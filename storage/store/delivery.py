@@ -19,28 +19,28 @@ from tokenmill.storage.store.leases import leased_folder, sweep
 _STAGING = ".tokenmill-staging"
 
 
-def check_destination(folder: Path) -> None:
+def check_destination(folder: Path, flag: str = "--out") -> None:
     """Refuse a folder that could not be made or filled, before any work is done for it."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir():
-        raise InputError(f"{nearest} is not a folder. Give --out a folder, new or existing.")
+        raise InputError(f"{nearest} is not a folder. Give {flag} a folder, new or existing.")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"{nearest} cannot be written to. Give --out another folder.")
+        raise InputError(f"{nearest} cannot be written to. Give {flag} another folder.")
 
 
-def deliver(store: Store, artifact: Artifact, out: Path) -> None:
+def deliver(store: Store, artifact: Artifact, out: Path, flag: str = "--out") -> None:
     """A new folder appears whole. In an existing one each file appears whole, and an export's record comes last.
 
     These are copies, since a change made through a link would damage the store.
     """
-    missing = sorted(_missing(artifact, out), key=lambda file: file.name == RECORD_FILE)
+    missing = sorted(_missing(artifact, out, flag), key=lambda file: file.name == RECORD_FILE)
     is_new = not out.exists()
     with _staging(out.parent if is_new else out) as staged:
         _copy(store, missing, staged)
         if is_new and _rename_folder(staged, out):
             return
         for file in missing:
-            if not _is_there(file, out):
+            if not _is_there(file, out, flag):
                 (out / file.name).parent.mkdir(parents=True, exist_ok=True)
                 (staged / file.name).rename(out / file.name)
                 fsync((out / file.name).parent)
@@ -58,18 +58,18 @@ def _rename_folder(staged: Path, out: Path) -> bool:
     return True
 
 
-def _missing(artifact: Artifact, out: Path) -> list[StoredFile]:
-    return [file for file in artifact.files if not _is_there(file, out)]
+def _missing(artifact: Artifact, out: Path, flag: str) -> list[StoredFile]:
+    return [file for file in artifact.files if not _is_there(file, out, flag)]
 
 
-def _is_there(file: StoredFile, out: Path) -> bool:
+def _is_there(file: StoredFile, out: Path, flag: str) -> bool:
     path = out / file.name
-    check_destination(path.parent)
+    check_destination(path.parent, flag)
     if not os.path.lexists(path):
         return False
     if path.is_file() and path.stat().st_size == file.size and sha256_file(path) == file.sha256:
         return True
-    raise InputError(f"{path} exists, with other content, and was left alone. Move it away, or give another --out.")
+    raise InputError(f"{path} exists, with other content, and was left alone. Move it away, or give another {flag}.")
 
 
 @contextmanager

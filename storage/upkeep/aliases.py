@@ -1,5 +1,7 @@
 """Aliases: movable names such as `prod`. Their history is in the chain of events."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from tokenmill.errors import CheckError, InputError
@@ -16,30 +18,44 @@ GATE, REPRODUCE = "gate", "reproduce"
 """The names of the two checks that do not say whether a version's files are sound."""
 
 
-def move_alias(
-    registry: Registry, ref: str, alias: str, *, why: str = "", expect: str | Literal["anything"] | None = "anything"
-) -> str | None:
-    """Point an alias at a verified version, and return the ref that it meant before.
+Expected = str | Literal["anything"] | None
 
-    With `expect`, a full ref or None for "not set", the move is refused if someone else has moved it meanwhile.
-    """
-    check_alias(alias)
 
-    def move(connection: Connection) -> str | None:
-        version = resolve(connection, ref)
-        _check_verified(connection, version)
-        number = target_number(connection, version.kind, version.name, alias)
-        before = format_ref(version.kind, version.name, number) if number else None
-        if number != version.number:
-            if expect not in ("anything", before):
-                raise CheckError(
-                    f"{format_ref(version.kind, version.name, alias)} now means {before or 'nothing'}, not "
-                    f"{expect or 'nothing'}: someone else has moved it. It was left alone; look, and try again."
-                )
-            point_alias(connection, version, alias, why)
-        return before
+@dataclass(frozen=True)
+class Move:
+    """With `expect`, a full ref or None for "not set", it is refused if someone else has moved the alias meanwhile."""
 
-    return registry.database.write(move)
+    ref: str
+    alias: str
+    why: str = ""
+    expect: Expected = "anything"
+
+
+def move_alias(registry: Registry, ref: str, alias: str, *, why: str = "", expect: Expected = "anything") -> str | None:
+    """Point an alias at a verified version, and return the ref that it meant before."""
+    return move_aliases(registry, [Move(ref, alias, why, expect)])[0]
+
+
+def move_aliases(registry: Registry, moves: Sequence[Move]) -> list[str | None]:
+    """Make all the moves in one transaction, or none."""
+    for move in moves:
+        check_alias(move.alias)
+    return registry.database.write(lambda connection: [_move(connection, move) for move in moves])
+
+
+def _move(connection: Connection, move: Move) -> str | None:
+    version = resolve(connection, move.ref)
+    _check_verified(connection, version)
+    number = target_number(connection, version.kind, version.name, move.alias)
+    before = format_ref(version.kind, version.name, number) if number else None
+    if number != version.number:
+        if move.expect not in ("anything", before):
+            raise CheckError(
+                f"{format_ref(version.kind, version.name, move.alias)} now means {before or 'nothing'}, not "
+                f"{move.expect or 'nothing'}: someone else has moved it. It was left alone; look, and try again."
+            )
+        point_alias(connection, version, move.alias, move.why)
+    return before
 
 
 def delete_alias(registry: Registry, ref: str, alias: str, *, why: str = "") -> str:
