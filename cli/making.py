@@ -23,9 +23,14 @@ _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 def flow_command(name: str) -> Callable[..., int]:
-    return settings_command(
+    command = settings_command(
         FLOWS[name].load_settings(), lambda settings, json: run_flow(name, settings, json=json), name
     )
+    if name == "verify":
+        from tokenmill.cli.signing import checking_signatures
+
+        return checking_signatures(command)
+    return command
 
 
 def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | None = None) -> Callable[..., int]:

@@ -24,6 +24,7 @@ from tokenmill.flows.server.watch import interrupts_as_cancellations, watched
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.flows.settings.upgrades import SETTINGS_VERSION
 from tokenmill.flows.stages.remote import pin_commits, warn_of_changed_downloads
+from tokenmill.flows.stages.sources import warn_of_unstated_domains
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import redact
@@ -88,6 +89,7 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
                     raise refusal
                 result = body(run, settings)
                 warn_of_changed_downloads(run)
+                warn_of_unstated_domains(run, settings, result)
                 return conclude(run, result)
 
         entry.__name__ = entry.__qualname__ = body.__name__

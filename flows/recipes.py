@@ -1,6 +1,5 @@
 """From what a person wrote, as flags or in a recipe file, to checked settings."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.settings.base import HomeSettings, anchor_paths, flag_of, key_of
-from tokenmill.io.files import read_small_text
+from tokenmill.io.files import read_toml
 
 S = TypeVar("S", bound=HomeSettings)
 
@@ -29,7 +28,7 @@ class Recipe:
 
 def read_recipe(path: Path, flow: str | None = None) -> Recipe:
     """Read a recipe for `flow`, or else for the flow that it names, which is "build" by default."""
-    table = _read_toml(path)
+    table = read_toml(path, "recipe", MAX_RECIPE_BYTES)
     named, schedule = table.pop("flow", None), table.pop("schedule", None)
     if named is not None and (not isinstance(named, str) or named not in FLOWS):
         raise InputError(f'{path}: there is no flow "{named}".{suggest(str(named), FLOWS)}')
@@ -50,14 +49,6 @@ def read_recipe(path: Path, flow: str | None = None) -> Recipe:
     if schedule is not None and flow == "build":
         values.setdefault("on_rerun", "keep")  # retraining would change nearly every id, each night
     return Recipe(flow, anchor_paths(model, values, path.absolute().parent), schedule)
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    text = read_small_text(path, "recipe", MAX_RECIPE_BYTES)
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from None
 
 
 def check_settings(model: type[S], values: Mapping[str, Any], source: Path | None = None) -> S:

@@ -1,7 +1,12 @@
 """`audit`, `alias`, `rm` and `gc`."""
 
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
 from tokenmill.errors import InputError
 from tokenmill.json_records import to_json
@@ -14,16 +19,45 @@ from tokenmill.storage.upkeep.removal import collect_garbage, remove_old_version
 _PROBLEMS_SHOWN = 100
 
 
-def audit(*, head: str | None = None, home: Home = None, json: Json = False) -> int:
+def audit(
+    *,
+    head: str | None = None,
+    key: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    out: Path | None = None,
+    signature: Path | None = None,
+    public_key: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    home: Home = None,
+    json: Json = False,
+) -> int:
     """Hash every stored file again, and check the registry against the store and its own history.
 
     Args:
         head: A head that an earlier audit printed. The history up to it must be unchanged.
+        key: If the audit passes, sign its head with this private key, as `sign` does.
+        out: The file for that signature.
+        signature: A head that was signed so. It is checked, and then taken as --head.
+        public_key: The PEM file of the signer's public key.
     """
-    with open_registry(home) as registry, progress_bars():
-        report = auditing.audit(registry, head)
+    if (key is None) != (out is None):
+        raise InputError("--key and --out go together. Give both.")
+    if signature or public_key is not None:
+        from tokenmill.cli.signing import read_signed_head  # here, or every look-up would load the cryptography
+
+        if head is not None:
+            raise InputError("--signature holds a head. Leave out --head.")
+        head = read_signed_head(signature, public_key)
+    with open_registry(home) as registry:
+        with progress_bars():
+            report = auditing.audit(registry, head)
+        signer = None
+        if key is not None and out and not report.problems:
+            from tokenmill.cli.signing import sign_head
+
+            signer = sign_head(registry, report.head, key, out)
+    if out and not signer:
+        warn("The audit failed, so its head was not signed.")
     if json:
-        print_json(report)
+        print_json(to_json(report) | ({"out": out, "key_id": signer} if signer else {}))
         return 1 if report.problems else 0
     for problem in report.problems[:_PROBLEMS_SHOWN]:
         say(f"FAILED {line(problem)}", style="red")
@@ -37,6 +71,9 @@ def audit(*, head: str | None = None, home: Home = None, json: Json = False) -> 
     if report.problems:
         say("A damaged file is rebuilt by the command that made it. Restore edited rows from a backup.")
         return 1
+    if signer:
+        say(f"Signed in {out}. Keep that file elsewhere, and pass it to a later audit as --signature.")
+        return 0
     say("Someone who can write to the database can rewrite its whole history. To catch that, keep this", style="dim")
     say("head elsewhere, and pass it to a later audit as --head.", style="dim")
     return 0

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +89,14 @@ def read_small_text(path: Path, what: str, max_bytes: int) -> str:
         return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from error
+
+
+def read_toml(path: Path, what: str, max_bytes: int) -> JsonObject:
+    text = read_small_text(path, what, max_bytes)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from None
 
 
 def is_inside(folder: Path, name: str) -> bool:

@@ -5,10 +5,11 @@ from typing import Literal
 from tokenmill.actions.options import ActionTrainOptions, EpisodeOptions
 from tokenmill.dataset.options import ShardSizeOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name
+from tokenmill.proof.sources import ProvenanceOptions
 from tokenmill.splits import SplitOptions
 
 
-class EpisodeSettings(FlowSettings, EpisodeOptions):
+class EpisodeSettings(FlowSettings, ProvenanceOptions, EpisodeOptions):
     episodes: CorpusPaths
     """.npy, .npz or Parquet files, or folders, globs or URLs of them. NAME=PATH sets a domain."""
 

@@ -6,10 +6,11 @@ from tokenmill.chat.options import ChatOptions
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, Name, cut
+from tokenmill.proof.sources import ProvenanceOptions
 from tokenmill.splits import SplitOptions
 
 
-class CorpusSettings(FlowSettings, CleanOptions, SplitOptions, ReadOptions, SourceOptions):
+class CorpusSettings(FlowSettings, ProvenanceOptions, CleanOptions, SplitOptions, ReadOptions, SourceOptions):
     corpus: CorpusPaths
     """Folders, files, globs or URLs. NAME=PATH sets a domain."""
 

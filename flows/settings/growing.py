@@ -9,13 +9,14 @@ from tokenmill.flows.settings.base import Name
 from tokenmill.flows.settings.contributing import CountSettings
 from tokenmill.growth.options import BLANK, GrowthOptions, SourceName
 from tokenmill.options import Flag
+from tokenmill.proof.sources import ProvenanceOptions
 
 MAX_CONTRIBUTIONS = 1000
 
 _Files = Annotated[list[str], Flag(path=True, many=True)]
 
 
-class GrowSettings(CountSettings, GrowthOptions):
+class GrowSettings(CountSettings, ProvenanceOptions, GrowthOptions):
     corpus: Annotated[list[str], Flag(positional=True, path=True)] = Field(default=[])
     """The new text: folders, files, globs or URLs."""
 
