@@ -25,7 +25,7 @@ def build(run: RunContext, settings: BuildSettings) -> BuildResult:
     check_output_dir(training)
 
     corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
-    screened = screen_corpus(run, corpus, reading, cleaning)
+    screened = screen_corpus(run, corpus, reading, cleaning, training.splits)
     trained, tokenizer = obtain_tokenizers(run, lambda: screened, training)
     dataset = shard_corpus(run, screened, tokenizer, sharding)
     return promote(run, BuildResult.of(trained, dataset), lambda: screened, training.gate)

@@ -28,7 +28,7 @@ def contribute(run: RunContext, settings: ContributeSettings) -> ContributeResul
     corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
     if is_url(settings.out) or out.is_dir() or any(file.address == str(out.resolve()) for file in corpus.files):
         raise InputError(f"--out {settings.out} is a folder, a URL or part of the corpus. Name a new local file.")
-    counts, tally = count_corpus(run, screen_corpus(run, corpus, reading, cleaning), base, splits)
+    counts, tally = count_corpus(run, screen_corpus(run, corpus, reading, cleaning, splits), base, splits)
 
     table = WordCounts.load(run.store.file(counts.file(COUNTS_FILE)))
     shared = Contribution.withholding(base.artifact.digest, settings.source, settings.min_count, table)

@@ -56,7 +56,7 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     samples, tally = [], None
     if settings.source:
         corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions))
-        screened = screen_corpus(run, corpus, reading, cleaning)
+        screened = screen_corpus(run, corpus, reading, cleaning, splits)
         sources[settings.source], tally = count_corpus(run, screened, base, splits)
         samples = [Sample(run.store.folder(sources[settings.source]))]
 

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from tokenmill.arrays.documents import Documents, is_among
+from tokenmill.arrays.ragged import Array
+from tokenmill.cleaning.rejections import origins_of
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import SourceOptions
+from tokenmill.dataset.shard import read_shard
 from tokenmill.dataset.text import TextEncoder
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
@@ -15,7 +21,9 @@ from tokenmill.flows.stages.cleaning import ScreenedCorpus, screen_corpus
 from tokenmill.flows.stages.datasets import make_dataset, shard_spec
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.storage.records import Artifact
-from tokenmill.tasks.encoding import EncodeChat, EncodeText
+from tokenmill.tasks.datasets import shards_of
+from tokenmill.tasks.encoding import EncodeChat, EncodedRange, EncodeText
+from tokenmill.tasks.steps import Done
 
 _SWELLING = 4  # such a file is most often compressed, and has about this many times its size in text
 
@@ -26,7 +34,7 @@ def shard(run: RunContext, settings: ShardSettings) -> BuildResult:
     (reading, cleaning), sharding = cut_corpus(settings), cut_sharding(settings)
     tokenizer = run.use(settings.tokenizer, "tokenizer")
     corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
-    screened = screen_corpus(run, corpus, reading, cleaning)
+    screened = screen_corpus(run, corpus, reading, cleaning, sharding.dataset.splits)
     return BuildResult.of(used_tokenizer(tokenizer), shard_corpus(run, screened, tokenizer.artifact, sharding))
 
 
@@ -39,6 +47,10 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
         chat = ChatEncoder(folder, sharding.chat, reading.options)
         spec = shard_spec("chat", chat, tokenizer, sharding.dataset)
         parts = run.steps(EncodeChat(unit, reading, spec, sharding.chat) for unit in units)
+        if screened.among and any(
+            part.output.drops for part in parts
+        ):  # such as an overlong one, whose near copy must then stay
+            screened = screened.among(lambda number, documents: _encoded(run, parts[number], documents))
     else:
         text = TextEncoder(folder, sharding.framing)
         spec = shard_spec("text", text, tokenizer, sharding.dataset)
@@ -47,6 +59,13 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
             for unit, threads in zip(units, _threads(units, run.workers), strict=True)
         )
     return make_dataset(run, screened.corpus, parts, spec, sharding.dataset, screened)
+
+
+def _encoded(run: RunContext, part: Done[EncodedRange], documents: Documents) -> Array:
+    """Flag which of a unit's documents are in its shards."""
+    origins = origins_of(documents)
+    written = (origins_of(read_shard(run.store.file(shard.file))) for shard in shards_of(part))
+    return is_among(origins, np.sort(np.concatenate([origins[:0], *written])))
 
 
 def _threads(units: Sequence[Unit], workers: int) -> Iterator[int]:

@@ -1,13 +1,14 @@
 """The settings that leave documents out."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokenmill.errors import suggest
 from tokenmill.options import CommaList, Flag, Options, Strings
 
 MASKS = ("email", "ip", "secret")
+NEAR_THRESHOLD = 0.8
 
 
 class FilterOptions(Options):
@@ -18,6 +19,18 @@ class FilterOptions(Options):
 
     python_filter: Annotated[str | None, Flag(path=True)] = None
     """FILE.py:NAME, where NAME(text, fields) returns the text to keep, or None to drop the document."""
+
+    near_dedup: bool = False
+    """Keep one of each set of documents that are nearly or wholly the same."""
+
+    near_threshold: float = Field(default=NEAR_THRESHOLD, ge=0.5, le=1)
+    """How alike two near-duplicates are at least: the Jaccard similarity of their runs of five words."""
+
+    @model_validator(mode="after")
+    def _check_near_threshold(self) -> Self:
+        if self.near_threshold != NEAR_THRESHOLD and not self.near_dedup:
+            raise ValueError("--near-threshold applies to near-duplicates; add --near-dedup")
+        return self
 
     @field_validator("mask")
     @classmethod

@@ -51,7 +51,7 @@ class Rejections:
 
     def among(self, documents: Documents) -> Array:
         """Do the same for some of the unit's documents in any order, such as a shard's."""
-        own, sought = _origins(self.table), _origins(documents)
+        own, sought = origins_of(self.table), origins_of(documents)
         if not len(own):
             return np.full(len(documents), -1)
         order = np.argsort(own)
@@ -63,7 +63,7 @@ class Rejections:
         copies = Counter(sources)
         if max(copies.values()) == 1:
             return self
-        _, groups, counts = np.unique(_origins(self.table), return_inverse=True, return_counts=True)
+        _, groups, counts = np.unique(origins_of(self.table), return_inverse=True, return_counts=True)
         wanted = [copies[source.tobytes().hex()] for source in self.table.array("source")]
         return Rejections(self.table.take(np.flatnonzero(counts[groups] == wanted)))
 
@@ -81,6 +81,7 @@ class Rejections:
         return places
 
 
-def _origins(documents: Documents) -> Array:
+def origins_of(documents: Documents) -> Array:
+    """Return each document's file and record as one key."""
     records = documents.array("record").astype(">i8").view(np.uint8).reshape(-1, 8)
     return np.column_stack([documents.array("source"), records]).view("S40")[:, 0]

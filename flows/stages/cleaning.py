@@ -1,7 +1,8 @@
 """Deciding which documents are left out, once, for both the sample and the shards."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,8 +20,10 @@ from tokenmill.corpus.options import Edits, PythonFilter, Reading
 from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.server.trust import check_filter
+from tokenmill.flows.stages.near_duplicates import Present, find_near_duplicates
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.io.hashing import fingerprint
+from tokenmill.splits import SplitOptions
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import IndexBenchmarks, KeepFilter, ListMatches, ScreenRange
@@ -43,6 +46,7 @@ class ScreenedCorpus:
     sources: tuple[str, ...] = ()  # the digest of the Python filter, which is in the lineage of all that is made
     rejections: Mapping[int, tuple[StoredFile, ...]] = field(default_factory=dict)  # by id(unit): units may be equal
     drops_copies: bool = False  # whether the rejections include exact copies, as near-duplicates
+    among: Callable[[Present], "ScreenedCorpus"] | None = None  # judges near-duplicates again, among these documents
 
     def matches(self, units: Iterable[Unit]) -> Iterator[Documents]:
         files = (self.tables.get(fingerprint(unit.identity())) for unit in units if self.tables)
@@ -68,7 +72,9 @@ class ScreenedCorpus:
         return ~self.sieve(unit).keep(documents)
 
 
-def screen_corpus(run: RunContext, corpus: Corpus, reading: Reading, options: CleanOptions) -> ScreenedCorpus:
+def screen_corpus(
+    run: RunContext, corpus: Corpus, reading: Reading, options: CleanOptions, splits: SplitOptions
+) -> ScreenedCorpus:
     """Decide how the text is edited, and then what is left out: by `--exclude`, and by the benchmarks."""
     python = _load_filter(run, options.python_filter) if options.python_filter else None
     if options.mask or python:
@@ -80,7 +86,23 @@ def screen_corpus(run: RunContext, corpus: Corpus, reading: Reading, options: Cl
         excluded = as_keys(read_exclusions(file))
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
     sources = (run.step(KeepFilter(python.source)).artifact.digest,) if python else ()
-    return ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)
+    screened = ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)
+    return _without_near_duplicates(run, screened, options, splits) if options.near_dedup else screened
+
+
+def _without_near_duplicates(
+    run: RunContext, screened: ScreenedCorpus, options: CleanOptions, splits: SplitOptions, among: Present | None = None
+) -> ScreenedCorpus:
+    """This comes last, so that no document goes for one that something else then drops."""
+    units = screened.corpus.units
+
+    def present(number: int, documents: Documents) -> Array:
+        flags = ~screened.gone(units[number], documents)
+        return flags & among(number, documents) if among else flags
+
+    files = find_near_duplicates(run, units, screened.reading, options, splits, present)
+    again = partial(_without_near_duplicates, run, screened, options, splits)
+    return replace(screened.rejecting(files), drops_copies=True, among=again)
 
 
 def _load_filter(run: RunContext, setting: str) -> PythonFilter:

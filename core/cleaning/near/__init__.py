@@ -1,0 +1,1 @@
+"""Near-duplicates: signatures propose candidates, and the true similarity decides."""
