@@ -40,7 +40,7 @@ S = TypeVar("S", bound=FlowSettings)
 
 # Recorded beside the libraries that steps declare. None of these shapes a stored byte.
 _PLATFORM = (
-    "tokenmill", "python", "numba", "numpy", "orjson", "prefect", "protobuf", "pyarrow", "regex", "safetensors",
+    "tokenmill", "python", "numba", "numpy", "orjson", "prefect", "protobuf", "regex", "safetensors",
     "tiktoken",
 )  # fmt: skip
 

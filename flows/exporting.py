@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import InputError
-from tokenmill.exports.options import DATASET_FORMATS, TOKENIZER_FORMATS, ExportOptions
+from tokenmill.exports.options import DATASET_FORMATS, TEXT_FORMATS, TOKENIZER_FORMATS, ExportOptions
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import Exported, ExportResult, VersionSummary
@@ -13,16 +13,16 @@ from tokenmill.flows.settings.exporting import ExportSettings
 from tokenmill.kinds import kind_of
 from tokenmill.storage.refs import MAX_NAME_LENGTH, parse_ref
 from tokenmill.storage.store.delivery import check_destination, deliver
-from tokenmill.tasks.exporting import ExportDataset, ExportTokenizer
+from tokenmill.tasks.exporting import ExportDataset, ExportText, ExportTokenizer
 from tokenmill.tasks.steps import Step
 
-_FORMATS = {"dataset": tuple(DATASET_FORMATS), "tokenizer": TOKENIZER_FORMATS}
+_FORMATS = {"dataset": (*DATASET_FORMATS, *TEXT_FORMATS), "tokenizer": TOKENIZER_FORMATS}
 
 
 @recorded_flow("export")
 def export(run: RunContext, settings: ExportSettings) -> ExportResult:
     """Write a dataset or a tokenizer in the format that another tool reads, and check it by reading it back."""
-    options, kind = cut(settings, ExportOptions), "dataset" if settings.format in DATASET_FORMATS else "tokenizer"
+    options, kind = cut(settings, ExportOptions), "dataset" if settings.format in _FORMATS["dataset"] else "tokenizer"
     if settings.out:
         check_destination(Path(settings.out))
     named = parse_ref(settings.ref).kind if "/" in settings.ref else None
@@ -33,7 +33,7 @@ def export(run: RunContext, settings: ExportSettings) -> ExportResult:
     step: Step[Any] = ExportTokenizer(source.ref, source.artifact, options)
     if kind == "dataset":
         kind_of(source.details).require_documents(source.ref)
-        step = ExportDataset(source.ref, source.artifact, options)
+        step = (ExportText if settings.format in TEXT_FORMATS else ExportDataset)(source.ref, source.artifact, options)
     done = run.step(step)
     run.recorder.record_check(done.artifact.digest, "read back", True)
     if settings.out:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokenmill.exports.export import DatasetExport, export_dataset
 from tokenmill.exports.options import ExportOptions
+from tokenmill.exports.texts import export_text
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Library, Output, Step, Unkeyed
@@ -28,6 +29,16 @@ class ExportDataset(_Export[DatasetExport]):
 
     def libraries(self) -> Sequence[Library]:
         return self.declaration.libraries if self.options.format == "datatrove" else ()
+
+
+class ExportText(_Export[DatasetExport]):
+    declaration = Declaration("export-text", 1, "export {ref}", "Exporting", ("pyarrow",), "export")
+
+    def run(self, store: Store, folder: Path) -> DatasetExport:
+        return export_text(store.folder(self.source), folder, self.options)
+
+    def libraries(self) -> Sequence[Library]:
+        return self.declaration.libraries if self.options.format == "parquet" else ()
 
 
 class ExportTokenizer(_Export[TokenizerExport]):

@@ -30,7 +30,9 @@ T = TypeVar("T")
 Output = TypeVar("Output", bound=JsonRecord)
 AnyOutput = TypeVar("AnyOutput", bound=JsonRecord, covariant=True)
 
-Library = Literal["humanize", "jinja2", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"]
+Library = Literal[
+    "humanize", "jinja2", "pyarrow", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"
+]
 """What a step may declare. Every run records the versions of all of them."""
 
 UNKEYED = "unkeyed"

@@ -5,9 +5,12 @@ match must have, so most of a text never meets it.
 """
 
 import re
+import socket
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from itertools import groupby
 from typing import NamedTuple
 
@@ -27,16 +30,21 @@ _MAILBOX = re.compile(rb"(?:(?<!\\)|(?![nrt]))%b(?:%b|[._%%+-])*+\Z" % (_LETTER,
 _HOST = re.compile(rb"@(?:%b(?:%b|-){0,62}+\.){1,10}(xn--[a-z0-9]+|(?:(?!\d)%b){2,24}+)" % ((_LETTER,) * 3))
 _PICTURES = (b"png", b"jpg", b"jpeg", b"gif", b"svg", b"webp", b"avif")  # as in icon@2x.png
 
-_IPV4 = re.compile(_START + rb"(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![A-Za-z0-9]|\.\d)")
-_IPV6 = re.compile(_START + rb"(?i:[23][0-9a-f]{3}(?::[0-9a-f]{0,4}){1,7}:(?:[0-9a-f]{1,4}(?:\.\d{1,3}){0,3})?)(?!\w)")
-# IANA's special-purpose ranges. Python's own list changes between its releases, and the stored bytes must not.
-_RESERVED = tuple(
-    map(
-        ip_network,
-        """0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
-        192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 2001:db8::/32 3fff::/20""".split(),  # noqa: SIM905
-    )
+_IPV4 = re.compile(_START + rb"(?<!\d\.)(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})(?![A-Za-z0-9]|\.\d)")
+# Sections and versions are numbered alike. These tell the commonest of them.
+_NUMBER_NAME = re.compile(rb"(?i:section|chapter|clause|version|\xc2\xa7)s?[\s:=\"'\xc2\xa0]{0,4}\Z")
+_HEADING = re.compile(rb"(?m)^(?:[12]?\d\.){4}(?: |\xc2\xa0)")
+# The second group must be there, or a slice such as a[2000::2] would be an address.
+_IPV6 = re.compile(
+    _START + rb"(?i:[23][0-9a-f]{3}(?!::)(?::[0-9a-f]{0,4}){1,7}:(?:[0-9a-f]{1,4}(?:\.\d{1,3}){0,3})?)(?!\w)"
 )
+# IANA's special-purpose ranges. Python's own list changes between its releases, and the stored bytes must not.
+_RESERVED = (
+    "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24",
+    "192.0.2.0/24", "192.168.0.0/16", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3",
+    "2001:db8::/32", "3fff::/20",
+)  # fmt: skip
+_RESERVED_EDGES = [edge for net in map(ip_network, _RESERVED) for edge in (int(net[0]), int(net[-1]) + 1)]
 
 _BASE64_LINE = rb"[A-Za-z0-9+/=\\]{40,}+"
 _BETWEEN = rb"(?:(?!-----)[\x00-\x7f])"
@@ -104,7 +112,8 @@ def _email(text: memoryview, at: int) -> Span | None:
     host = _HOST.match(text, at)
     if not host or host[1].lower() in _PICTURES:
         return None
-    mailbox = _MAILBOX.search(text, max(0, at - _MAILBOX_BYTES), at)
+    first = max(0, at - _MAILBOX_BYTES)
+    mailbox = _MAILBOX.search(text, first + 1 + bytes(text[first:at]).rfind(b" "), at)
     return (mailbox.start(), host.end()) if mailbox and mailbox[0] != b"git" else None
 
 
@@ -124,25 +133,27 @@ def _ipv6_places(data: _Bytes) -> Array:
 
 
 def _ipv4(text: memoryview, at: int) -> Span | None:
-    match = _IPV4.match(text, at)
-    return match.span() if match and _is_public(".".join(str(int(part)) for part in match[0].split(b"."))) else None
+    if not (match := _IPV4.match(text, at)):
+        return None
+    parts = list(map(int, match.groups()))
+    if max(parts) > 255 or _is_reserved(int.from_bytes(parts)):
+        return None
+    is_named = max(parts) < 100 and _NUMBER_NAME.search(text, max(0, at - 16), at)
+    return None if is_named or _HEADING.match(text, at) else match.span()
 
 
 def _ipv6(text: memoryview, at: int) -> Span | None:
     """The address may be followed by a colon or a port, which belong to the sentence."""
     if match := _IPV6.match(text, at):
         for address in (match[0], match[0].rpartition(b":")[0]):
-            if address[5:] != b":" and _is_public(address.decode()):
-                return at, at + len(address)
+            with suppress(OSError):  # not an address
+                packed = socket.inet_pton(socket.AF_INET6, address.decode())
+                return None if _is_reserved(int.from_bytes(packed)) else (at, at + len(address))
     return None
 
 
-def _is_public(address: str) -> bool:
-    try:
-        parsed = ip_address(address)
-    except ValueError:
-        return False
-    return not any(parsed in network for network in _RESERVED)
+def _is_reserved(address: int) -> bool:
+    return bisect_right(_RESERVED_EDGES, address) % 2 == 1
 
 
 def _secret(start: bytes, rest: bytes) -> Detector:

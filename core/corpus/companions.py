@@ -19,7 +19,7 @@ _MARKS = (".md5", ".sha1", ".sha256", ".sha512", ".crc", ".lock")
 
 # These would be read as records, which they never are. So is state.json, but only beside the first.
 _DATASET_INFO, _STATE = "dataset_info.json", "state.json"
-_BOOKKEEPING = {_DATASET_INFO, "dataset_infos.json", "dataset_dict.json", "croissant.json"}
+_BOOKKEEPING = {_DATASET_INFO, "dataset_infos.json", "dataset_dict.json", "croissant.json", "tokenmill-export.json"}
 
 _SUSPECT = re.compile("|".join([f"(?i:{_CARD}|{_CHECKSUMS})", *map(re.escape, {*_BOOKKEEPING, _STATE})]))
 

@@ -47,6 +47,13 @@ def frame(ids: Ragged, bos: int | None, eos: int | None) -> Ragged:
     return Ragged(data, offsets)
 
 
+def unframe(tokens: Ragged, bos: int | None, eos: int | None) -> Ragged:
+    before, after = int(bos is not None), int(eos is not None)
+    alone = len(tokens) == 1  # as a long document is, which is then not copied
+    body = tokens.data[slice(before, -after or None) if alone else _body_mask(tokens.offsets, before, after)]
+    return Ragged(body, offsets_of(tokens.lengths - before - after))
+
+
 class TextEncoder:
     def __init__(self, tokenizer: Path, wanted: FramingOptions) -> None:
         self._engine = open_engine(tokenizer)
@@ -124,11 +131,8 @@ class TextChecker:
         if problems := list(self._check_ends(tokens)):
             yield from problems
             return
-        before, after = int(self._bos is not None), int(self._eos is not None)
-        alone = len(tokens) == 1  # as a long document is, which is then not copied
-        body = tokens.data[slice(before, -after or None) if alone else _body_mask(tokens.offsets, before, after)]
-        ids = Ragged(body, offsets_of(tokens.lengths - before - after))
-        controls = np.flatnonzero(self._is_control[body])  # take() would first widen every id to 64 bits
+        ids = unframe(tokens, self._bos, self._eos)
+        controls = np.flatnonzero(self._is_control[ids.data])  # take() would first widen every id to 64 bits
         for row in np.unique(np.searchsorted(ids.offsets, controls, "right") - 1).tolist():
             yield Problem("framing", row, "a control token stands inside the text")
         yield from self._check_text(documents, ids, reference_rows)

@@ -58,8 +58,12 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> Datas
         documents=sum(split.documents for split in splits.values()),
         tokens=sum(split.tokens for split in splits.values()),
     )
-    write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **to_json(details), "files": hash_folder(folder)})
+    write_record(folder, details)
     return replace(details, warnings=target.warnings)
+
+
+def write_record(folder: Path, details: DatasetExport) -> None:
+    write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **to_json(details), "files": hash_folder(folder)})
 
 
 def _choose_reframing(target: Target) -> Reframing:

@@ -14,6 +14,7 @@ DATASET_FORMATS = {
     "olmo": "tokenmill.exports.olmo:Olmo",
     "npy": "tokenmill.exports.npy:Npy",
 }
+TEXT_FORMATS = ("jsonl", "parquet")  # for datasets too
 TOKENIZER_FORMATS = ("hf", "sentencepiece", "tiktoken", "neuro")
 
 RECORD_FILE = "tokenmill-export.json"  # in a dataset's export: its counts, and every other file's hash
@@ -21,12 +22,12 @@ RECORD_FILE = "tokenmill-export.json"  # in a dataset's export: its counts, and 
 if TYPE_CHECKING:
     FormatName = str
 else:
-    FormatName = Literal[(*DATASET_FORMATS, *TOKENIZER_FORMATS)]
+    FormatName = Literal[(*DATASET_FORMATS, *TEXT_FORMATS, *TOKENIZER_FORMATS)]
 
 
 class ExportOptions(Options):
     format: FormatName
-    """What to write. The first six are for datasets, and the rest for tokenizers."""
+    """What to write. The first six hold a dataset's ids, the next two its text, and the rest a tokenizer."""
 
     shuffle: bool = False
     """Shuffle each split's documents, for trainers that read in order."""
@@ -41,6 +42,8 @@ class ExportOptions(Options):
     def _refuse_idle_settings(self) -> Self:
         if self.shuffle and self.format in TOKENIZER_FORMATS:
             raise ValueError("--shuffle applies only to datasets")
+        if self.shuffle and self.format in TEXT_FORMATS:
+            raise ValueError("--shuffle applies only to ids. Text is written in the dataset's order")
         if self.seed and not self.shuffle:
             raise ValueError("--seed has no effect without --shuffle")
         if self.tokenizer_name and self.format != "datatrove":
