@@ -24,7 +24,7 @@ WORD_WEIGHT = 3
 """A word, or an ideograph, counts this much towards a run's length; a letter of a script such as Thai counts 1."""
 
 _TABLE_END = 0x20000  # beyond lie ideographs, and then tags and private use
-_IDEOGRAPHS_END = 0x40000
+IDEOGRAPHS_END = 0x40000
 _IDEOGRAPHS = ((0x3005, 0x312F), (0x31F0, 0x31FF), (0x3400, 0x9FFF), (0xF900, 0xFAFF), (0xFF66, 0xFF9F))
 _UNSPACED = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
 _BUILDING = threading.Lock()
@@ -41,7 +41,7 @@ def fold_character(character: str) -> tuple[int, str]:
     """Return a character's kind and letters: "É" gives (LETTER, "e"), and "ß" gives (LETTER, "ss")."""
     code, category = ord(character), unicodedata.category(character)
     if code >= _TABLE_END:
-        return (IDEOGRAPH, character) if code < _IDEOGRAPHS_END else (IGNORED, "")
+        return (IDEOGRAPH, character) if code < IDEOGRAPHS_END else (IGNORED, "")
     if character.isspace():
         return SPACE, ""
     if category == "Cf" or 0x300 <= code < 0x370 or 0xFE00 <= code < 0xFE10:  # invisible, accents, selectors
@@ -100,7 +100,7 @@ def _fold(data: Array, offsets: Array, kinds: Array, table: Array, out: Array, e
             code &= 0x7F >> size
             for index in range(at + 1, min(at + size, end)):
                 code = code << 6 | data[index] & 0x3F
-            kind = kinds[code] if code < _TABLE_END else IDEOGRAPH if code < _IDEOGRAPHS_END else IGNORED
+            kind = kinds[code] if code < _TABLE_END else IDEOGRAPH if code < IDEOGRAPHS_END else IGNORED
             if kind in (SPACE, IDEOGRAPH):
                 flags = word_start
             elif kind == PUNCTUATION:

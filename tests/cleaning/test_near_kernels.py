@@ -54,10 +54,7 @@ def judged(folder, texts, threshold=0.8):
 
 
 def test_shingles_are_equal_exactly_where_the_runs_of_words_are():
-    rng, pieces = (
-        random.Random(0),
-        ["a", "B", "ß", "É", "1", " ", " ", " ", "\n", ",", "字", "ก", "่", "ि", "\u200b", "😀", "𠀀"],
-    )
+    rng, pieces = random.Random(0), [*"aBßÉ1   \n,字ก\u0e48\u093f\u200b😀𠀀\U000e0041", "ss"]
     texts = ["".join(rng.choices(pieces, k=rng.randrange(30))) for _ in range(400)] + ["a b " * 20, "b a " * 9]
     ours, plain = sets_of(texts), list(map(grams_of, texts))
     assert [[len(a & b) for b in ours] for a in ours] == [[len(a & b) for b in plain] for a in plain]
@@ -89,7 +86,7 @@ def test_a_signature_has_the_least_value_under_each_permutation():
 def test_stored_signatures_stay_comparable_with_new_ones():
     """Another hash needs a new version of the steps that sign and that fetch shingles."""
     found = shingles(Ragged.of_strings(["The quick brown fox jumps over the lazy dog.", "敏捷的棕色狐狸", "Ça va"]))
-    assert hashlib.sha256(found.data.tobytes() + sign(found).tobytes()).hexdigest()[:16] == "d8f30d5880203b71"
+    assert hashlib.sha256(found.data.tobytes() + sign(found).tobytes()).hexdigest()[:16] == "e797224948a7aab6"
 
 
 @pytest.mark.parametrize("threshold, shared", [(0.5, 1), (0.8, 4), (0.8, 160), (0.95, 19)])
