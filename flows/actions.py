@@ -6,8 +6,9 @@ from dataclasses import replace
 from tokenmill.actions.dataset import ActionEncoder
 from tokenmill.actions.episodes import SUFFIXES
 from tokenmill.actions.options import MODEL_TYPE, ActionTrainOptions, EpisodeOptions
-from tokenmill.corpus.inputs import Corpus
-from tokenmill.errors import InputError
+from tokenmill.corpus.inputs import Corpus, InputFile
+from tokenmill.corpus.tally import Tally
+from tokenmill.errors import InputError, list_counts
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
 from tokenmill.flows.results import BuildResult, TokenizerResult
@@ -18,7 +19,8 @@ from tokenmill.flows.stages.datasets import make_dataset, shard_spec
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.flows.stages.reruns import kept_tokenizer, use_kept, warn_of_moved_ids
 from tokenmill.splits import SplitOptions
-from tokenmill.tasks.actions import EncodeEpisodes, TrainActions
+from tokenmill.storage.records import Artifact
+from tokenmill.tasks.actions import EncodeEpisodes, TrainActions, permitted_episodes
 
 
 @recorded_flow("actions train")
@@ -28,7 +30,7 @@ def actions_train(run: RunContext, settings: ActionTrainSettings) -> TokenizerRe
     if settings.on_rerun == "keep" and (kept := use_kept(run, settings.name, options, settings.model_fields_set)):
         return used_tokenizer(kept)
     files = sorted(_scan_episodes(run, settings.episodes).files, key=lambda file: (file.sha256, file.format))
-    trained = run.step(TrainActions(files, reading, options, run.workers))
+    trained = run.step(TrainActions(files, reading, options, run.workers, _takedowns_met(run, files, reading)))
     details = replace(trained.output, inputs=None)
     run.recorder.record_input_counts(trained.output.inputs or {})
     run.recorder.record_check(trained.artifact.digest, "round_trip", True, {"episodes": details.report["episodes"]})
@@ -51,6 +53,14 @@ def actions_shard(run: RunContext, settings: ActionShardSettings) -> BuildResult
     spec = shard_spec("actions", ActionEncoder(run.store.folder(tokenizer.artifact), reading), tokenizer.artifact, plan)
     parts = run.steps(EncodeEpisodes(unit, reading, spec) for unit in corpus.units)
     return BuildResult.of(used_tokenizer(tokenizer), make_dataset(run, corpus, parts, spec, plan))
+
+
+def _takedowns_met(run: RunContext, files: Sequence[InputFile], reading: EpisodeOptions) -> tuple[Artifact, ...]:
+    tally = Tally()
+    if run.takedowns and not sum(1 for _ in permitted_episodes(files, reading, run.takedowns, tally)):
+        raise InputError(f"No episode is left to learn from ({list_counts(tally.dropped)}). Check the inputs.")
+    run.executor.note_takedowns(tally.takedowns)
+    return tuple(listing for listing in run.executor.standing.lists if listing.digest in tally.takedowns)
 
 
 def _scan_episodes(run: RunContext, paths: Sequence[str]) -> Corpus:

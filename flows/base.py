@@ -1,6 +1,5 @@
 """What surrounds every flow: a Prefect server, a recorded run, a task runner and a report."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -25,6 +24,7 @@ from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.flows.settings.upgrades import SETTINGS_VERSION
 from tokenmill.flows.stages.remote import pin_commits, warn_of_changed_downloads
 from tokenmill.flows.stages.sources import warn_of_unstated_domains
+from tokenmill.io.cores import available_cores
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.files import JsonObject
 from tokenmill.io.locations import redact
@@ -32,6 +32,7 @@ from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
+from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.tasks.executor import Executor
 from tokenmill.tasks.runners import open_runner
 from tokenmill.tasks.steps import Library, version_of
@@ -112,10 +113,6 @@ def _run_name() -> str:
     return f"{flow_run.flow_name} {subject}".strip()
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @contextmanager
 def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator[RunContext]:
     """Record a run from its start. Whatever stops it is recorded too."""
@@ -128,8 +125,9 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
     )  # fmt: skip
     workers = settings.workers or available_cores()
     warnings: list[str] = []
-    shared = step.run.executor.runner if step else None
+    shared, standing = step.run.executor.runner if step else None, None
     try:
+        standing = Standing.of(registry)
         with (
             progress.cancellable() as stop,
             watched(registry),
@@ -138,7 +136,12 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
         ):
             try:
                 run = RunContext(
-                    registry, recorder, Executor(recorder, runner), workers, warnings=warnings, downloads=downloads
+                    registry,
+                    recorder,
+                    Executor(recorder, runner, standing),
+                    workers,
+                    warnings=warnings,
+                    downloads=downloads,
                 )
                 yield step.join(run) if step else run
             finally:
@@ -152,6 +155,9 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
             publish_failure(recorder.id, error, warnings)
         recorder.fail(redact(str(error) or type(error).__name__), result=result)
         raise
+    finally:
+        if standing:
+            standing.clear_up()
 
 
 def conclude(run: RunContext, made: FlowResult) -> JsonObject:

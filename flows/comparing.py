@@ -30,7 +30,7 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
     engines = [open_engine(run.store.folder(version.artifact)) for version in versions]
 
     samples = [sample for version in versions for sample in samples_behind(run, version)]
-    documents, tally = choose_text(corpus, samples, reading, settings.domain_bytes, run.workers)
+    documents, tally = choose_text(corpus, samples, reading, settings.domain_bytes, run.workers, run.takedowns)
     run.report_reading(tally, corpus.files)
     seen, probe = warn_if_seen(run, documents), Probe.of(documents)
 

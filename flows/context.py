@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from tokenmill.cleaning.funnel import Funnel
+from tokenmill.cleaning.takedowns import Takedowns
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.passed_over import Addresses
 from tokenmill.corpus.tally import Tally
@@ -21,6 +22,7 @@ from tokenmill.storage.records import Artifact, Input, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Done, Output, Step
+from tokenmill.tasks.takedowns import open_takedowns
 from tokenmill.tokenizer.details import TokenizerDetails
 
 if TYPE_CHECKING:  # a dry run imports no Prefect
@@ -76,6 +78,11 @@ class RunContext:
     def store(self) -> Store:
         return self.registry.store
 
+    @property
+    def takedowns(self) -> Takedowns:
+        """For what reads documents outside a step."""
+        return open_takedowns(self.store, self.executor.standing.lists)
+
     def step(self, step: Step[Output]) -> Done[Output]:
         return self.executor.run([step])[0]
 
@@ -88,7 +95,8 @@ class RunContext:
 
     def report_reading(self, tally: Tally, files: Sequence[InputFile]) -> None:
         """Pass on what a reading of these files left out. A run may read them twice, and says it once."""
-        self.warn(*tally.warnings(files))
+        self.warn(*tally.warnings(files), *self.executor.standing.warnings())
+        self.executor.note_takedowns(tally.takedowns)
         places = {file.sha256: file.location for file in files} if tally.unread else {}
         parts = [UnreadPart(file=places[p.source], record=p.number, last=p.last, bytes=p.size) for p in tally.unread]
         self.unread[:] = dict.fromkeys([*self.unread, *parts])

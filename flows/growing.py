@@ -103,7 +103,7 @@ def _read_texts(run: RunContext, locations: Sequence[str], domain: str, options:
         return None
     corpus = scan_corpus(run, locations, domain=domain)
     reading = Reading(ReadOptions(text_field=options.text_field, on_bad_record=options.on_bad_record))
-    documents, tally = choose_text(corpus, [], reading, 4 * HELD_OUT_BYTES, run.workers)
+    documents, tally = choose_text(corpus, [], reading, 4 * HELD_OUT_BYTES, run.workers, run.takedowns)
     run.report_reading(tally, corpus.files)
     return documents.ragged("text")
 

@@ -14,6 +14,8 @@ from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.importing import ImportSettings
 from tokenmill.flows.stages.verifying import publish_dataset
 from tokenmill.kinds import D2, kind_at
+from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.upkeep.arrivals import screen_d2
 from tokenmill.tasks.importing import CopyD2, ImportTokenizer
 from tokenmill.tokenizer.formats.hub import download
 from tokenmill.tokenizer.formats.sources import source_files
@@ -45,4 +47,7 @@ def _import_d2(run: RunContext, path: Path, name: str) -> DatasetResult:
         raise InputError(f"{found.manifest}: {outside[0]} would not be found in a copy. Write it without '..'.")
     paths[MANIFEST] = found.manifest
     hashes = run.record_files(list(paths.values()), domain=D2.name)
-    return publish_dataset(run, name, run.step(CopyD2(paths, {name: hashes[paths[name]] for name in paths})), D2)
+    files, places = {name: hashes[path] for name, path in paths.items()}, {sha: path for path, sha in hashes.items()}
+    whole = Artifact.of(StoredFile(name, sha256, paths[name].stat().st_size) for name, sha256 in files.items())
+    screen_d2(run.registry, whole, lambda sha256: places[sha256].open("rb"), str(found.manifest))
+    return publish_dataset(run, name, run.step(CopyD2(paths, files)), D2)

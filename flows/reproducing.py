@@ -3,6 +3,7 @@
 An empty registry has nothing to reuse and remembers no ETag. It gets only the versions that the run referred to.
 """
 
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,11 +27,12 @@ from tokenmill.io.files import JsonObject
 from tokenmill.io.hashing import artifact_digest, sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.json_records import to_json
-from tokenmill.storage.lookups import load_artifacts, used_versions
+from tokenmill.storage.lookups import erased_by, load_artifacts, used_versions
 from tokenmill.storage.records import MODEL, Run, RunStep, Version
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
+from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.storage.upkeep.transfer import pack, receive
 from tokenmill.tasks.cleaning import FILTER_FILE, KeepFilter
 from tokenmill.tasks.executor import Executor
@@ -69,7 +71,11 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
                 FLOWS[recorded.flow].load_flow().body(again, repeated)
             recorder.settle()
         except InputError as error:
-            known = [*losses, *_corrections(recorded, earlier, again.executor)]
+            known = [
+                *_takedowns(run, version, again.executor),
+                *losses,
+                *_corrections(recorded, earlier, again.executor),
+            ]
             raise InputError(" ".join([str(error), *(known or [_MOVED])])) from error
         finally:
             recorder.finish(None)
@@ -78,6 +84,8 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
 
     closest = max(made, key=lambda each: (each.digest == version.digest, each.name == version.name), default=None)
     passed = version.digest in {each.digest for each in made} | {step.digest for step in steps}
+    touched = _takedowns(run, version, again.executor)
+    run.warn(*touched if passed else ())
     result = ReproduceResult(
         ref=version.ref,
         digest=version.digest,
@@ -87,7 +95,7 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
         packages=packages,
         steps=len(steps),
         diverged=None if passed else _first_divergence(earlier, steps),
-        corrections=[] if passed else [*losses, *_corrections(recorded, earlier, again.executor)],
+        corrections=[] if passed else [*touched, *losses, *_corrections(recorded, earlier, again.executor)],
     )
     detail = {"reproduced": result.reproduced, "step": result.diverged, "corrections": result.corrections}
     run.recorder.record_check(version.digest, REPRODUCE, passed, to_json(detail))
@@ -139,6 +147,24 @@ def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) ->
     return [*found, f"To make the recorded bytes, install tokenmill {release}."] if found else []
 
 
+def _takedowns(run: RunContext, version: Version, executor: Executor) -> list[str]:
+    """Say how takedowns have touched the version, and where they made the repeated run differ from the recorded one."""
+    then, numbers = run.registry.applied_takedowns(version.run), executor.standing.numbers
+    lineage = run.registry.lineage(version.ref)
+    named = {node.digest: ", ".join(node.refs) for node in (lineage.node, *lineage.ancestors) if node.refs}
+    found = [f"Takedown {n} purged {named[digest]}." for digest, n in erased_by(run.registry, named).items()]
+    found += [
+        f"Takedown {numbers[digest]} has since ruled out {count:,} of its documents, and they were left out."
+        for digest, count in executor.encounters.documents.items()
+        if digest not in {each.digest for each in then}
+    ]
+    return found + [
+        f"Its run left out {each.documents:,} documents for a takedown of another registry, which this one lacks."
+        for each in then
+        if each.digest not in numbers
+    ]
+
+
 def _explain(result: ReproduceResult, executor: Executor) -> str:
     differing = ["the inputs that differ"] * bool(result.inputs) + sorted(executor.libraries & result.packages.keys())
     if result.corrections:
@@ -161,7 +187,7 @@ def _prepare(
     recorder = ReplayRecorder.start(scratch, recorded.flow, settings.model_dump(mode="json"), {})
     inputs = run.registry.inputs(recorded.id)
     recorder.expect(version, inputs)
-    executor = Executor(recorder, run.executor.runner)
+    executor = Executor(recorder, run.executor.runner, _bring_takedowns(run, recorded, scratch))
     again = RunContext(scratch, recorder, executor, run.workers, trust_etags=False, pins=pins, select=recorder.select)
     again.downloads, again.recorded_inputs = run.downloads, inputs
     return again, recorder, settings
@@ -204,6 +230,16 @@ def _bring_references(run: RunContext, recorded: Run, scratch: Registry) -> dict
     if available:
         receive(scratch, pack(run.registry, available))
     return pins
+
+
+def _bring_takedowns(run: RunContext, recorded: Run, scratch: Registry) -> Standing:
+    """Copy over the lists of those that stand, and of those that applied to the run and have been lifted since."""
+    standing = Standing.of(run.registry, also={each.digest for each in run.registry.applied_takedowns(recorded.id)})
+    with scratch.store.scratch() as folder:
+        for file in (file for listing in standing.lists for file in listing.files):
+            shutil.copyfile(run.store.file(file), folder / file.sha256)
+        scratch.store.put(folder)
+    return replace(standing, registry=scratch)
 
 
 def _first_divergence(recorded: Sequence[RunStep], repeated: Sequence[RunStep]) -> Divergence | None:

@@ -198,7 +198,10 @@ class Divergence(JsonRecord):
 
 
 class ReproduceResult(FlowResult):
-    """`corrections` says what has been put right, in the run's steps, since the release that made it."""
+    """`corrections` says what has been put right, in the run's steps, since the release that made it.
+
+    It also names the takedowns that stand in the way.
+    """
 
     ref: str
     digest: str

@@ -1,8 +1,8 @@
 """What the flows and commands ask of the registry, beyond `Registry`'s public methods."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from tokenmill.storage.db import artifacts, lineage, recording, runs, versions
+from tokenmill.storage.db import artifacts, lineage, recording, runs, takedowns, versions
 from tokenmill.storage.records import Ancestor, Artifact, Check, Holder, StepRecord, UsedVersion, Version
 from tokenmill.storage.registry import Registry
 
@@ -21,6 +21,21 @@ def versions_with(registry: Registry, digests: Iterable[str]) -> list[Version]:
     """Return the versions that have these digests, in any state, oldest first."""
     listed = list(digests)
     return registry.database.read(lambda c: versions.as_versions(c, registry.store, versions.versions_of(c, listed)))
+
+
+def inputs_under(registry: Registry, prefixes: Sequence[str], locations: Collection[str] = ()) -> set[str]:
+    """Return the hashes of all corpus files that any run has read at such locations."""
+    return registry.database.read(runs.read_under, prefixes, locations)
+
+
+def inputs_in_domain(registry: Registry, domain: str) -> set[str]:
+    return registry.database.read(runs.read_in_domain, domain)
+
+
+def erased_by(registry: Registry, digests: Iterable[str]) -> dict[str, int]:
+    """Return, by digest, the number of this registry's takedown that erased each of these artifacts, if one did."""
+    erasures = registry.database.read(takedowns.load_erasures, digests=list(digests))
+    return {digest: each.takedown for digest, each in erasures.items() if each.takedown}
 
 
 def used_versions(registry: Registry, run: str) -> list[UsedVersion]:

@@ -3,19 +3,19 @@
 import json
 import secrets
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, Literal, Self
 
 from tokenmill.errors import CheckError
-from tokenmill.storage.db import integrity, recording
+from tokenmill.storage.db import integrity, recording, takedowns
 from tokenmill.storage.db.artifacts import save_artifact, with_state
 from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.runs import PIPELINE, mark_crashed
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.values import as_json, current_user, now, without_passwords
 from tokenmill.storage.db.versions import add_version, as_versions, latest_row, link, linked, next_number, resolve
-from tokenmill.storage.records import SUBFLOW, Artifact, ReadFile, RunStep, Status, StepRecord, Version
+from tokenmill.storage.records import SUBFLOW, AppliedTakedown, Artifact, ReadFile, RunStep, Status, StepRecord, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.leases import lease, sweep
@@ -82,6 +82,9 @@ class Recorder:
         """Record `read`, `written`, `dropped` and `repaired` by input hash. A later call replaces an earlier one's."""
         self._database.write(recording.set_counts, self.id, counts)
 
+    def record_takedowns(self, applied: Iterable[AppliedTakedown]) -> None:
+        self._database.write(takedowns.set_applied, self.id, list(applied))
+
     def known_hashes(self, tags: Mapping[str, str]) -> dict[str, str]:
         """Given each location's present ETag or version id, return the SHA-256 of those that are unchanged."""
         return integrity.known_hashes(self._database, tags)
@@ -114,9 +117,9 @@ class Recorder:
     def is_whole(self, artifact: Artifact) -> bool:
         return bool(self._whole([artifact]))
 
-    def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
+    def reuse(self, names: Mapping[str, str], accept: Callable[[StepRecord], bool] = bool) -> dict[str, StepRecord]:
         """Given step keys and names, return the steps that need not run, and record them as this run's."""
-        found = self._database.read(recording.load_results, names)
+        found = {key: step for key, step in self._database.read(recording.load_results, names).items() if accept(step)}
         whole = self._whole(step.artifact for step in found.values() if step.artifact)
         digests = {key: step.artifact.digest if step.artifact else None for key, step in found.items()}
         usable = [

@@ -17,6 +17,9 @@ PART = "part"
 SUBFLOW = "run"
 """The kind of a pipeline's step. Its key is the id of that step's own run."""
 
+TAKEDOWN, TRACE = "takedown", "trace"
+"""The kinds of a takedown's list of hashes, and of the hashes that are kept of the documents of what it erased."""
+
 MODEL = "model"
 EXTERNAL = "external"
 """The state of a model's artifact: its files' hashes are on record, and the files were never in the store."""

@@ -50,7 +50,7 @@ class ScreenRange(ReadingStep[Screened]):
     benchmark: StoredFile
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Screened:
-        found = find_matches(self.documents(tally), Benchmark.read(store.file(self.benchmark)))
+        found = find_matches(self.documents(store, tally), Benchmark.read(store.file(self.benchmark)))
         if found:
             write_table(folder / "contaminated.safetensors", found.columns, schema=MATCHES_SCHEMA)
         return Screened(documents=len(found) if found else 0)

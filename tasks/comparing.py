@@ -12,6 +12,7 @@ from tokenmill import progress
 from tokenmill.arrays.documents import Documents
 from tokenmill.cleaning.reading import read_edited
 from tokenmill.cleaning.sieve import Sieve
+from tokenmill.cleaning.takedowns import Takedowns
 from tokenmill.compare.heldout import choose, mark_seen
 from tokenmill.compare.measure import Measurement, measure
 from tokenmill.compare.probe import Probe
@@ -34,13 +35,14 @@ def choose_text(
     reading: Reading,
     domain_bytes: int,
     workers: int,
+    takedowns: Takedowns,
     sieve: Callable[[Unit], Sieve] | None = None,
 ) -> tuple[Documents, Tally]:
     total = Tally()
 
     def read(unit: Unit) -> tuple[Documents | None, Tally]:
         tally = Tally()
-        batches = read_edited(unit, reading, tally)
+        batches = takedowns.sift(read_edited(unit, reading, tally), tally)
         if sieve:
             batches = sieve(unit).sift(batches)
         chosen = choose((mark_seen(batch, samples) for batch in batches), domain_bytes)

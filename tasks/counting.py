@@ -41,7 +41,7 @@ class CountRange(ReadingStep[CountedRange]):
         sieve, kept = Sieve(self.exclusions, list(map(store.file, self.rejected))), Counter[str]()
 
         def batches() -> Iterator[Documents]:
-            for documents in sieve.sift(self.documents(tally), tally):
+            for documents in sieve.sift(self.documents(store, tally), tally):
                 kept.update(documents.ragged("domain").strings())
                 yield documents
 

@@ -61,7 +61,7 @@ class EncodeText(ReadingStep[EncodedRange]):
 
     def read(self, store: Store, folder: Path, tally: Tally) -> EncodedRange:
         encoder = TextEncoder(store.folder(self.spec.tokenizer), self.framing)
-        with closing(encoder.encode(self.documents(tally), tally, self.threads)) as batches:
+        with closing(encoder.encode(self.documents(store, tally), tally, self.threads)) as batches:
             encoded = self.spec.write(folder, batches, tally)
         return replace(encoded, typed_control_tokens=dict(encoder.typed_controls))
 
@@ -80,7 +80,8 @@ class EncodeChat(ReadingStep[EncodedRange]):
         from tokenmill.chat.encoder import ChatEncoder  # here, so that a run on text does not pay for the import
 
         encoder = ChatEncoder(store.folder(self.spec.tokenizer), self.chat, self.reading.options)
-        return self.spec.write(folder, encoder.encode(self.unit, tally, self.reading.edits), tally)
+        batches = encoder.encode(self.unit, tally, self.reading.edits)
+        return self.spec.write(folder, self.permitted(store, batches, tally), tally)
 
     def stand_ins(self, output: EncodedRange | None = None) -> list[Self]:
         """Where no conversation is too long, it is also the same step whether it would drop one or stop."""

@@ -5,7 +5,9 @@ looked up in bulk before anything is submitted: a rerun that changes nothing sta
 """
 
 import queue
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import zip_longest
 from typing import Any, TypeVar, cast
@@ -18,16 +20,19 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
 from tokenmill import progress
+from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import RETRY_SECONDS, is_passing
 from tokenmill.json_records import from_json, to_json
 from tokenmill.storage.lookups import packages_of_release
 from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.records import Artifact, StepRecord
+from tokenmill.storage.records import AppliedTakedown, Artifact, StepRecord
 from tokenmill.storage.store.base import Store
+from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.tasks import legacy
 from tokenmill.tasks.keys import Identifier, step_key
 from tokenmill.tasks.runners import check_version, submit
-from tokenmill.tasks.steps import Declaration, Done, Output, Step, version_of
+from tokenmill.tasks.steps import Declaration, Done, Output, Read, Step, UnitStep, version_of
+from tokenmill.tasks.takedowns import Encounters
 
 F = TypeVar("F", bound=Callable[..., Any])
 Made = tuple[Any, Artifact | None]  # a step's output, and its files
@@ -81,8 +86,10 @@ def _call(work: Task[..., Any], *arguments: Any) -> Any:
 class Executor:
     """Runs the steps of one run. It gathers the declarations, libraries and corrections of those that it meets."""
 
-    def __init__(self, recorder: Recorder, runner: TaskRunner[Any]) -> None:
+    def __init__(self, recorder: Recorder, runner: TaskRunner[Any], standing: Standing | None = None) -> None:
         self.recorder, self.runner = recorder, runner
+        self.standing = standing or Standing.of(recorder.registry)
+        self.encounters = Encounters(self.standing.numbers)
         self.declarations: dict[str, Declaration] = {}
         self.libraries: set[str] = set()
         self.reader_corrections: dict[str, str] = {}
@@ -93,6 +100,8 @@ class Executor:
     ) -> list[Done[Output]]:
         """Return each step's outcome, in order. `before` is first shown the steps that must run, if there are any."""
         identifier = Identifier()
+        if lists := self.standing.lists:
+            steps = [replace(step, takedowns=lists) if isinstance(step, UnitStep) else step for step in steps]
         keys = [self._key(step, identifier) for step in steps]
         by_key = dict(zip(keys, steps, strict=True))
         records = self._reuse(by_key, identifier)
@@ -108,7 +117,20 @@ class Executor:
                     records[key] = self._record(missing[key], key, made, identifier)
                     add(missing[key].size() if size else 1)
         done = {key: _as_done(by_key[key], record) for key, record in records.items()}
+        met: Counter[str] = Counter()
+        for step, output in ((by_key[key], done[key].output) for key in keys):
+            if isinstance(step, UnitStep) and isinstance(output, Read) and output.takedowns:
+                self.encounters.of(step.unit).update(output.takedowns)
+                met.update(output.takedowns)
+        self.note_takedowns(met)
         return [done[key] for key in keys]
+
+    def note_takedowns(self, met: Counter[str]) -> None:
+        """Record how many documents each takedown took out of one reading of the corpus."""
+        if met - self.encounters.documents:
+            self.encounters.documents |= met
+            counts, numbers = self.encounters.documents.items(), self.standing.numbers
+            self.recorder.record_takedowns([AppliedTakedown(numbers[digest], digest, n) for digest, n in counts])
 
     def find(self, step: Step[Output]) -> Done[Output] | None:
         """Reuse a step if it is there, which spares the work of preparing its unkeyed input."""
@@ -136,21 +158,29 @@ class Executor:
     def _reuse(self, steps: Mapping[str, Step[Any]], identifier: Identifier) -> dict[str, StepRecord]:
         """Look up all steps' own keys at once, then the next choice of those that are left, and so on."""
         titles = {key: step.title() for key, step in steps.items() if step.is_reusable()}
-        records = self.recorder.reuse(titles) if titles else {}
+        records = self.recorder.reuse(titles, partial(self._is_current, steps)) if titles else {}
         others = {key: dict.fromkeys(self._other_keys(steps[key], identifier)) for key in titles if key not in records}
         for choices in zip_longest(*others.values()):
             sought = {key: other for key, other in zip(others, choices, strict=True) if other and key not in records}
-            found = self.recorder.reuse({other: titles[key] for key, other in sought.items()})
+            is_current = partial(self._is_current, {other: steps[key] for key, other in sought.items()})
+            found = self.recorder.reuse({other: titles[key] for key, other in sought.items()}, is_current)
             records |= {key: found[other] for key, other in sought.items() if other in found}
         return records
 
+    def _is_current(self, steps: Mapping[str, Step[Any]], record: StepRecord) -> bool:
+        step = steps[record.key]
+        return not isinstance(step, UnitStep) or self.encounters.allow(step.unit, record.details.get("takedowns", {}))
+
     def _record(self, step: Step[Any], key: str, made: Made, identifier: Identifier) -> StepRecord:
-        output, artifact = made
+        (output, artifact), kind = made, step.declaration.kind
+        if artifact:
+            self.standing.admit(artifact, kind, derived=bool(step.parents()))
+        if isinstance(step, UnitStep) and (known := self.encounters.of(step.unit)):  # it may have stopped before them
+            output = replace(output, takedowns=dict.fromkeys(sorted(known), 0) | (output.takedowns or {}))
         if not step.is_reusable(output):
             key += ":once"  # never looked up
         elif stand_ins := step.stand_ins(output):
             key = self._key(stand_ins[0], identifier)
-        kind = step.declaration.kind
         return self.recorder.record_step(step.title(), key, kind, artifact, step.parents(), to_json(output))
 
     def _complete(self, steps: Mapping[str, Step[Any]]) -> Iterator[tuple[str, Made]]:
@@ -181,4 +211,7 @@ def _task_of(step: Step[Any]) -> Task[..., Made]:
 
 
 def _as_done(step: Step[Output], record: StepRecord) -> Done[Output]:
-    return Done(record.key, from_json(step.output_type, record.details), record.artifact, record.reused)
+    """Later steps may be keyed by this one's key, so that says which takedowns shaped its output."""
+    met = sorted(record.details.get("takedowns", ())) if isinstance(step, UnitStep) else []
+    key = f"{record.key}-{fingerprint(met)}" if met else record.key
+    return Done(key, from_json(step.output_type, record.details), record.artifact, record.reused)

@@ -41,7 +41,7 @@ class SignRange(ReadingStep[Signed]):
     declaration = Declaration("sign-documents", 1, "sign {unit.name}", "Signing documents", ("unicodedata",))
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Signed:
-        return Signed(documents=write_signed(folder, self.documents(tally)))
+        return Signed(documents=write_signed(folder, self.documents(store, tally)))
 
 
 class FindCandidates(Step[JsonRecord]):
@@ -70,7 +70,7 @@ class FetchShingles(ReadingStep[Read]):
     wanted: bytes
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Read:
-        write_shingles(folder, self.documents(tally), read_signed(store.file(self.signed)), _unpack(self.wanted))
+        write_shingles(folder, self.documents(store, tally), read_signed(store.file(self.signed)), _unpack(self.wanted))
         return Read()
 
 

@@ -31,7 +31,7 @@ class IndexRange(ReadingStep[Indexed]):
     rules: IndexRules
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Indexed:
-        passages, domains, unweighted = write_index(folder, self.documents(tally), self.rules)
+        passages, domains, unweighted = write_index(folder, self.documents(store, tally), self.rules)
         return Indexed(passages=passages, domains=domains, unweighted=unweighted, tally=tally)
 
 
@@ -46,7 +46,9 @@ class FetchPassages(ReadingStep[Read]):
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Read:
         chosen = np.unpackbits(np.frombuffer(self.marks, np.uint8))
-        write_chosen(folder, self.documents(tally), self.rules, [store.file(file) for file in self.index], chosen)
+        write_chosen(
+            folder, self.documents(store, tally), self.rules, [store.file(file) for file in self.index], chosen
+        )
         return Read()
 
 

@@ -25,6 +25,7 @@ from tokenmill.corpus.tally import BAD_RECORD, Tally
 from tokenmill.json_records import JsonRecord
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.store.base import Store
+from tokenmill.tasks.takedowns import open_takedowns
 
 T = TypeVar("T")
 Output = TypeVar("Output", bound=JsonRecord)
@@ -126,19 +127,23 @@ class Done(Generic[AnyOutput]):
 
 
 class Read(JsonRecord):
-    """The output of a step that reads records. `drops` counts those that it left out, by reason."""
+    """The output of a step that reads records. `drops` counts those that it left out, by reason.
+
+    `takedowns` has the digest of each that names a document of the unit, and how many this step met.
+    """
 
     drops: dict[str, int] = field(default_factory=dict)
+    takedowns: dict[str, int] | None = None
 
 
 ReadOutput = TypeVar("ReadOutput", bound=Read)
 
 
-class ReadingStep(Step[ReadOutput]):
-    """Reads one unit of a corpus. Where no record is bad, it is the same step whatever `--on-bad-record` says."""
+class UnitStep(Step[ReadOutput]):
+    """Reads one unit of a corpus. The executor fills in `takedowns`, the lists of those that stand."""
 
     unit: Unit
-    reading: Reading
+    takedowns: Unkeyed[tuple[Artifact, ...]] = field(default=(), kw_only=True)
 
     @abstractmethod
     def read(self, store: Store, folder: Path, tally: Tally) -> ReadOutput: ...
@@ -146,13 +151,23 @@ class ReadingStep(Step[ReadOutput]):
     def run(self, store: Store, folder: Path) -> ReadOutput:
         tally = Tally()
         output = self.read(store, folder, tally)
-        return replace(output, drops=tally.dropped)
+        return replace(output, drops=tally.dropped, takedowns=dict(tally.takedowns) or None)
 
-    def documents(self, tally: Tally) -> Iterator[Documents]:
-        return read_edited(self.unit, self.reading, tally)
+    def permitted(self, store: Store, batches: Iterable[Documents], tally: Tally) -> Iterator[Documents]:
+        """Leave out what a takedown names. Nothing may be written before this."""
+        return open_takedowns(store, self.takedowns).sift(batches, tally)
 
     def size(self) -> int:
         return self.unit.size
+
+
+class ReadingStep(UnitStep[ReadOutput]):
+    """Reads text or conversations. Where no record is bad, it is the same step whatever `--on-bad-record` says."""
+
+    reading: Reading
+
+    def documents(self, store: Store, tally: Tally) -> Iterator[Documents]:
+        return self.permitted(store, read_edited(self.unit, self.reading, tally), tally)
 
     def reader_corrections(self) -> Mapping[str, str]:
         return corrections_for(self.unit, self.reading.options)

@@ -176,8 +176,9 @@ def _run_row(run: Run) -> list[str]:
 
 def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
     inputs, steps = registry.inputs(run.id), registry.steps(run.id)
+    takedowns = registry.applied_takedowns(run.id)
     if json:
-        print_json(_run_json(run) | {"inputs": inputs, "steps": steps})
+        print_json(_run_json(run) | {"inputs": inputs, "steps": steps, "takedowns": takedowns})
         return
     say(f"Run {run.id}: {run.flow}, {run.status}", style="bold")
     print_facts(
@@ -188,6 +189,7 @@ def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
             "run page": run.prefect_url,
             "settings": run.settings,
             "packages": run.packages,
+            "takedowns": [{"number": each.number, "documents": each.documents} for each in takedowns] or None,
             "inputs": [to_json(file) | {"sha256": short(file.sha256), "size": size(file.size)} for file in inputs],
             "steps": [
                 {"name": s.name, "kind": s.kind, "digest": short(s.digest or ""), "reused": s.reused} for s in steps

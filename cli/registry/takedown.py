@@ -1,34 +1,44 @@
-"""`find` and `purge`."""
+"""`find`, `purge` and `takedowns`."""
 
-import hashlib
-import re
-import sys
-from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, size
+from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
 from tokenmill.cli.registry.models import find_folder
+from tokenmill.cli.registry.requests import DOMAIN, hash_of, make_request
 from tokenmill.errors import InputError
-from tokenmill.io.files import JsonObject, atomic_file, expand_home
-from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, open_filesystem, redact
+from tokenmill.io.files import expand_home
 from tokenmill.json_records import to_json
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
 
 if TYPE_CHECKING:
-    from tokenmill.storage.upkeep.takedown import Findings, Hit
+    from tokenmill.storage.upkeep.findings import Findings
+    from tokenmill.storage.upkeep.takedown import Outcome
 
 _Text = Annotated[
     str | None, Parameter(allow_leading_hyphen=True, help='One document\'s exact text, or "-" to read it from stdin.')
 ]
-_Source = Annotated[str | None, Parameter(help="An input file, or its SHA-256.")]
+_Source = Annotated[
+    str | None,
+    Parameter(help="An input file or its SHA-256, a folder of inputs, or a domain (to be sure, domain:NAME)."),
+]
+_Contains = Annotated[
+    list[str] | None,
+    Parameter(
+        allow_leading_hyphen=True,
+        negative=(),
+        json_list=False,
+        help='Text anywhere in a document, such as a name. May be repeated; "-" reads one from each line of stdin.',
+    ),
+]
+_Loose = Annotated[Switch, Parameter(help="Let --contains match in any case, and across any white space.")]
 _HASHES_HELP = "A file of document hashes, as --exclude takes."
-_HASHES_LISTED = 1000
 
 
 def find(
@@ -37,33 +47,39 @@ def find(
     *,
     source: _Source = None,
     text: _Text = None,
+    contains: _Contains = None,
+    loose: _Loose = False,
     hashes: Annotated[str | None, Parameter(help=_HASHES_HELP)] = None,
     out: Path | None = None,
     home: Home = None,
     json: Json = False,
 ) -> None:
-    """Find the versions that hold a file, or the datasets and tokenizers that hold an input file or a document.
+    """Find the versions that hold a file, or the datasets, tokenizers and models that some documents have reached.
 
     Args:
         path: A shard, a tokenizer file or any other file of a version, under any name; its SHA-256; or a whole folder.
-        out: Add the documents' hashes to this file, for --exclude and purge.
+        out: Add the documents' hashes to this file, for purge and --exclude.
     """
-    _require_one({"PATH": path, "--source": source, "--text": text, "--hashes": hashes})
+    _require_one({"PATH": path, "--source": source, "--text": text, "--contains": contains, "--hashes": hashes})
     with open_registry(home) as registry:
+        unfinished = _warn_of_unfinished(registry)
         if path is not None:
             _find_file(registry, path, json=json)
             return
-        found = _search(registry, source, text, hashes, parts=False)
+        found, how = _search(registry, source, text, hashes, contains or (), loose=loose, everywhere=False)
+    from tokenmill.cli.registry.findings import add_hashes, as_json, print_findings
+
     if out:
-        _add_hashes(out, found)
+        add_hashes(out, found)
+    printed = as_json(found, how) | {"unfinished": unfinished}
     if json:
-        print_json(_as_json(found))
+        print_json(printed)
         return
     if text is not None:
-        say(f"The document's hash: {_hex(found)[0]}")
-    _print_findings(found)
+        say(f"The document's hash: {', or under edits '.join(printed['hashes'])}")
+    print_findings(found, how)
     if out:
-        say(f"Next: build again with --exclude {out}, then run `tokenmill purge {out}`.", style="dim")
+        say(f"Next: run `tokenmill purge {out}`, and then build again.", style="dim")
 
 
 def purge(
@@ -71,67 +87,106 @@ def purge(
     *,
     source: _Source = None,
     text: _Text = None,
+    contains: _Contains = None,
+    loose: _Loose = False,
     yes: Yes = False,
     why: Why = "",
     home: Home = None,
     json: Json = False,
 ) -> int:
-    """Delete every stored file that holds these documents. The versions that had them become tombstones."""
+    """Delete every stored file that holds these documents, and keep them out of every later run.
+
+    The versions that had them become tombstones. With only --yes, it finishes a purge that was cut short.
+    """
+    from tokenmill.cli.registry.findings import as_json, print_findings
     from tokenmill.storage.upkeep import takedown
 
-    _require_one({"HASHES": hashes, "--source": source, "--text": text})
+    choices = {"HASHES": hashes, "--source": source, "--text": text, "--contains": contains}
+    if yes and all(value is None for value in choices.values()):
+        with open_registry(home) as registry, progress_bars():
+            return _report(takedown.purge(registry, None), {}, json=json)
+    _require_one(choices)
     with open_registry(home) as registry:
-        found = _search(registry, source, text, hashes, parts=True)
-        aliases = registry.aliases()
-        waiting = takedown.purge(registry, found, why=why) if yes else None
-    refs = [ref for digest in found.hits for ref in found.stored[digest].refs]
-    files = {hit.file.sha256: hit.file.size for hits in found.hits.values() for hit in hits}
-    if waiting:
-        warn(f"Files that no artifact names were not searched, and had to stay: {waiting}.")
-    if json:
-        outcome = {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
-        print_json(_as_json(found) | outcome)
-    else:
-        _print_findings(found)
-        if files:
-            amount = f"{counted(len(files), 'file')} ({size(sum(files.values()))})"
-            fate = f", and with them {', '.join(refs)}" if refs else ""
-            say(f"Deleted {amount}{fate}." if yes else f"Would delete {amount}{fate}. Add --yes to do it.")
+        found, how = _search(registry, source, text, hashes, contains or (), loose=loose, everywhere=True)
+        aliases, unfinished = registry.aliases(), [] if yes else _warn_of_unfinished(registry)
+        outcome = takedown.purge(registry, found, why=why) if yes else None
+    refs, files = [ref for digest in found.hits for ref in found.stored[digest].refs], found.doomed()
+    totals = {"dry_run": not yes, "versions": refs, "files": len(files), "bytes": sum(files.values())}
+    printed = as_json(found, how) | totals | {"unfinished": unfinished}
+    if not json:
+        print_findings(found, how)
+        amount = f"{counted(len(files), 'file')} ({size(sum(files.values()))})"
+        fate = f"{amount}, and with them {', '.join(refs)}" if refs else amount
+        kept_out = f"keep {counted(found.documents, 'document')} out of every later run"
+        say(f"Deleted {fate}." if yes else f"Would delete {fate}, and {kept_out}. Add --yes to do it.")
         for alias in (alias for alias in aliases if alias.ref in refs):
             say(f"The alias {alias.alias} of {alias.ref} {'went' if yes else 'would go'} too.")
+    if outcome:
+        return _report(outcome, printed, json=json) or int(bool(found.unreadable))
+    if json:
+        print_json(printed)
     return 1 if found.unreadable else 0
 
 
-def _require_one(choices: dict[str, str | None]) -> None:
+def takedowns(*, lift: int | None = None, why: Why = "", home: Home = None, json: Json = False) -> None:
+    """List what the registry keeps out of every run.
+
+    Args:
+        lift: End the takedown with this number. Its documents return with the next run that reads them.
+    """
+    with open_registry(home) as registry:
+        if lift is not None:
+            from tokenmill.storage.upkeep import takedown
+
+            takedown.lift(registry, lift, why=why)
+        _warn_of_unfinished(registry)
+        every = registry.takedowns()
+    standing = [each for each in every if each.state != "lifted"]
+    if json:
+        print_json(to_json(standing if lift is None else next(each for each in every if each.number == lift)))
+    elif lift is not None:
+        say(f"Takedown {lift} is lifted. What it purged stays purged until it is built or pulled again.")
+    elif not standing:
+        say("No takedown stands.")
+    else:
+        rows = [(each.number, each.state, each.documents, when(each.at), each.who, line(each.why)) for each in standing]
+        print_table(["Takedown", "State", "Documents", "When", "Who", "Why"], rows)
+        if any(each.digest is None for each in standing):
+            say("One with no count is from release 0.1.0, which did not record its documents. Purge them again.")
+
+
+def _require_one(choices: dict[str, object]) -> None:
     if sum(value is not None for value in choices.values()) != 1:
         raise InputError(f"Give exactly one of {', '.join(choices)}.")
 
 
-def _hash_of(place: str) -> str:
-    try:
-        if is_web(place) or place.startswith(HUB_DATASETS):  # as a run reads it, so that the hash is the recorded one
-            from tokenmill.corpus.discover import single_file
-            from tokenmill.corpus.scan import scan_file
+def _warn_of_unfinished(registry: Registry) -> list[int]:
+    numbers = sorted(each.number for each in registry.takedowns() if each.state == "unfinished")
+    for number in numbers:
+        warn(f"Takedown {number} is unfinished: files with its documents may remain. Run `tokenmill purge --yes`.")
+    return numbers
 
-            return scan_file(single_file(place, "")).sha256
-        if is_url(place):
-            filesystem, path = open_filesystem(place)
-            with filesystem.open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        if (given := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", place.lower())) and not Path(place).exists():
-            return given[1]
-        return sha256_file(expand_home(place))
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{redact(place)}: no such file. Check the path, or give the file's SHA-256.") from None
-    except IsADirectoryError:
-        raise InputError(f"{place} is a folder. Give one file in it, such as manifest.json.") from None
+
+def _report(outcome: "Outcome", printed: dict[str, object], *, json: bool) -> int:
+    if outcome.shared:
+        warn(f"Files that no artifact names were not searched, and had to stay: {outcome.shared}.")
+    for number, reason in outcome.unfinished.items():
+        warn(f"Takedown {number} is unfinished: {reason}. Then run `tokenmill purge --yes`.")
+    if json:
+        states = {"takedown": outcome.takedown, "finished": outcome.finished, "unfinished": list(outcome.unfinished)}
+        print_json(printed | states)
+    for number in () if json else outcome.finished:
+        say(f"Takedown {number} is done. It keeps its documents out of every run, until it is lifted.")
+    if not (json or outcome.finished or outcome.unfinished):
+        say("No document was found, so no takedown was entered." if printed else "No purge was unfinished.")
+    return 1 if outcome.unfinished else 0
 
 
 def _find_file(registry: Registry, path: str, *, json: bool) -> None:
     if expand_home(path).is_dir():
         find_folder(registry, path, json=json)
         return
-    sha256 = _hash_of(path)
+    sha256 = hash_of(path)
     found = holders(registry, sha256)
     if json:
         print_json({"sha256": sha256, "versions": found})
@@ -142,84 +197,29 @@ def _find_file(registry: Registry, path: str, *, json: bool) -> None:
 
 
 def _search(
-    registry: Registry, source: str | None, text: str | None, listing: str | None, *, parts: bool
-) -> "Findings":
-    """The imports are late, so that finding a file by its hash needs no NumPy."""
-    import numpy as np
+    registry: Registry,
+    source: str | None,
+    text: str | None,
+    listing: str | None,
+    contains: Sequence[str],
+    *,
+    loose: bool,
+    everywhere: bool,
+) -> "tuple[Findings, str]":
+    from tokenmill.storage.upkeep.search import search
 
-    from tokenmill.cli.bars import progress_bars
-    from tokenmill.storage.upkeep.takedown import search
-
-    hashes = None
-    if text is not None:
-        data = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
-        hashes = np.frombuffer(hashlib.sha256(data).digest(), np.uint8).reshape(1, 32)
-    elif listing is not None:
-        from tokenmill.cleaning.exclusions import read_hashes
-
-        hashes = read_hashes(Path(listing))
     with progress_bars():
-        found = search(registry, hashes=hashes, source=None if source is None else _hash_of(source), parts=parts)
+        request, how = make_request(registry, source, text, listing, contains, loose)
+        found = search(registry, request, everywhere=everywhere)
+    if request.domain and source and not (source.startswith(DOMAIN) or len(found.hashes) or len(found.sources)):
+        raise InputError(f"{source}: no such file or folder, and no document has this domain. Check the name.")
     for name in dict.fromkeys(found.unreadable):
         warn(f"{name} is damaged, and could not be searched. Run `tokenmill audit`; rebuild or remove what it names.")
-    return found
-
-
-def _hex(found: "Findings", limit: int | None = None) -> list[str]:
-    return [key.hex() for key in found.hashes[:limit].view("V32").tolist()]
-
-
-def _add_hashes(path: Path, found: "Findings") -> None:
-    """Add to the list, since one that lost an earlier takedown would let those documents back in."""
-    before = path.read_bytes() if path.exists() else b""
-    if b"\0" in before:
-        raise InputError(f"{path} is not a list of hashes in UTF-8. Give another file to --out.")
-    known = set(before.split())
-    new = b"".join(key + b"\n" for key in map(str.encode, _hex(found)) if key not in known)
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(before + (b"" if before.endswith(b"\n") or not before else b"\n") + new)
-
-
-def _as_json(found: "Findings") -> JsonObject:
-    def shards(digest: str) -> list[JsonObject]:
-        return [{"shard": h.file.name, "count": h.count, "documents": to_json(h.documents)} for h in found.hits[digest]]
-
-    def files(digest: str) -> list[JsonObject]:
-        return [{"file": hit.file.name, "count": hit.count} for hit in found.hits[digest]]
-
-    return {
-        "hashes": _hex(found, _HASHES_LISTED),
-        "documents": len(found.hashes),
-        "read_by": found.read_by,
-        "datasets": [{"ref": ref, "digest": digest, "shards": shards(digest)} for ref, digest in found.datasets()],
-        "tokenizers": to_json(found.tokenizers()),
-        "others": [{"kind": s.kind, "refs": s.refs, "digest": d, "files": files(d)} for d, s in found.others().items()],
-        "unreadable": list(dict.fromkeys(found.unreadable)),
-    }
-
-
-def _print_findings(found: "Findings") -> None:
-    hits, tokenizers, others = found.hits, found.tokenizers(), found.others()
-    if rows := [(ref, line(hit.file.name), hit.count, _first(hit)) for ref, d in found.datasets() for hit in hits[d]]:
-        print_table(["Dataset", "Shard", "Documents", "First"], rows)
-    else:
-        say("No dataset holds it.")
-    for tokenizer in tokenizers:
-        amount = "perhaps some of the documents" if tokenizer.count is None else counted(tokenizer.count, "document")
-        say(f"{tokenizer.ref} learned from a sample that has text of {amount}.")
-    if not tokenizers:
-        say("No tokenizer's stored sample was trained on it.")
-    for digest, other in others.items():
-        if other.refs:
-            verb = "is also in" if all(hit.count for hit in hits[digest]) else "may also be in"
-            say(f"It {verb} {', '.join(other.refs)}.")
-    if unnamed := Counter(other.kind for other in others.values() if not other.refs):
-        listed = ", ".join(f"{count:,} {kind}" for kind, count in unnamed.items())
-        say(f"Stored intermediates with its text or words: {listed}.")
-
-
-def _first(hit: "Hit") -> str:
-    if not hit.documents:
-        return ""
-    first = hit.documents[0]
-    return line(f"document {first.document}, record {first.record}" + (f", id {first.id}" if first.id else ""))
+    if found.nameless:
+        warn(
+            f"The text is in {counted(len(found.nameless), 'sample')} of which nothing stored says from which "
+            "documents. A purge deletes those, and cannot keep the documents out: shard their corpus first."
+        )
+    if contains and (refs := [ref for each in found.stored.values() if each.has_sidecars for ref in each.refs]):
+        warn(f"Distillation data is found only by way of the dataset that it was made from: {', '.join(refs)}.")
+    return found, how

@@ -32,6 +32,21 @@ def _hashes(digests: Sequence[bytes]) -> Array:
     return Ragged.of_bytes(digests).data.reshape(-1, 32)
 
 
+def describe_episodes(episodes: Sequence[Episode]) -> Documents:
+    """Return the standard columns for one file's episodes."""
+    file = episodes[0].file
+    return Documents(
+        {
+            "content_hash": _hashes([episode_hash(episode.steps) for episode in episodes]),
+            "domain": Ragged.of_strings([file.domain] * len(episodes)),
+            "group": Ragged.of_strings([""] * len(episodes)),
+            "id": Ragged.of_strings(episode.label for episode in episodes),
+            "source": _hashes([bytes.fromhex(file.sha256)] * len(episodes)),
+            "record": np.array([episode.record for episode in episodes], np.int64),
+        }
+    )
+
+
 class ActionEncoder:
     def __init__(self, tokenizer: Path, reading: EpisodeOptions) -> None:
         self._tokenizer = ActionTokenizer.load(tokenizer)
@@ -50,22 +65,12 @@ class ActionEncoder:
                 tally.repair(file.sha256, CLIPPED, sum(not binning.covers(episode.steps) for episode in episodes))
 
     def _encode_file(self, episodes: Sequence[Episode]) -> Documents:
-        file, vocabulary = episodes[0].file, self._tokenizer.vocabulary
+        vocabulary = self._tokenizer.vocabulary
         cells = [self._tokenizer._cells(episode.steps, episode.place) for episode in episodes]
         offsets = offsets_of(list(map(len, cells)))
         atoms = to_atoms(np.concatenate(cells), offsets, vocabulary.bins, lambda index: episodes[index].place)
-        return Documents(
-            {
-                "content_hash": _hashes([episode_hash(episode.steps) for episode in episodes]),
-                "domain": Ragged.of_strings([file.domain] * len(episodes)),
-                "group": Ragged.of_strings([""] * len(episodes)),
-                "id": Ragged.of_strings(episode.label for episode in episodes),
-                "source": _hashes([bytes.fromhex(file.sha256)] * len(episodes)),
-                "record": np.array([episode.record for episode in episodes], np.int64),
-                "tokens": vocabulary._table.apply(atoms),
-                **({"cells_hash": _hashes(list(map(episode_hash, cells)))} if self._tokenizer._binning else {}),
-            }
-        )
+        binned = {"cells_hash": _hashes(list(map(episode_hash, cells)))} if self._tokenizer._binning else {}
+        return describe_episodes(episodes).adding(tokens=vocabulary._table.apply(atoms), **binned)
 
 
 class ActionChecker:

@@ -69,6 +69,8 @@ class Tally:
         """The records with no value for a field that `--where` tests, by (source, field)."""
         self.domains: Counter[tuple[str, str]] = Counter()
         """The dropped documents whose own domain is known, by (domain, reason)."""
+        self.takedowns: Counter[str] = Counter()
+        """The documents that each takedown took, by its digest. A step's output has these beside its tally."""
 
     def read(self, source: str, n: int = 1) -> None:
         self._counts(source)["read"] += n
@@ -113,6 +115,7 @@ class Tally:
         self.unread += other.unread
         self.lacking.update(other.lacking)
         self.domains.update(other.domains)
+        self.takedowns.update(other.takedowns)
 
     @classmethod
     def total(cls, parts: Iterable["Tally"]) -> Self:

@@ -64,5 +64,7 @@ def join_parts(folder: Path, counted: Sequence[Path], held_out: Sequence[Path]) 
     text, domain = (chosen.ragged(name) if chosen else Ragged.of_bytes([]) for name in ("text", "domain"))
     sample.write_held_out(folder, text, domain)
     kept = as_keys(chosen.array("content_hash") if chosen else _NO_HASHES)
-    sample.write_documents(folder, trained=trained, held_out=kept)
+    origins = [Documents({n: part.tensor(n) for n in part.names & {"content_hash", ORIGINAL_HASH}}) for part in parts]
+    edited = np.concatenate([sample.edited_among(each) for each in [*origins, *([chosen] if chosen else [])]])
+    sample.write_documents(folder, trained=trained, held_out=kept, edited=edited)
     return table

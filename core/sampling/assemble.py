@@ -11,7 +11,14 @@ from tokenmill.arrays.documents import Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import write_table
 from tokenmill.io.files import write_json
-from tokenmill.sampling.sample import MANIFEST_FILE, PASSAGES_PREFIX, SCHEMA, write_documents, write_held_out
+from tokenmill.sampling.sample import (
+    MANIFEST_FILE,
+    PASSAGES_PREFIX,
+    SCHEMA,
+    edited_among,
+    write_documents,
+    write_held_out,
+)
 
 PART_BYTES = 16 << 20
 
@@ -71,10 +78,11 @@ def _sorted_parts(
 
 def _documents_with(stored: Mapping[str, Array], index: Iterable[Documents]) -> dict[str, Array]:
     """List every document that has one of these sorted keys, and not just the one that a passage was taken from."""
-    found = {name: [np.empty(0, "S32")] for name in stored}
+    found = {name: [np.empty(0, "S32")] for name in stored} | {"edited": [np.empty((0, 64), np.uint8)]}
     for table in index:
         keys = table.ragged("keys")
         for name, wanted in stored.items():
             rows = keys.offsets.searchsorted(np.flatnonzero(is_among(keys.data, wanted)), "right") - 1
             found[name].append(as_keys(table.array("content_hash"))[np.unique(rows)])
+            found["edited"].append(edited_among(table, np.unique(rows)))
     return {name: np.concatenate(hashes) for name, hashes in found.items()}

@@ -3,7 +3,8 @@
 sample.json                  the sampling keys of a tokenizer's training manifest
 passages-N.safetensors       the passages in the order of their keys, so shuffled, with the domains mixed
 held_out.safetensors         passages of the held-out splits, with their domains
-documents.safetensors        the sorted hashes of the documents that have a passage in either
+documents.safetensors        the sorted hashes of the documents that have a passage in either, and both hashes of those
+                             among them that were edited
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.io.files import read_json
@@ -57,8 +58,17 @@ def write_held_out(folder: Path, text: Ragged, domain: Ragged) -> None:
     write_table(folder / HELD_OUT_FILE, {"text": text, "domain": domain}, schema=SCHEMA, main="text")
 
 
-def write_documents(folder: Path, *, trained: Array, held_out: Array) -> None:
-    """Both are keys, in any order and with repeats."""
+def edited_among(documents: Documents, rows: Array | slice = slice(None)) -> Array:
+    """Return uint8 [n, 64]: the hash of each of these documents that was edited, and then that of its original."""
+    pairs = np.column_stack([documents.array("content_hash")[rows], documents.original_hashes[rows]])
+    return pairs[(pairs[:, :32] != pairs[:, 32:]).any(axis=1)]
+
+
+def write_documents(folder: Path, *, trained: Array, held_out: Array, edited: Array) -> None:
+    """The first two are keys. All may be in any order and have repeats. `edited` lets a takedown name an original."""
     keys = {"trained": trained, "held_out": held_out}
     hashes = {name: np.unique(each).view(np.uint8).reshape(-1, 32) for name, each in keys.items()}
+    if len(edited):
+        pairs = np.unique(edited.view("S64")).view(np.uint8).reshape(-1, 64)
+        hashes |= {"content_hash": pairs[:, :32], ORIGINAL_HASH: pairs[:, 32:]}
     write_table(folder / DOCUMENTS_FILE, hashes, schema=SCHEMA)

@@ -83,7 +83,7 @@ def screen_corpus(
     if options.exclude:
         file = scan_file(single_file(options.exclude, EXCLUSIONS_DOMAIN))
         run.recorder.record_inputs([file])
-        excluded = as_keys(read_exclusions(file))
+        excluded = run.executor.standing.excluded = as_keys(read_exclusions(file))
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
     sources = (run.step(KeepFilter(python.source)).artifact.digest,) if python else ()
     screened = ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)

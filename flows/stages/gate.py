@@ -81,7 +81,7 @@ def _measure(
     screened, earlier = screen(), samples_behind(run, current)
     samples = samples_behind(run, candidate) + earlier
     size, sieve = HeldOutOptions().domain_bytes, screened.sieve if screened.rejections else None
-    documents, _ = choose_text(screened.corpus, samples, screened.reading, size, run.workers, sieve)
+    documents, _ = choose_text(screened.corpus, samples, screened.reading, size, run.workers, run.takedowns, sieve)
     seen = warn_if_seen(run, documents)
     for sample in earlier:
         documents = add_absent_domains(documents, sample.held_out())

@@ -1,6 +1,6 @@
 """Holding a repeated run's inputs against those of the recorded one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -71,11 +71,11 @@ class ReplayRecorder(Recorder):
             self._note("added", None, file)
         super().record_inputs(listed)
 
-    def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
+    def reuse(self, names: Mapping[str, str], accept: Callable[[StepRecord], bool] = bool) -> dict[str, StepRecord]:
         """Called before any step runs. Only the blank tokenizer's comes before the inputs."""
         if self._has_read:
             self.settle()
-        return super().reuse(names)
+        return super().reuse(names, accept)
 
     def publish(self, kind: str, name: str, artifact: Artifact, **options: Any) -> tuple[Version, bool]:
         published = super().publish(kind, name, artifact, **options)

@@ -35,12 +35,13 @@ def append_event(connection: Connection, action: str, version: VersionRow, why: 
     _append(connection, action, (version.kind, version.name, version.number, version.digest), why, detail)
 
 
-def append_erasure(connection: Connection, kind: str, digest: str, why: str) -> None:
-    """Record the purge of an intermediate, which has no name."""
-    _append(connection, "erase", (kind, "", 0, digest), why, {})
+def append_unnamed(connection: Connection, action: str, kind: str, digest: str, why: str, **detail: Any) -> EventRow:
+    """Record a change to what has no name: an intermediate, or a takedown."""
+    number = _append(connection, action, (kind, "", 0, digest), why, detail)
+    return rows_of(connection, schema.events, number=number)[0]
 
 
-def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: JsonObject) -> None:
+def _append(connection: Connection, action: str, subject: Sequence[Any], why: str, detail: JsonObject) -> int:
     if len(why) > MAX_NOTE_LENGTH:
         raise InputError(f"The note has {len(why):,} characters. Shorten it to {MAX_NOTE_LENGTH:,}.")
     table = schema.events
@@ -48,6 +49,7 @@ def _append(connection: Connection, action: str, subject: Sequence[Any], why: st
     number, previous = last or (0, GENESIS)
     fields = (number + 1, action, *subject, current_user(), now(), as_redacted(why), as_json(detail))
     insert(connection, table, [(*fields, event_hash(previous, fields))])
+    return int(number) + 1
 
 
 def seal(connection: Connection, version: VersionRow, inputs: int | None = None) -> JsonObject:

@@ -15,11 +15,30 @@ from tokenmill.io.files import JsonObject
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.runs import SETTINGS_VERSION
 from tokenmill.storage.db.schema import VersionRow
-from tokenmill.storage.records import EXTERNAL, MODEL, Artifact, StoredFile
+from tokenmill.storage.records import EXTERNAL, MODEL, TAKEDOWN, TRACE, Artifact, StoredFile
 from tokenmill.storage.refs import MAX_NUMBER, is_name
 
-RUN_TABLES = (schema.settings, schema.inputs, schema.counts, schema.steps, schema.run_versions, schema.checks)
-TABLES = (schema.runs, *RUN_TABLES, schema.artifacts, schema.files, schema.parents, schema.versions, schema.aliases)
+RUN_TABLES = (
+    schema.settings,
+    schema.inputs,
+    schema.counts,
+    schema.steps,
+    schema.run_versions,
+    schema.checks,
+    schema.run_takedowns,
+)
+TABLES = (
+    schema.runs,
+    *RUN_TABLES,
+    schema.artifacts,
+    schema.files,
+    schema.parents,
+    schema.versions,
+    schema.aliases,
+    schema.erasures,
+    schema.takedowns,
+)
+_LATER = (schema.run_takedowns, schema.erasures, schema.takedowns)  # than the first bundles
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,10 @@ class Tables:
     """Rows by table name, as a bundle's JSON has them. Read those from outside only if `problems` gives none."""
 
     rows: dict[str, list[JsonObject]]
+
+    def __post_init__(self) -> None:
+        for table in _LATER:
+            self.rows.setdefault(table.name, [])
 
     def __getitem__(self, table: Table) -> list[JsonObject]:
         return self.rows[table.name]
@@ -49,6 +72,15 @@ class Tables:
         artifacts = self.artifacts()
         return {file.sha256: file for digest in sorted(self.stored()) for file in artifacts[digest].files}
 
+    def add_trace(self, digest: str, trace: Artifact) -> None:
+        """The trace's files must be among those of the artifact that it stands for."""
+        [row] = (row for row in self[schema.artifacts] if row["digest"] == digest)
+        self[schema.erasures].append({"digest": digest, "files": "[]", "takedown": None, "trace": trace.digest})
+        if trace.digest not in self.stored():
+            own = {"digest": trace.digest, "kind": TRACE, "size": trace.size, "state": "stored"}
+            self[schema.artifacts].append(row | own)
+            self[schema.files].extend({"digest": trace.digest, **vars(file)} for file in trace.files)
+
     def problems(self) -> Iterator[str]:
         """Name rows that are malformed, have an unsafe path, or do not agree with one another. Stop at the first."""
         for table in TABLES:
@@ -68,6 +100,11 @@ class Tables:
                 yield f"{digest} uses one name for a file and a folder"
         if any(row[end] not in states for row in self[schema.parents] for end in ("digest", "parent")):
             yield "the lineage names an artifact that is not there"
+        traces, lists = self.stored(TRACE), self.stored(TAKEDOWN).keys() & {row["digest"] for row in self[schema.files]}
+        if any(row["trace"] not in traces for row in self[schema.erasures]):
+            yield "a purged artifact's trace is not there"
+        if any(row["digest"] not in lists or row["documents"] is None for row in self[schema.takedowns]):
+            yield "a takedown's list is not there"
         for version in self.versions():
             state, whole = states.get(version.digest), ("stored", EXTERNAL if version.kind == MODEL else "stored")
             if version.run not in runs or state is None or (version.state == "stored" and state not in whole):
@@ -104,6 +141,8 @@ _RULES: dict[str, Callable[[Any], Any]] = {
     "sha256": re.compile(r"[0-9a-f]{64}").fullmatch,
     "state": lambda state: state in ("stored", "removed", "purged"),
     "tm_artifacts.state": lambda state: state in ("stored", "removed", "purged", EXTERNAL),
+    "tm_takedowns.state": lambda state: state in ("unfinished", "standing"),
+    "tm_artifacts.run": re.compile(r"([0-9a-f]{8,64})?").fullmatch,  # no run makes a trace
     "number": lambda number: 0 < number < MAX_NUMBER // 2,
     "position": lambda position: position <= MAX_NUMBER,
     "tm_files.name": is_safe_path,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, select, update
+from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, or_, select, update
 
 from tokenmill.errors import InputError
 from tokenmill.io.locations import redact
@@ -144,9 +144,37 @@ def load_steps(connection: Connection, run: str) -> list[RunStep]:
     return [RunStep(row.name, row.key, row.kind, row.digest, row.reused) for row in rows]
 
 
-def readers_of(connection: Connection, sha256: str) -> list[str]:
-    """Return the runs that read the file with this hash."""
-    return sorted({row.run for row in rows_of(connection, schema.inputs, sha256=sha256)})
+def readers_of(connection: Connection, hashes: Iterable[str]) -> dict[str, set[str]]:
+    """Return the runs that read a file with one of these hashes, and which they read."""
+    inputs, found = schema.inputs.c, dict[str, set[str]]()
+    for run, sha256 in sorted(
+        map(tuple, select_in(connection, select(inputs.run, inputs.sha256), inputs.sha256, hashes))
+    ):
+        found.setdefault(run, set()).add(sha256)
+    return found
+
+
+def read_under(connection: Connection, prefixes: Iterable[str], locations: Collection[str]) -> set[str]:
+    """Return the hashes of the corpus files that were read at these locations, or at one that begins so."""
+    inputs = schema.inputs.c
+    query = select(inputs.sha256).where(~inputs.domain.startswith("("))
+    below = (func.substr(inputs.location, 1, len(each)) == each for each in prefixes)  # SQLite's LIKE ignores case
+    return set(connection.scalars(query.where(or_(inputs.location.in_(locations), *below)).distinct()))
+
+
+def read_in_domain(connection: Connection, domain: str) -> set[str]:
+    """Return the hashes of the files that were read under a domain. With `--domain-field`, a file's own says little."""
+    inputs, settings = schema.inputs.c, schema.settings.c
+    by_field = exists().where(settings.run == inputs.run, settings.name == "domain_field", settings.value != "null")
+    return set(connection.scalars(select(inputs.sha256).where(inputs.domain == domain, ~by_field).distinct()))
+
+
+def made_by_each(connection: Connection, runs: Iterable[str]) -> dict[str, set[str]]:
+    """Return the digests of what each of these runs' steps made or reused."""
+    steps, found = schema.steps.c, dict[str, set[str]]()
+    for row in select_in(connection, select(steps.run, steps.digest).where(steps.digest.is_not(None)), steps.run, runs):
+        found.setdefault(row.run, set()).add(row.digest)
+    return found
 
 
 def made_by(connection: Connection, runs: Iterable[str]) -> set[str]:

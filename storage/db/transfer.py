@@ -38,7 +38,13 @@ def gather(connection: Connection, refs: Sequence[str] | None) -> Tables:
     chosen = version_rows(connection) if refs is None else [resolve(connection, ref) for ref in refs]
     edges = walk(connection, {row.digest for row in chosen}, upward=True, parts=False)
     versions = {row.ref: row for row in (*chosen, *_name_ancestors(versions_of(connection, edges), chosen))}
-    artifacts = rows_in(connection, schema.artifacts.c.digest, edges)
+    purged = with_state(connection, edges, "purged")
+    erasures = [row for row in rows_in(connection, schema.erasures.c.digest, purged) if row.trace]
+    takedowns = [
+        row for row in rows_of(connection, schema.takedowns) if everything and row.digest and row.state != "lifted"
+    ]
+    digests = {*edges, *(row.trace for row in erasures), *(row.digest for row in takedowns)}
+    artifacts = rows_in(connection, schema.artifacts.c.digest, digests)
     wanted = {row.run for row in versions.values()} | {row.run for row in artifacts}
     finished = select(_runs.id).where(_runs.status != "running")
     checking = {row.run for row in rows_in(connection, schema.checks.c.digest, edges)}
@@ -51,7 +57,9 @@ def gather(connection: Connection, refs: Sequence[str] | None) -> Tables:
         **{table: rows_in(connection, table.c.run, wanted) for table in RUN_TABLES},
         schema.runs: runs,
         schema.artifacts: artifacts,
-        schema.files: rows_in(connection, schema.files.c.digest, edges),
+        schema.files: rows_in(connection, schema.files.c.digest, digests),
+        schema.erasures: erasures,
+        schema.takedowns: takedowns,
         schema.versions: sorted(versions.values(), key=lambda row: (row.number, row.created_at)),
         schema.aliases: rows_of(connection, schema.aliases) if everything else [],
     }
@@ -90,13 +98,14 @@ def register(connection: Connection, tables: Tables, why: str) -> list[Arrival]:
 
 def _register_artifacts(connection: Connection, tables: Tables) -> None:
     for digest in [
-        digest for lack in ("removed", EXTERNAL) for digest in with_state(connection, tables.stored(), lack)
+        d for lack in ("removed", "purged", EXTERNAL) for d in with_state(connection, tables.stored(), lack)
     ]:
         change(connection, schema.artifacts, {"state": "stored"}, digest=digest)
     for table in (schema.artifacts, schema.parents):
         _add(connection, table, tables[table])
     digests = {row["digest"] for row in tables[schema.artifacts]}
     _add(connection, schema.files, (row for row in tables[schema.files] if row["digest"] in digests))
+    _add(connection, schema.erasures, (row | {"files": "[]", "takedown": None} for row in tables[schema.erasures]))
 
 
 def _add(connection: Connection, table: Table, rows: Iterable[JsonObject]) -> None:

@@ -65,12 +65,14 @@ def add_version(connection: Connection, new: VersionRow, why: str) -> VersionRow
     return row
 
 
-def end_version(connection: Connection, row: VersionRow, action: Literal["remove", "purge"], why: str) -> None:
+def end_version(
+    connection: Connection, row: VersionRow, action: Literal["remove", "purge"], why: str, **detail: Any
+) -> None:
     """Make a tombstone of a version, which loses its aliases."""
     for alias in load_aliases(connection, row):
         drop_alias(connection, row, alias.alias, why)
     change(connection, _table, {"state": f"{action}d"}, name=row.name, kind=row.kind, number=row.number)
-    append_event(connection, action, row, why)
+    append_event(connection, action, row, why, **detail)
 
 
 def list_versions(connection: Connection, /, store: Store, filters: Filters, **equal: str | None) -> list[Version]:

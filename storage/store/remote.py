@@ -129,9 +129,9 @@ class RemoteStore(Store):
             return {}
 
     def delete(self, key: str) -> None:
+        self._cache().delete(key)  # first, since only the store's own listing shows what is left to delete
         for each in sorted(self.listing(key) or [key], key=lambda key: not key.endswith("manifest.json")):
             self._delete_file(each)  # the manifest first, so that no reader takes the rest for a whole
-        self._cache().delete(key)
 
     def _temporary(self) -> Path:
         return self._cache().root / "tmp"

@@ -1,16 +1,28 @@
 """Single tensors of stored safetensors files, read by range so that a remote shard is not downloaded whole."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO
 
 from tokenmill.arrays.tables import TableFile
 from tokenmill.arrays.tensor_layout import read_layout
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store, damaged, object_key
 
+Opener = Callable[[str], IO[bytes]]
+"""Opens a file by its SHA-256, in a store or in a bundle."""
+
+
+def opener(store: Store) -> Opener:
+    return lambda sha256: store.open(object_key(sha256))
+
+
+def open_table(store: Store, file: StoredFile) -> AbstractContextManager[TableFile]:
+    return table_in(opener(store), file)
+
 
 @contextmanager
-def open_table(store: Store, file: StoredFile) -> Iterator[TableFile]:
+def table_in(open_file: Opener, file: StoredFile) -> Iterator[TableFile]:
     def read(start: int, count: int) -> bytes:
         stream.seek(start)
         if len(data := stream.read(count)) != count:
@@ -18,7 +30,7 @@ def open_table(store: Store, file: StoredFile) -> Iterator[TableFile]:
         return data
 
     try:
-        stream = store.open(object_key(file.sha256))
+        stream = open_file(file.sha256)
     except FileNotFoundError:
         raise damaged(file, "missing") from None
     with stream:

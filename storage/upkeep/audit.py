@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 
@@ -16,6 +16,7 @@ from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.events import GENESIS, EventRow, event_hash, event_rows, seal
 from tokenmill.storage.db.integrity import THREADS, remember_hashes
 from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.takedowns import STATE_AFTER, kept_for_takedowns, load_erasures, load_takedowns
 from tokenmill.storage.db.versions import version_rows
 from tokenmill.storage.records import EXTERNAL, MODEL, Artifact
 from tokenmill.storage.refs import format_ref
@@ -50,6 +51,7 @@ class _Records:
     stored: dict[str, Artifact]
     refs: dict[str, list[str]]  # of the remaining versions, by digest
     purged: dict[str, Artifact]
+    erased: dict[str, Sequence[str]]  # the files that held the documents, by digest
 
 
 @dataclass
@@ -59,12 +61,18 @@ class _Replay:
     versions: dict[str, tuple[str, JsonObject]] = field(default_factory=dict)  # ref -> digest, detail
     states: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    takedowns: dict[int, tuple[str, str | None, int | None]] = field(default_factory=dict)  # state, digest, documents
+    erasures: dict[str, JsonObject] = field(default_factory=dict)  # digest -> detail
 
     def apply(self, event: EventRow) -> None:
         ref, detail = format_ref(event.kind, event.name, event.version), json.loads(event.detail)
         if event.action == "version":
             self.versions[ref] = event.digest, {key: detail[key] for key in ("parents", "inputs", "seal")}
-        if event.action in _STATE_AFTER:
+        if event.action in ("purge", "erase") and not event.why.startswith("already purged when"):
+            self.erasures[event.digest] = detail
+        if event.action in STATE_AFTER:
+            self.takedowns[detail["takedown"]] = STATE_AFTER[event.action], event.digest or None, detail["documents"]
+        elif event.action in _STATE_AFTER:
             self.states[ref] = _STATE_AFTER[event.action]
         elif event.action == "alias":
             self.aliases[format_ref(event.kind, event.name, detail["alias"])] = ref
@@ -86,7 +94,9 @@ def audit(registry: Registry, head: str | None = None) -> Audit:
     unreferenced = {key.rpartition("/")[2] for key in registry.store.objects()} - sizes.keys()
     for digest in records.purged:
         if registry.store.listing(folder_key(digest)):
-            problems.append(f"{digest} was purged, but its folder is still there. Run the purge again.")
+            problems.append(f"{digest} was purged, but its folder is still there. Run `tokenmill purge --yes`.")
+        elif unreferenced & set(records.erased.get(digest, ())):
+            problems.append(f"{digest} was purged, but a file of it is still there. Run `tokenmill purge --yes`.")
     versions = sum(map(len, records.refs.values()))
     events = len(records.hashes) - 1
     return Audit(problems, records.hashes[-1], events, versions, len(sizes), sum(sizes.values()), len(unreferenced))
@@ -97,7 +107,7 @@ def _read_records(connection: Connection) -> _Records:
     artifacts = load_artifacts(connection, states)
     replay = _Replay()
     problems = [*_chain_problems(events, replay), *_version_problems(connection, versions, replay)]
-    problems += _alias_problems(connection, replay)
+    problems += [*_alias_problems(connection, replay), *_takedown_problems(connection, replay, states)]
     refs = defaultdict(list)
     for version in versions:
         if version.state == "stored":
@@ -108,7 +118,8 @@ def _read_records(connection: Connection) -> _Records:
         if Artifact.of(artifact.files).digest != digest:
             problems.append(f"{', '.join(refs.get(digest, [digest]))}: its recorded list of files was edited.")
     stored, purged = ({d: a for d, a in artifacts.items() if states[d] == state} for state in ("stored", "purged"))
-    return _Records(problems, [GENESIS, *(event.hash for event in events)], stored, dict(refs), purged)
+    erased = {digest: erasure.files for digest, erasure in load_erasures(connection).items()}
+    return _Records(problems, [GENESIS, *(event.hash for event in events)], stored, dict(refs), purged, erased)
 
 
 def _chain_problems(events: Sequence[EventRow], replay: _Replay) -> Iterator[str]:
@@ -152,6 +163,24 @@ def _alias_problems(connection: Connection, replay: _Replay) -> Iterator[str]:
         means, should = found.get(alias, "nothing"), replay.aliases.get(alias, "nothing")
         if means != should:
             yield f"{alias} means {means}, but its events leave it at {should}."
+
+
+def _takedown_problems(connection: Connection, replay: _Replay, states: Mapping[str, str]) -> Iterator[str]:
+    """A takedown of release 0.1.0 has no event of its own until it is lifted, and its erasures do not name it."""
+    found = {each.number: (each.state, each.digest, each.documents) for each in load_takedowns(connection)}
+    for number in sorted(found.keys() | replay.takedowns.keys()):
+        if (row := found.get(number)) != replay.takedowns.get(number, ("standing", None, None)):
+            yield f"Takedown {number} is not what its events leave it: its row was edited, added or deleted."
+        elif row and row[0] == "unfinished":
+            yield f"Takedown {number} is unfinished: files with its documents may remain. Run `tokenmill purge --yes`."
+    erasures = load_erasures(connection)
+    for digest, detail in replay.erasures.items():
+        erasure, number = erasures.get(digest), detail.get("takedown")
+        if not erasure or erasure.takedown not in found or (number and (number, detail["trace"]) != erasure[2:]):
+            yield f"The record of the purge of {digest} was edited or deleted."
+    for digest in sorted(kept_for_takedowns(connection)):
+        if states.get(digest) != "stored":
+            yield f"A takedown needs {digest}, which is {states.get(digest, 'not recorded')}."
 
 
 def _damage(registry: Registry, records: _Records, sizes: dict[str, int]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Removing versions, collecting garbage, and erasing files for a takedown.
+"""Removing versions, and collecting garbage.
 
 Rows change first and files go afterwards, so a crash in between leaves only garbage for the next collection.
 """
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from tokenmill.errors import InputError
 from tokenmill.storage.db.aliases import load_aliases
-from tokenmill.storage.db.artifacts import all_states, end_artifacts, hashes_in, held_among, kinds_of, walk, with_state
+from tokenmill.storage.db.artifacts import all_states, end_artifacts, hashes_in, held_among, walk, with_state
 from tokenmill.storage.db.database import Connection, batches
-from tokenmill.storage.db.events import append_erasure
-from tokenmill.storage.db.runs import count_runs, live_runs, made_by, mark_crashed
+from tokenmill.storage.db.runs import live_runs, made_by, mark_crashed
 from tokenmill.storage.db.schema import VersionRow
+from tokenmill.storage.db.takedowns import kept_for_takedowns
 from tokenmill.storage.db.versions import end_version, published, resolve, touched_by, version_rows, versions_of
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import folder_key, object_key
@@ -96,7 +96,7 @@ def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
             end_artifacts(connection, stored - kept, "removed")
         return len(stored - kept), hashes_in(connection, kept), _why_wait(connection)
 
-    sharing = _other_registries(registry)
+    sharing = other_registries(registry)
     artifacts, kept, waiting = (registry.database.write if apply else registry.database.read)(mark)
     loose = {key: size for key, size in registry.store.objects().items() if _last(key) not in kept}
     waiting = sharing or waiting
@@ -106,7 +106,7 @@ def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
 
 
 def _needed(connection: Connection) -> set[str]:
-    """Versions, what live runs have touched, and the lineage of both.
+    """Versions, what live runs have touched, the lineage of both, and the records of takedowns.
 
     Also every step of a run whose versions all remain, so that running it again still has nothing to do.
     """
@@ -114,7 +114,7 @@ def _needed(connection: Connection) -> set[str]:
     remaining = {row.ref: row.digest for row in version_rows(connection, state="stored")}
     current = {run for run, _ in publications} - {run for run, ref in publications if ref not in remaining}
     roots = {*remaining.values(), *touched_by(connection, live), *made_by(connection, [*live, *current])}
-    return set(walk(connection, roots, upward=True))
+    return {*walk(connection, roots, upward=True), *kept_for_takedowns(connection)}
 
 
 def _why_wait(connection: Connection) -> str | None:
@@ -123,7 +123,7 @@ def _why_wait(connection: Connection) -> str | None:
     return f"run {live[0]} is live, and may be storing the same files. Try again when it has ended" if live else None
 
 
-def _other_registries(registry: Registry) -> str | None:
+def other_registries(registry: Registry) -> str | None:
     others = [key for key in registry.store.listing("registries") if _last(key) != registry.database.id]
     if not others:
         return None
@@ -161,30 +161,6 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
     return None
 
 
-def erase(registry: Registry, digests: Collection[str], files: Collection[str], *, why: str, runs_seen: int) -> None:
-    """Turn artifacts and their versions into tombstones, and delete the files with these hashes.
-
-    `runs_seen` is `count_runs` from before the search that found them: a later run may have stored them elsewhere.
-    """
-
-    def mark(connection: Connection) -> None:
-        if live_runs(connection) or count_runs(connection) != runs_seen:
-            raise InputError(
-                "A run is live, or began during the search, and may be storing these documents again. Nothing was "
-                "purged. Try again when `tokenmill runs --status running` lists none."
-            )
-        versions = [version for version in versions_of(connection, digests) if version.state != "purged"]
-        for version in versions:
-            end_version(connection, version, "purge", why)
-        for digest, kind in kinds_of(connection, set(digests) - {version.digest for version in versions}).items():
-            append_erasure(connection, kind, digest, why)
-        end_artifacts(connection, digests, "purged")
-
-    registry.database.write(mark)
-    for key in [*map(folder_key, digests), *map(object_key, files)]:
-        registry.store.delete(key)
-
-
 def sweep_loose_files(registry: Registry) -> str | None:
-    """Delete what no artifact holds, such as the files of a run that crashed before it recorded them."""
-    return _other_registries(registry) or _sweep(registry, registry.store.objects())
+    """Delete what no artifact holds, in a store that no other registry uses. Return why that had to stop, if it did."""
+    return _sweep(registry, registry.store.objects())

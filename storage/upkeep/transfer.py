@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from tokenmill import __version__, progress
 from tokenmill.errors import InputError
+from tokenmill.imports import load
+from tokenmill.storage.db import schema
 from tokenmill.storage.db.artifacts import with_state
 from tokenmill.storage.db.integrity import intact_objects, remember_objects
 from tokenmill.storage.db.runs import mark_crashed
+from tokenmill.storage.db.takedowns import load_erasures
 from tokenmill.storage.db.transfer import Arrival, gather, register
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import MODEL
@@ -34,19 +37,25 @@ def receive(registry: Registry, bundle: Bundle) -> list[Arrival]:
         raise bundle.refusal(problem)
     with Recorder.start(registry, "pull", {"from": bundle.origin}, {"tokenmill": __version__}) as recorder:
         _respect_purges(registry, bundle)
+        if registry.takedowns():
+            load("tokenmill.storage.upkeep.arrivals:screen_bundle")(registry, bundle)  # only now is NumPy needed
         _copy_files(registry, bundle)
         artifacts = bundle.tables.artifacts()
         for digest in {row.digest for row in bundle.tables.versions() if row.state == "stored" and row.kind != MODEL}:
             registry.store.publish(artifacts[digest])
         arrivals = registry.database.write(register, bundle.tables, f"pulled from {bundle.origin}")
         recorder.finish({"versions": [arrival.ref for arrival in arrivals if arrival.new]})
+    if bundle.tables[schema.takedowns]:
+        load("tokenmill.storage.upkeep.arrivals:take_over")(registry, bundle)
     return arrivals
 
 
 def _respect_purges(registry: Registry, bundle: Bundle) -> None:
-    """What was purged here does not come back: an intermediate stays a tombstone, a version is refused."""
+    """Until its takedown is lifted, a purged intermediate stays a tombstone, and a purged version is refused."""
     stored = bundle.tables.stored()
-    purged = registry.database.read(with_state, stored, "purged")
+    lifted = [takedown.number for takedown in registry.takedowns() if takedown.state == "lifted"]
+    allowed = registry.database.read(load_erasures, takedowns=lifted)
+    purged = registry.database.read(with_state, stored.keys() - allowed.keys(), "purged")
     for version in bundle.tables.versions():
         if version.digest in purged and version.state == "stored":
             raise InputError(

@@ -11,10 +11,12 @@ from tests.fixtures.postgres import PASSWORD
 from tests.storage.workshop import build, flip_byte, object_path, publish
 from tokenmill.io.hashing import artifact_digest
 from tokenmill.storage import Registry
-from tokenmill.storage.db.runs import count_runs
 from tokenmill.storage.upkeep.audit import audit
 from tokenmill.storage.upkeep.bundle import write_bundle
-from tokenmill.storage.upkeep.removal import erase
+from tokenmill.storage.upkeep.findings import Hit
+from tokenmill.storage.upkeep.requests import Request
+from tokenmill.storage.upkeep.search import search
+from tokenmill.storage.upkeep.takedown import purge
 from tokenmill.storage.upkeep.transfer import pack
 
 
@@ -154,11 +156,12 @@ def test_what_was_purged_does_not_come_back(registry, mill, bundle):
     mill("pull", bundle)
     dataset = registry.get("dataset/web")
     sample = registry.lineage("tokenizer/web").ancestors[0]
-    hashes = [hashlib.sha256(text).hexdigest() for text in (b"one", b"sample of one")]
-    erase(registry, [dataset.digest, sample.digest], hashes, why="", runs_seen=registry.database.read(count_runs))
+    found = search(registry, Request(), everywhere=True)
+    found.hits = {each.digest: [Hit(found.stored[each.digest].artifact.files[-1])] for each in (dataset, sample)}
+    purge(registry, found)
     assert "was purged" in mill.run("pull", bundle).stderr
     mill("pull", "tokenizer/web", "--from", bundle)
-    assert len(registry.store.listing("objects")) == 1
+    assert len(registry.store.listing("objects")) == 1 + 1  # the tokenizer's file, and the takedown's list
 
 
 def test_wrong_places_are_refused(mill, tmp_path):

@@ -1,0 +1,89 @@
+"""Honouring this registry's takedowns for what is made elsewhere: a bundle's versions, or a D2 dataset."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokenmill import progress
+from tokenmill.arrays.hash_sets import NO_KEYS
+from tokenmill.cleaning.takedowns import read_list
+from tokenmill.errors import InputError
+from tokenmill.storage.db import schema
+from tokenmill.storage.db.database import Connection
+from tokenmill.storage.db.takedowns import add_takedown, advance
+from tokenmill.storage.records import TAKEDOWN, TRACE, Artifact
+from tokenmill.storage.registry import Registry
+from tokenmill.storage.store.tables import Opener
+from tokenmill.storage.upkeep.bundle import Bundle
+from tokenmill.storage.upkeep.findings import Findings, Stored
+from tokenmill.storage.upkeep.requests import Request
+from tokenmill.storage.upkeep.search import Search, name_artifacts, search
+from tokenmill.storage.upkeep.standing import lists_of, standing_takedowns
+from tokenmill.storage.upkeep.takedown import require_unchanged
+from tokenmill.storage.upkeep.traces import trace_of_sample
+
+
+def _request_for(registry: Registry, lists: Sequence[Artifact]) -> Request:
+    keys = [read_list(registry.store.file(listing.files[0])) for listing in lists]
+    documents, sources = ([NO_KEYS, *(each[name] for each in keys)] for name in ("documents", "sources"))
+    return Request(np.sort(np.concatenate(documents)), np.sort(np.concatenate(sources)))
+
+
+def _look_for_takedowns(registry: Registry, found: Findings, open_file: Opener) -> None:
+    if lists := lists_of(registry, standing_takedowns(registry)):
+        Search(open_file, found).run(_request_for(registry, lists))
+
+
+def _refusal(registry: Registry, subject: str, remedy: str) -> InputError:
+    return InputError(
+        f"{subject} holds documents that a takedown keeps out of the registry at {registry.database.location}. "
+        f"Nothing was registered. {remedy} `tokenmill takedowns` lists them."
+    )
+
+
+def screen_d2(registry: Registry, dataset: Artifact, open_file: Opener, place: str) -> None:
+    found = Findings({dataset.digest: Stored(dataset, "dataset", has_sidecars=True)}, {})
+    _look_for_takedowns(registry, found, open_file)
+    if found.hits:
+        raise _refusal(registry, place, "Distill it again without them.")
+
+
+def screen_bundle(registry: Registry, bundle: Bundle) -> None:
+    """Search the files where they lie. A version that holds a document is refused; a sample arrives as its trace."""
+    tables, children = bundle.tables, defaultdict(list)
+    artifacts, rows = tables.artifacts(), tables.stored()
+    for edge in tables[schema.parents]:
+        children[edge["parent"]].append(edge["digest"])
+    kinds = {digest: row["kind"] for digest, row in rows.items() if row["kind"] not in (TAKEDOWN, TRACE)}
+    found = Findings({digest: Stored(artifacts[digest], kind) for digest, kind in kinds.items()}, dict(children))
+    name_artifacts(found, tables.versions())
+    _look_for_takedowns(registry, found, bundle.open)
+    if refs := [ref for digest in found.hits for ref in found.stored[digest].refs]:
+        raise _refusal(registry, refs[0], f"Purge them from {bundle.origin} too, and build it again.")
+    for digest in found.hits:
+        rows[digest]["state"] = "purged"
+        if kinds[digest] == "sample" and (trace := trace_of_sample(artifacts[digest])):
+            tables.add_trace(digest, trace)
+            progress.notice(f"The sample {digest[:19]} holds documents of a takedown, so only its hashes were copied.")
+
+
+def take_over(registry: Registry, bundle: Bundle) -> None:
+    """Let the takedowns that came with `--all` stand here too, unless that would mean deleting anything."""
+    known, artifacts = {each.digest for each in registry.takedowns()}, bundle.tables.artifacts()
+    new = [row for row in bundle.tables[schema.takedowns] if row["digest"] not in known]
+    lists = [artifacts[row["digest"]] for row in new]
+
+    def write(connection: Connection, found: Findings) -> None:
+        require_unchanged(connection, registry, found, lists)
+        for row, listing in zip(new, lists, strict=True):
+            advance(connection, add_takedown(connection, listing, row["documents"], row["why"]), "finish")
+
+    try:
+        if new:
+            found = search(registry, _request_for(registry, lists), everywhere=True)
+            if found.hits or found.unreadable:
+                raise InputError("It may hold their documents: name those to `tokenmill purge` there.")
+            registry.database.write(write, found)
+    except InputError as error:
+        progress.notice(f"The takedowns of {bundle.origin} do not stand at {registry.database.location}. {error}")
