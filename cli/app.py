@@ -39,6 +39,7 @@ COMMANDS = {
     "push": ("registry.transfer:push", "Copy versions to another registry or a bundle file."),
     "pull": ("registry.transfer:pull", "Copy versions from another registry or a bundle file."),
     "record-model": ("registry.models:record_model", "Register a checkpoint's hashes, and what it was trained on."),
+    "card": ("card:card", "Print what went into a version, as Markdown or Croissant."),
     "sign": ("signing:sign", "Sign a version's files with a local key."),
     "serve": ("serve:serve", "Run the Prefect server, its UI, the deployments and their schedules."),
     "peek": ("peek:peek", "Print documents token by token, with their masks and their origin."),

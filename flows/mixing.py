@@ -1,10 +1,11 @@
 """The `mix` flow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tokenmill.dataset.details import MixShare
-from tokenmill.dataset.manifest import Encoding, Manifest
+from tokenmill.dataset.details import DomainTotals, MixShare
+from tokenmill.dataset.manifest import Amount, Encoding, Manifest
 from tokenmill.dataset.verify import tokenizer_folders
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
@@ -19,7 +20,8 @@ from tokenmill.mixing.plan import Draw, MixSource, plan_mix, split_names
 from tokenmill.mixing.tokenizers import batches_by_tokenizer, common_encoding
 from tokenmill.splits import TRAIN
 from tokenmill.storage.records import Artifact, Version
-from tokenmill.tasks.datasets import DrawDocuments, shards_of
+from tokenmill.tasks.datasets import DrawDocuments, Shards, shards_of
+from tokenmill.tasks.steps import Done
 
 
 @recorded_flow("mix")
@@ -51,9 +53,13 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
     dropped = count_left_out(sources, left_out)
     if earlier and "drawn_before" not in dropped:
         run.warn(f"--after left nothing out: no document of the sources is in {', '.join(v.ref for v in earlier)}.")
-    parts = run.steps(
-        step for draw in draws for step in _steps(draw, datasets[draw.source.folder], encoding, settings.shard_tokens)
-    )
+    planned = [
+        (dataset.digest, step)
+        for draw in draws
+        for dataset in [datasets[draw.source.folder]]
+        for step in _steps(draw, dataset, encoding, settings.shard_tokens)
+    ]
+    parts = run.steps(step for _, step in planned)
 
     drawn = [draw.source for draw in draws]
     tokenizers = {
@@ -68,9 +74,8 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
     whole = join_shards(run, encoding, split_names(drawn), shards, list(tokenizers.values()), parents)
     kind = KINDS[encoding.kind]
     why_few = "The earlier mixes may have drawn all of it." if earlier else ""
-    result = publish_dataset(
-        run, settings.name, whole, kind, why_few=why_few, mix=_shares(draws), dropped=dropped, repaired={}
-    )
+    more = {"mix": _shares(draws), "drawn": _by_dataset([digest for digest, _ in planned], parts)}
+    result = publish_dataset(run, settings.name, whole, kind, why_few=why_few, dropped=dropped, repaired={}, **more)
     return replace(result, dropped=dropped, repaired={})
 
 
@@ -87,6 +92,15 @@ def _steps(draw: Draw, dataset: Artifact, encoding: Encoding, shard_tokens: int)
             made_by = encoding.model_copy(update={"tokenizer": tokenizer})
             stored = [(files[pick.entry.file], pick) for pick in batch]
             yield DrawDocuments(draw.source.label, stored, draw.split, made_by, shard_tokens)
+
+
+def _by_dataset(digests: Sequence[str], parts: Sequence[Done[Shards]]) -> dict[str, dict[str, Amount]]:
+    """Count what each dataset gave, in all splits. Two may have a domain of the same name, under other licences."""
+    totals = defaultdict[str, DomainTotals](DomainTotals)
+    for digest, part in zip(digests, parts, strict=True):
+        for shard in shards_of(part):
+            totals[digest].add(shard.sidecar)
+    return {digest: each.largest() for digest, each in totals.items()}
 
 
 def _shares(draws: Sequence[Draw]) -> dict[str, MixShare]:

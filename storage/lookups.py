@@ -52,6 +52,11 @@ def last_check(registry: Registry, digest: str, name: str) -> Check | None:
     return next(iter(registry.database.read(runs.load_checks, digest, 1, only=name)), None)
 
 
+def publishers(registry: Registry, version: Version) -> list[str]:
+    """Return each run that gave a version, the latest first."""
+    return registry.database.read(versions.publishers, version)
+
+
 def step_results(registry: Registry, run: str) -> list[StepRecord]:
     """Return the results of a run's steps, as far as they are still kept."""
     return list(registry.database.read(recording.load_results, {step.key for step in registry.steps(run)}).values())

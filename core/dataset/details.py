@@ -37,24 +37,36 @@ class DatasetDetails(Totals, Details):
     dropped: dict[str, int] | None = None
     repaired: dict[str, int] | None = None
     mix: dict[str, MixShare] | None = None
+    drawn: dict[str, dict[str, Amount]] | None = None  # in a mix: each dataset's domains, by its digest
     # For D2:
     constants: JsonObject | None = None
     teacher: str | None = None
+
+
+class DomainTotals:
+    def __init__(self) -> None:
+        self._totals: dict[str, Counter[str]] = {}
+
+    def add(self, sidecar: Sidecar) -> None:
+        for name, amount in sidecar.domains.items():
+            self._totals.setdefault(name, Counter()).update(dict(amount))
+
+    def largest(self) -> dict[str, Amount]:
+        names = sorted(self._totals, key=lambda name: (-self._totals[name]["tokens"], name))[:MAX_DOMAINS_LISTED]
+        return {name: Amount(**self._totals[name]) for name in sorted(names)}
 
 
 def describe_dataset(folder: Path) -> DatasetDetails:
     """Add up the sidecars of a dataset that has been verified."""
     manifest = Manifest.read(folder)
     by_split = {name: Counter(documents=0, tokens=0, shards=0) for name in in_precedence(manifest.splits)}
-    by_domain: dict[str, Counter[str]] = {}
+    by_domain = DomainTotals()
     lengths: list[int] = []
     for split, entry in manifest.shards():
         sidecar = Sidecar.parse((folder / entry.sidecar).read_bytes(), entry.sidecar)
         by_split[split].update(documents=sidecar.documents, tokens=sidecar.tokens, shards=1)
-        for name, amount in sidecar.domains.items():
-            by_domain.setdefault(name, Counter()).update(dict(amount))
+        by_domain.add(sidecar)
         lengths = [sum(pair) for pair in zip_longest(lengths, sidecar.lengths, fillvalue=0)]
-    largest = sorted(by_domain, key=lambda name: (-by_domain[name]["tokens"], name))[:MAX_DOMAINS_LISTED]
     total = sum(by_split.values(), Counter[str]())
     return DatasetDetails(
         kind=manifest.kind,
@@ -63,6 +75,6 @@ def describe_dataset(folder: Path) -> DatasetDetails:
         tokens=total["tokens"],
         shards=total["shards"],
         splits={name: Totals(**totals) for name, totals in by_split.items()},
-        domains={name: Amount(**by_domain[name]) for name in sorted(largest)},
+        domains=by_domain.largest(),
         document_lengths=lengths,
     )

@@ -22,7 +22,7 @@ def _as_text(value: Any) -> Any:
     return text.strip() or None if isinstance(text, str) else text
 
 
-_Text = Annotated[Annotated[str, Field(max_length=10_000)] | None, BeforeValidator(_as_text)]
+_Text = Annotated[Annotated[str, Field(max_length=2000)] | None, BeforeValidator(_as_text)]
 
 
 class Source(Options):

@@ -139,6 +139,18 @@ def last_publisher(connection: Connection, version: Version) -> str:
     return connection.execute(query.order_by(runs.started_at.desc()).limit(1)).scalar() or version.run
 
 
+def publishers(connection: Connection, version: Version) -> list[str]:
+    """Return the runs that succeeded and found a version unchanged, the latest first, and then the one that made it.
+
+    Each recorded a check of it, which unlike its link has an index.
+    """
+    runs, checking = schema.runs.c, select(schema.checks.c.run).filter_by(digest=version.digest)
+    own = {"kind": version.kind, "name": version.name, "number": version.number, "digest": version.digest}
+    links = select(_links.c.run).filter_by(role="unchanged", **own).where(_links.c.run.in_(checking))
+    found = connection.execute(select(runs.started_at, runs.id, runs.status).where(runs.id.in_(links)))
+    return [*(run.id for run in sorted(found, key=tuple, reverse=True) if run.status == "succeeded"), version.run]
+
+
 def touched_by(connection: Connection, runs: Iterable[str]) -> dict[str, str]:
     """Return, by the digest of each version that these runs used or made, one of those runs."""
     return {row.digest: row.run for row in rows_in(connection, _links.c.run, runs)}

@@ -1,0 +1,1 @@
+"""Cards: what went into a version, told from the registry's rows alone."""
