@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.documents import ORIGINAL_HASH, Documents
 from tokenmill.arrays.partitions import repeated_hashes
 from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest
@@ -37,17 +38,19 @@ def leave_out(sources: Sequence[MixSource], earlier: Sequence[Path], scratch: Pa
     paths, splits, counts = zip(*before, *own, strict=True) if own else ((), (), ())
     shards = ShardSet(paths, splits, counts)
     codes = np.zeros(shards.documents, np.uint8)
-    for keys in (group_keys, content_keys):
+    # A text that one dataset masks and another does not is still one document.
+    is_edited = any(ORIGINAL_HASH in read_shard(path).columns for path in paths)
+    texts = [content_keys, _original_keys] if is_edited else [content_keys]
+    for keys in (group_keys, *texts):
         for later, first, crosses in shards.repeats(keys, scratch):
-            codes[later[crosses]] = _SPLIT_CONFLICT
-            if keys is content_keys:
-                codes[later[first < shards.starts[len(before)]]] = _DRAWN_BEFORE
+            was_drawn = (first < shards.starts[len(before)]) & (keys is not group_keys)
+            codes[later] = np.maximum(codes[later], np.where(was_drawn, _DRAWN_BEFORE, crosses * _SPLIT_CONFLICT))
     starts = dict(zip(paths, shards.starts, strict=False))  # of a dataset in both lists, its place as a source
     by_shard = {path: codes[starts[path] : starts[path] + count] for path, _, count in own}
-    if dedup:
+    for keys in texts if dedup else ():
         # The smallest source keeps a text: it is the likeliest to have been chosen with care, and to run short.
         offered = (
-            (starts[path] + rows, documents.array("content_hash")[rows])
+            (starts[path] + rows, keys(documents)[1][rows])
             for source in sorted(sources, key=lambda source: source.tokens(TRAIN))
             for split in split_names(sources)
             for path, documents, rows in source.offer(split, by_shard)
@@ -55,6 +58,10 @@ def leave_out(sources: Sequence[MixSource], earlier: Sequence[Path], scratch: Pa
         for later, _ in repeated_hashes(offered, shards.documents, scratch):
             codes[later] = _DUPLICATE
     return by_shard
+
+
+def _original_keys(documents: Documents) -> tuple[Array, Array]:
+    return np.arange(len(documents)), documents.original_hashes
 
 
 def _shards(manifests: dict[Path, Manifest]) -> list[tuple[Path, str, int]]:

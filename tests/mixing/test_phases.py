@@ -80,3 +80,14 @@ def test_a_group_that_an_earlier_phase_holds_out_is_not_trained_on(mill, tmp_pat
     result = mill("mix", "new=1", "--tokens", 2, "--after", "held", "--name", "m")
     assert (all_texts(result["dataset"]["path"]), result["dropped"]) == (["new y"], {"split_conflict": 1})
     assert "no document of the sources is in dataset/held@1" in result["warnings"][0]
+
+
+def test_a_masked_text_is_the_same_document(mill, tmp_path):
+    for name, flags, texts in (
+        ("raw", [], ["Write to me@mail.org"]),
+        ("masked", ["--mask", "email"], ["Write to me@mail.org", "new"]),
+    ):
+        path = write_jsonl(tmp_path / f"{name}.jsonl", texts)
+        mill("shard", path, "--tokenizer", "web", "--name", name, "--splits", "train=1", *flags)
+    assert mill("mix", "masked=1", "--tokens", 1, "--after", "raw", "--name", "m")["dropped"] == {"drawn_before": 1}
+    assert mill("mix", "masked=1", "raw=1", "--tokens", 2, "--dedup", "--name", "m")["dropped"] == {"duplicate": 1}
