@@ -5,6 +5,7 @@ from pathlib import Path
 from tokenmill.compare.page import render_page
 from tokenmill.compare.passages import choose_passages, tokenize_passage
 from tokenmill.compare.probe import Probe
+from tokenmill.compare.ranking import doubts, rank
 from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
@@ -36,14 +37,20 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
 
     measured = run.steps(Measure(version.ref, version.artifact, probe) for version in versions)
     figures = {version.ref: done.output for version, done in zip(versions, measured, strict=True)}
-    for ref in (ref for ref in figures if figures[ref].unknown_share):
-        run.warn(f"{ref} gives one unknown token for text of any length, which flatters its figures.")
+    run.warn(*doubts(figures))
+    leads = rank(dict(zip(figures, engines, strict=True)), figures, probe)
     if page:
         passages = choose_passages(probe).items()
         pieces = {title: [tokenize_passage(engine, text) for engine in engines] for title, text in passages}
+        html = render_page(figures, pieces, run.warnings, [lead.sentence for lead in leads])
         with atomic_file(page) as temporary:
-            temporary.write_text(render_page(figures, pieces, run.warnings), "utf-8", errors="replace")
+            temporary.write_text(html, "utf-8", errors="replace")
     compared = [Compared(**vars(VersionSummary.of(version)), figures=figures[version.ref]) for version in versions]
     return CompareResult(
-        tokenizers=compared, not_held_out=seen, html=settings.html, dropped=tally.dropped, repaired=tally.repaired
+        tokenizers=compared,
+        verdicts=leads,
+        not_held_out=seen,
+        html=settings.html,
+        dropped=tally.dropped,
+        repaired=tally.repaired,
     )

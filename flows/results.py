@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tokenmill.cleaning.funnel import Funnel
     from tokenmill.compare.gate import Verdict
     from tokenmill.compare.measure import Measurement
+    from tokenmill.compare.ranking import Lead
     from tokenmill.corpus.passed_over import PassedOver
     from tokenmill.dataset.checking import Failure
     from tokenmill.dataset.details import DatasetDetails
@@ -32,6 +33,12 @@ class UnreadPart(JsonRecord):
     bytes: int | None
 
 
+class AliasMove(JsonRecord):
+    alias: str
+    ref: str
+    previous: str | None
+
+
 class FlowResult(JsonRecord):
     """With `passed` false, a run is recorded and then raises a CheckError with `message`."""
 
@@ -42,6 +49,7 @@ class FlowResult(JsonRecord):
     dropped: dict[str, int] | None = None
     repaired: dict[str, int] | None = None
     unread: list[UnreadPart] | None = None
+    moved: list[AliasMove] | None = None
     passed_over: dict[str, PassedOver] | None = None
     funnel: dict[str, Funnel] | None = None
 
@@ -163,6 +171,7 @@ class CompareResult(FlowResult):
     tokenizers: list[Compared]
     not_held_out: list[str]
     html: str | None
+    verdicts: list[Lead] = field(default_factory=list)
 
 
 class ContributionSummary(JsonRecord):

@@ -28,10 +28,11 @@ def judge(candidate: Engine, current: Engine, documents: Documents, max_regressi
     grouped = by_domain(documents)
     counts = (engine.encode(grouped.texts).lengths for engine in (candidate, current))
     columns = np.column_stack([grouped.texts.lengths, *counts])
-    return {name: _judge_domain(columns[rows], max_regression) for name, rows in grouped.rows().items()}
+    return {name: judge_counts(columns[rows], max_regression) for name, rows in grouped.rows().items()}
 
 
-def _judge_domain(columns: Array, max_regression: float) -> Verdict:
+def judge_counts(columns: Array, max_regression: float = 0) -> Verdict:
+    """`columns` has each document's bytes, and its tokens with the candidate and with the current tokenizer."""
     size, candidate, current = np.maximum(columns.sum(axis=0), 1).tolist()
     samples = resampled_totals(columns[:, 1:])
     return Verdict(

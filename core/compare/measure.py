@@ -13,6 +13,7 @@ from tokenmill.tokenizer.engine import Engine
 
 SELDOM = 5  # a token seen, but fewer times than this
 MIN_SCRIPT_BYTES = 2000  # less says too little about a script to call it the best or the worst served
+MIN_TIMED_BYTES = 1_000_000  # on less, the clock measures the start of the encoder and not its speed
 _EXAMPLES = 40
 _LISTED_FAILURES = 10
 
@@ -53,6 +54,11 @@ class Measurement(Figures):
     failed_documents: list[dict[str, int | str]]  # each one's source and record
     mb_per_second: float
     encoder: str
+
+    @property
+    def speed(self) -> float | None:
+        """MB/s, where that is more than noise."""
+        return self.mb_per_second if self.bytes >= MIN_TIMED_BYTES else None
 
 
 def measure(engine: Engine, probe: Probe) -> Measurement:

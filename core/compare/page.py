@@ -18,7 +18,10 @@ def _visible(text: str) -> str:
 
 
 def render_page(
-    measured: Mapping[str, Measurement], passages: Mapping[str, Sequence[list[Piece]]], warnings: Sequence[str]
+    measured: Mapping[str, Measurement],
+    passages: Mapping[str, Sequence[list[Piece]]],
+    warnings: Sequence[str],
+    verdicts: Sequence[str] = (),
 ) -> str:
     """`measured` holds each tokenizer's figures by its reference; `passages` holds, by title, each one's pieces."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -29,13 +32,14 @@ def render_page(
         "percent": "{:.2%}".format,
     }
     template = environment.from_string(files("tokenmill.compare").joinpath("page.html.jinja").read_text("utf-8"))
-    tokenizers = [{"ref": ref, **vars(each)} for ref, each in measured.items()]
+    tokenizers = [{"ref": ref, "speed": each.speed, **vars(each)} for ref, each in measured.items()]
     longest = {
         key: max(_reach(group) for each in tokenizers for group in each[key].values()) for key in ("domains", "scripts")
     }
     return template.render(
         tokenizers=tokenizers,
         warnings=warnings,
+        verdicts=verdicts,
         passages=passages,
         longest=longest,
         seldom=SELDOM,

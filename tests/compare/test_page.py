@@ -53,3 +53,11 @@ def test_the_page_stands_alone_and_shows_text_as_text(browser, tmp_path):
         bar.bounding_box()["width"] for bar in page.locator("#domains tbody", has_text="web").locator("rect").all()
     )
     assert long == pytest.approx(2 * short, rel=0.01)
+
+    long_names = {f"tokenizer/{'w' * 60}@{number}": each for number, each in enumerate(measured.values())}
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_content(render_page(long_names, passages, [], [f"<b>{ref}</b>" for ref in long_names]))
+    assert page.locator(".verdict").all_text_contents() == [f"<b>{ref}</b>" for ref in long_names]
+    assert max(page.locator(".main").evaluate_all("all => all.map(td => td.getBoundingClientRect().right)")) <= 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.get_by_text("MB/s").count() == 0
