@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from tokenmill import __version__
+from tokenmill.cli.help import OWN, group
 from tokenmill.cli.output import complain, print_json, say
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.catalog import FLOWS
@@ -49,6 +50,11 @@ COMMANDS = {
 }
 
 _MAKING, _OTHER = "Flows: each run is recorded", "Other commands"
+_PROOF = ("record-model", "card", "sign")
+
+
+def _group_of(name: str, target: str) -> str:
+    return "Models and proof" if name in _PROOF else "Registry" if target.startswith("registry.") else _OTHER
 
 
 def make_app(words: Sequence[str]) -> App:
@@ -61,7 +67,7 @@ def make_app(words: Sequence[str]) -> App:
         suppress_keyboard_interrupt=False,
     )
     for name, (target, summary) in COMMANDS.items():
-        app.command(f"tokenmill.cli.{target}", name=name, help=summary, group=_OTHER)
+        app.command(f"tokenmill.cli.{target}", name=name, help=summary, group=_group_of(name, target))
     for name, entry in FLOWS.items():
         if name in COMMANDS:  # a flow only for the sake of schedules
             continue
@@ -71,7 +77,7 @@ def make_app(words: Sequence[str]) -> App:
             if word not in parent:
                 parent.command(App(name=word, help=f"Tokenizers and datasets for {word}.", group=_MAKING))
             parent = parent[word]
-        command = App(name=last, help=entry.summary, group=_MAKING, version_flags=())
+        command = App(name=last, help=entry.summary, group=_MAKING, version_flags=(), group_parameters=group(OWN))
         if name.split() == list(words[: len(parents) + 1]):
             from tokenmill.cli.making import flow_command
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
 from tokenmill.cli.bars import progress_bars
+from tokenmill.cli.help import RUNNING, group, group_of
 from tokenmill.cli.output import Json, complain, print_blocks, print_json, warn
 from tokenmill.errors import CheckError
 from tokenmill.flows.catalog import FLOWS
@@ -18,7 +19,10 @@ from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
 from tokenmill.storage.home import resolve_home
 
-_Config = Annotated[Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.")]
+_Config = Annotated[
+    Path | None, Parameter(help="A TOML recipe with any of these settings. Flags win.", group=group(RUNNING))
+]
+_Json = Annotated[Json, Parameter(group=group(RUNNING))]
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
@@ -35,9 +39,11 @@ def flow_command(name: str) -> Callable[..., int]:
 
 def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | None = None) -> Callable[..., int]:
     """Make a command that calls `run(settings, json)`. That of a flow also takes a recipe."""
-    parameters = [_parameter(field_name, field) for field_name, field in model.model_fields.items()]
+    parameters = [
+        _parameter(field_name, field, group_of(model, field_name)) for field_name, field in model.model_fields.items()
+    ]
     parameters += [inspect.Parameter("config", _KEYWORD, default=None, annotation=_Config)] if flow else []
-    parameters += [inspect.Parameter("json", _KEYWORD, default=False, annotation=Json)]
+    parameters += [inspect.Parameter("json", _KEYWORD, default=False, annotation=_Json)]
     signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
     def command(*positional: Any, **keywords: Any) -> int:
@@ -52,12 +58,12 @@ def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | 
     return command
 
 
-def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+def _parameter(name: str, field: FieldInfo, subject: Group) -> inspect.Parameter:
     """Every flag is optional text here. Pydantic converts and checks it later, together with the recipe."""
     flag, types = flag_of(field), (field.annotation, *get_args(field.annotation))
     is_list = list[str] in types or tuple[str, ...] in types
     choices = [str(choice) for kind in types if get_origin(kind) is Literal for choice in get_args(kind)]
-    described = Parameter(help=_help(field), show_default=False, choices=choices or None)
+    described = Parameter(help=_help(field), show_default=False, choices=choices or None, group=subject)
     if flag.positional and is_list:
         return inspect.Parameter(name, inspect.Parameter.VAR_POSITIONAL, annotation=Annotated[str, described])
     if flag.positional:
@@ -73,7 +79,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
 def _help(field: FieldInfo) -> str:
     text = " ".join((field.description or "").split())
     if field.is_required():
-        return f"{text} [required]"
+        return text
     default = field.get_default(call_default_factory=True)
     if isinstance(default, dict):
         default = [f"{key}={value}" for key, value in default.items()]
