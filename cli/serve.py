@@ -44,6 +44,7 @@ def _print_served(served: serving.Served) -> None:
     ]
     print_table(["deployment", "flow", "schedule"], rows)
     say(f"\nThe UI is at {served.url}", style="bold")
+    say(f"Versions and aliases: {served.registry_url}")
     if file := served.password_file:  # shown to a person, but kept out of a service's log
         say(f"Password: {file.read_text().strip()}" if sys.stdout.isatty() else f"Its password is in {file}")
     say("Ctrl-C stops it.", style="dim")

@@ -12,5 +12,6 @@ def audit(run: RunContext, settings: AuditSettings) -> AuditResult:
     """Check every stored file against the registry, and the registry against its own history."""
     report = registry_audit.audit(run.registry, head=settings.head)
     problems = report.problems
-    message = f"The audit found {len(problems):,} problems. The first: {problems[0]}" if problems else None
+    found = f"{len(problems):,} problems. The first" if len(problems) > 1 else "one problem"
+    message = f"The audit found {found}: {problems[0]} {registry_audit.REMEDY}" if problems else None
     return AuditResult(audit=report, passed=not problems, message=message)

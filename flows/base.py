@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 from prefect import Flow
 from prefect.context import FlowRunContext
-from prefect.exceptions import TerminationSignal
+from prefect.exceptions import Pause, TerminationSignal
 from prefect.runtime import flow_run
+from pydantic import ConfigDict
 
 from tokenmill import progress
 from tokenmill.cleaning.funnel import funnel_warnings
 from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.context import IN_PIPELINE, RunContext
+from tokenmill.flows.recipes import check_settings
+from tokenmill.flows.report.naming import run_name
 from tokenmill.flows.report.publishing import publish_failure, publish_report
 from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
@@ -79,15 +82,13 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
     """Make a flow of `body(run, settings)`, which returns the body's result as JSON."""
 
     def decorate(body: Callable[[RunContext, S], FlowResult]) -> RecordedFlow:
+        model = get_type_hints(body)["settings"]
+
         def entry(settings: S) -> JsonObject:
-            settings, refusal = settings.resolved(), None
-            try:
-                settings = pin_commits(settings)
-            except InputError as error:
-                refusal = error  # raised below, so that the run is recorded as failed
+            settings, refusal = _accept(model, settings)
             with _registry(settings) as registry, start_run(name, settings, registry) as run:
                 if refusal:
-                    raise refusal
+                    raise refusal  # only now, so that the run is recorded as failed
                 result = body(run, settings)
                 warn_of_changed_downloads(run)
                 warn_of_unstated_domains(run, settings, result)
@@ -95,8 +96,10 @@ def recorded_flow(name: str) -> Callable[[Callable[[RunContext, S], FlowResult]]
 
         entry.__name__ = entry.__qualname__ = body.__name__
         entry.__module__, entry.__doc__ = body.__module__, body.__doc__
-        entry.__annotations__["settings"] = get_type_hints(body)["settings"]
-        flow = RecordedFlow(entry, name=name.replace(" ", "-"), flow_run_name=_run_name, persist_result=False)
+        entry.__annotations__["settings"] = model
+        flow = RecordedFlow(
+            entry, name=name.replace(" ", "-"), flow_run_name=run_name, persist_result=False, validate_parameters=False
+        )
         flow.body = body
         return flow
 
@@ -107,10 +110,24 @@ def _registry(settings: FlowSettings) -> AbstractContextManager[Registry]:
     return nullcontext(step.run.registry) if (step := IN_PIPELINE.get()) else Registry.open(settings.home)
 
 
-def _run_name() -> str:
-    settings = dict(flow_run.parameters["settings"])
-    subject = next((str(settings[key]) for key in ("name", "ref", "dataset") if settings.get(key)), "")
-    return f"{flow_run.flow_name} {subject}".strip()
+class _Refused(FlowSettings):
+    """Settings that did not pass, as text for the record."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def _accept(model: type[S], given: Any) -> tuple[S, InputError | None]:
+    """Check and resolve settings. Left to Prefect, a form's mistake would end the run with no record and no report."""
+    try:
+        settings = check_settings(model, given)
+    except InputError as error:
+        values = {key: redact(str(value)) for key, value in dict(given).items() if value is not None}
+        return cast(S, _Refused.model_construct(None, **values | {"workers": 1, "dask": None})), error
+    try:
+        settings = settings.resolved()
+        return pin_commits(settings), None
+    except InputError as error:
+        return settings, error
 
 
 @contextmanager
@@ -149,10 +166,13 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
     except (KeyboardInterrupt, TerminationSignal):
         recorder.fail("Interrupted.", status="cancelled")
         raise
+    except Pause:
+        recorder.fail("Paused in the UI. Resumed, it goes on as a new run, from the finished steps.", status="paused")
+        raise
     except BaseException as error:
         result = getattr(error, "result", None)
         if result is None:
-            publish_failure(recorder.id, error, warnings)
+            publish_failure(registry, recorder.id, error, warnings)
         recorder.fail(redact(str(error) or type(error).__name__), result=result)
         raise
     finally:
@@ -166,7 +186,12 @@ def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     run.warn(*funnel_warnings(run.funnel or {}))
     made = replace(made, funnel=run.funnel)
     result = replace(
-        made, run=run.recorder.id, warnings=run.warnings, unread=run.unread or None, passed_over=passed_over
+        made,
+        run=run.recorder.id,
+        warnings=run.warnings,
+        unread=run.unread or None,
+        moved=run.moved or None,
+        passed_over=passed_over,
     )
     _concluded.get([]).append(result)
     publish_report(run.registry, result)

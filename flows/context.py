@@ -13,7 +13,7 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.passed_over import Addresses
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import CheckError
-from tokenmill.flows.results import Published, TokenizerResult, UnreadPart, VersionSummary
+from tokenmill.flows.results import AliasMove, Published, TokenizerResult, UnreadPart, VersionSummary
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.hashing import sha256_file
 from tokenmill.json_records import Details, to_json
@@ -21,6 +21,7 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Input, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
+from tokenmill.storage.upkeep.aliases import Move, move_aliases
 from tokenmill.tasks.steps import Done, Output, Step
 from tokenmill.tasks.takedowns import open_takedowns
 from tokenmill.tokenizer.details import TokenizerDetails
@@ -67,6 +68,7 @@ class RunContext:
     recorded_inputs: Sequence[Input] = ()  # what it read then
     warnings: list[str] = field(default_factory=list)
     unread: list[UnreadPart] = field(default_factory=list)
+    moved: list[AliasMove] = field(default_factory=list)
     downloads: Downloads | None = None
     passed_over: dict[str, set[str]] | None = None  # addresses by reason, once a corpus has been listed
     funnel: dict[str, Funnel] | None = None  # of the last stage that read the corpus
@@ -117,6 +119,12 @@ class RunContext:
     def use(self, ref: str, kind: str | None = None, *, intact: bool = True) -> Version:
         """Resolve a reference, and record what it meant. A damaged version is refused unless `intact` is off."""
         return self.recorder.use(self.pins.get(ref, ref), kind, intact=intact, given=ref)
+
+    def move_aliases(self, moves: Sequence[Move]) -> None:
+        """Make all the moves or none, and note for the result those that changed something."""
+        for move, previous in zip(moves, move_aliases(self.registry, moves), strict=True):
+            if previous != move.ref:
+                self.moved.append(AliasMove(alias=move.alias, ref=move.ref, previous=previous))
 
     def record_agreement(self, tokenizer: Artifact, details: TokenizerDetails) -> None:
         self.recorder.record_check(tokenizer.digest, "agreement", True, to_json(details.agreement))

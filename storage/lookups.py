@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from tokenmill.storage.db import artifacts, lineage, recording, runs, takedowns, versions
-from tokenmill.storage.records import Ancestor, Artifact, Check, Holder, StepRecord, UsedVersion, Version
+from tokenmill.storage.db import artifacts, lineage, overview, recording, runs, takedowns, versions
+from tokenmill.storage.records import Ancestor, Artifact, Check, Holder, Listed, StepRecord, UsedVersion, Version
 from tokenmill.storage.registry import Registry
 
 
@@ -70,6 +70,16 @@ def nearest_ancestors(registry: Registry, digests: Iterable[str], limit: int) ->
 def packages_of_release(registry: Registry, release: str) -> list[dict[str, str]]:
     """Return the distinct records of packages among the runs that this release of tokenmill made here."""
     return runs.packages_of_release(registry.database, release)
+
+
+def list_stored(registry: Registry, apart: Collection[str]) -> list[Listed]:
+    """Return every stored version, newest first. The checks named in `apart` do not count as its verification."""
+    return registry.database.read(overview.list_stored, apart)
+
+
+def last_change(registry: Registry) -> tuple[int, int]:
+    """Return a value that changes with every version, alias, removal and check."""
+    return registry.database.read(overview.last_change)
 
 
 def is_same(one: Registry, other: Registry) -> bool:

@@ -212,7 +212,7 @@ class Recorder:
         self._end("succeeded", None, result)
 
     def fail(
-        self, message: str, status: Literal["failed", "cancelled", "crashed"] = "failed", result: Any = None
+        self, message: str, status: Literal["failed", "cancelled", "crashed", "paused"] = "failed", result: Any = None
     ) -> None:
         self._end(status, message, result)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, Self, TypedDict
 from tokenmill.io.files import JsonObject
 from tokenmill.io.hashing import artifact_digest
 
-Status = Literal["running", "succeeded", "failed", "cancelled", "crashed"]
+Status = Literal["running", "succeeded", "failed", "cancelled", "crashed", "paused"]
 State = Literal["stored", "removed", "purged"]
 
 PART = "part"
@@ -96,6 +96,23 @@ class Version:
     run: str
     created_at: datetime
     created_by: str
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A version in an overview. `checks` has the latest outcomes, and `tokenizers` are NAME@NUMBER."""
+
+    kind: str
+    name: str
+    number: int
+    aliases: list[str]
+    tokenizers: list[str]
+    size: int
+    details: JsonObject
+    checks: dict[str, bool]
+    run: str
+    prefect_run_id: str | None
+    created_at: str
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,14 @@ from typing import Annotated, Any
 import humanize
 from cyclopts import Parameter, validators
 
-from tokenmill.cli.output import say
+from tokenmill.cli.output import say, warn
 from tokenmill.errors import InputError
+from tokenmill.flows.server.connection import NO_TELEMETRY, prefect_environment
 from tokenmill.io.files import JsonObject
+from tokenmill.io.locations import redact
 from tokenmill.json_records import to_json
 from tokenmill.storage.home import resolve_home
+from tokenmill.storage.lookups import last_change
 from tokenmill.storage.records import Filters, Version
 from tokenmill.storage.registry import SQLITE_FILE, Registry
 
@@ -41,12 +44,27 @@ def open_registry(home: str | None) -> Iterator[Registry]:
     """Where there is no registry yet, answer from an empty one elsewhere, so that looking leaves nothing behind."""
     folder = resolve_home(home)
     if os.environ.get("TOKENMILL_REGISTRY") or (folder / SQLITE_FILE).exists() or folder.is_file():
-        with Registry.open(folder) as registry:
+        with Registry.open(folder) as registry, shown_to_the_team(registry):
             yield registry
         return
     say(f"There is no registry in {folder} yet. `tokenmill demo` makes one; --home names another.", stderr=True)
     with tempfile.TemporaryDirectory() as empty, Registry(Path(empty)) as registry:
         yield registry
+
+
+@contextmanager
+def shown_to_the_team(registry: Registry) -> Iterator[None]:
+    """Pass a command's changes on to the registry's page on a team's server. On our own, `serve` keeps it current."""
+    before = last_change(registry) if os.environ.get("PREFECT_API_URL") else None
+    yield
+    if before and before != last_change(registry):
+        with prefect_environment(NO_TELEMETRY):
+            from tokenmill.flows.report.inventory import UNREACHABLE, Inventory
+
+            try:
+                Inventory(registry).refresh()
+            except UNREACHABLE as error:
+                warn(f"The registry's page at PREFECT_API_URL is out of date until the next run: {redact(str(error))}")
 
 
 def filters(since: str | None, until: str | None, settings: list[str] | None, limit: int) -> Filters:

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, say, warn
-from tokenmill.cli.registry.common import Switch, open_registry, size
+from tokenmill.cli.registry.common import Switch, open_registry, shown_to_the_team, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import download, is_url, redact, remotely
@@ -75,7 +75,7 @@ def pull(
         if len(refs) != 1 or not (Path(refs[0]).is_file() or _is_bundle_name(refs[0])):
             raise InputError("Say where to pull from: tokenmill pull REF --from HOME_OR_URL, or tokenmill pull BUNDLE")
         source, refs = refs[0], ()
-    with Registry.open(home) as registry, progress_bars():
+    with Registry.open(home) as registry, shown_to_the_team(registry), progress_bars():
         if _is_bundle_name(source) or (Path(source).is_file() and not source.endswith(_MISLEADING_SUFFIXES[-2:])):
             arrivals = _pull_bundle(registry, source, refs)
         else:

@@ -69,7 +69,7 @@ def audit(
         say(f"Nothing refers to {counted(report.unreferenced, 'stored file')}; `tokenmill gc` clears those.")
     say(f"Head: {report.head}", style="bold")
     if report.problems:
-        say("A damaged file is rebuilt by the command that made it. Restore edited rows from a backup.")
+        say(auditing.REMEDY)
         return 1
     if signer:
         say(f"Signed in {out}. Keep that file elsewhere, and pass it to a later audit as --signature.")

@@ -8,9 +8,10 @@ from tokenmill.options import Count, Options
 
 
 def _parse_layers(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int) else value
+    if value is None:
+        return None
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part for item in items for part in (map(str.strip, item.split(",")) if isinstance(item, str) else [item])]
 
 
 class DistillOptions(Options):

@@ -8,6 +8,8 @@ import base64
 import html
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import quote
 
 from tokenmill.flows.report.blocks import Block, Chart, Line
 from tokenmill.io.locations import redact
@@ -21,6 +23,11 @@ _GRAPH_STYLE = (
 )
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _BARE_LINK = re.compile(r"(?i)(?=://)|(?<=www)(?=\.)|(?=@[\w&#;-]*\.)")
+
+
+class Link(NamedTuple):
+    label: str
+    address: str
 
 
 def render(blocks: Iterable[Block | Chart]) -> str:
@@ -45,6 +52,8 @@ def plain(value: object) -> str:
 
 def text(value: object) -> str:
     """Return Markdown that shows `value` literally: `a*b` becomes `a&#42;b`."""
+    if isinstance(value, Link):
+        return f"[{text(value.label)}]({quote(value.address)})"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
@@ -55,11 +64,11 @@ def text(value: object) -> str:
     return _BARE_LINK.sub("<wbr>", escaped)  # addresses become links even when escaped, unless a tag divides them
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], most: int = MAX_ROWS) -> str:
     rows = list(rows)
     lines = [[text(name) for name in header], ["---"] * len(header)]
-    lines += [[text(cell) for cell in row] for row in rows[:MAX_ROWS]]
-    more = f"\n\nAnd {len(rows) - MAX_ROWS:,} more." if len(rows) > MAX_ROWS else ""
+    lines += [[text(cell) for cell in row] for row in rows[:most]]
+    more = f"\n\nAnd {len(rows) - most:,} more." if len(rows) > most else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
 
 

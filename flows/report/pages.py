@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tokenmill.flows import results
 from tokenmill.flows.report.blocks import Block, Chart, Line, Table
-from tokenmill.flows.report.markdown import MAX_ROWS, bullets, graph, plain, render, text
+from tokenmill.flows.report.markdown import MAX_ROWS, Link, bullets, graph, plain, render, text
 from tokenmill.flows.report.summary import headline, mean_bytes_per_token, summarize, versions_of
 from tokenmill.flows.results import FlowResult
 
@@ -18,11 +18,14 @@ DESCRIPTIONS = {
 }
 
 
-def report(result: FlowResult, lineage: Lineage) -> dict[str, str]:
-    """Return the pages that have something to say, by key."""
+def report(result: FlowResult, lineage: Lineage, current: str | None = None) -> dict[str, str]:
+    """Return the pages that have something to say, by key. `current` is the address of the registry's page."""
+    only_checks = isinstance(result, results.AuditResult | results.VerifyResult)
     pages = {
-        "failure": failure(result.run, result.message or "", []) if result.passed is False else "",
-        "summary": "\n\n".join(_summary(result, lineage)),
+        "failure": failure(None if only_checks else result.run, result.message or "", [])
+        if result.passed is False
+        else "",
+        "summary": "\n\n".join(_summary(result, lineage, current)),
         "sampling": render(_sampling(result)),
         "dropped": render(_dropped(result)),
         "checks": render(_checks(result)),
@@ -31,18 +34,25 @@ def report(result: FlowResult, lineage: Lineage) -> dict[str, str]:
     return {key: page for key, page in pages.items() if page}
 
 
-def failure(run_id: str, cause: str, warnings: Sequence[str]) -> str:
+def failure(run_id: str | None, cause: str, warnings: Sequence[str], current: str | None = None) -> str:
+    """`run_id` is None for a run that makes nothing, and so leaves nothing to reuse."""
     lines = [text(line) for line in cause.splitlines()[:MAX_ROWS]]
-    after = f"Nothing stored is lost. The next run reuses the steps that run `{run_id}` finished."
-    return "\n\n".join(["## The run failed", *lines, after, *_warnings(warnings)])
+    after = [f"The next run reuses any steps that run `{run_id}` finished."] if run_id else []
+    return "\n\n".join(["## The run failed", *lines, *after, *_link(current), *_warnings(warnings)])
+
+
+def _link(current: str | None) -> list[str]:
+    link = text(Link("the registry's page", current or ""))
+    return [f"This is how the run ended. For the versions and aliases as they are now, see {link}."] if current else []
 
 
 def _warnings(warnings: Sequence[str]) -> list[str]:
     return ["### Warnings", bullets(warnings)] if warnings else []
 
 
-def _summary(result: FlowResult, lineage: Lineage) -> Iterator[str]:
-    yield from (f"### {text(headline(result))}", render(summarize(result)), *_warnings(result.warnings))
+def _summary(result: FlowResult, lineage: Lineage, current: str | None) -> Iterator[str]:
+    yield from (f"### {text(headline(result))}", *_link(current))
+    yield from (render(summarize(result)), *_warnings(result.warnings))
     if lineage[0]:
         yield from ("### Lineage", graph(*lineage))
     if versions := versions_of(result)[:MAX_ROWS]:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
@@ -13,7 +14,9 @@ from prefect.runtime import flow_run
 
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.report import markdown, pages
-from tokenmill.flows.report.summary import headline, versions_of
+from tokenmill.flows.report.inventory import UNREACHABLE, Inventory, ui_path
+from tokenmill.flows.report.naming import run_name
+from tokenmill.flows.report.summary import headline, outcome_in_brief, versions_of
 from tokenmill.flows.results import BuildResult, FlowResult
 from tokenmill.flows.server.watch import SERVED_BY
 from tokenmill.storage.lookups import nearest_ancestors
@@ -24,7 +27,17 @@ _MAX_NODES = 12
 
 def publish_report(registry: Registry, result: FlowResult) -> None:
     if flow_run.id is not None:
-        _publish(headline(result), pages.report(result, _lineage(registry, result)), failed=result.passed is False)
+        made = pages.report(result, _lineage(registry, result), _current_page(registry))
+        _publish(headline(result), made, failed=result.passed is False, name=run_name(outcome_in_brief(result)))
+
+
+def _current_page(registry: Registry) -> str | None:
+    """Bring the registry's page up to date, and return its address."""
+    with suppress(*UNREACHABLE):
+        inventory = Inventory(registry)
+        page = inventory.locate() if flow_run.parent_flow_run_id else inventory.refresh()
+        return ui_path(f"artifacts/artifact/{page}")
+    return None
 
 
 def _lineage(registry: Registry, result: FlowResult) -> pages.Lineage:
@@ -37,7 +50,7 @@ def _lineage(registry: Registry, result: FlowResult) -> pages.Lineage:
     return labels | ({"corpus": "corpus"} if read else {}), edges + [("corpus", digest) for digest in read]
 
 
-def publish_failure(run_id: str, error: BaseException, warnings: Sequence[str]) -> None:
+def publish_failure(registry: Registry, run_id: str, error: BaseException, warnings: Sequence[str]) -> None:
     """Publish the cause and the remedy. Our own errors state both."""
     if isinstance(error, TokenmillError):
         cause = str(error)
@@ -46,12 +59,12 @@ def publish_failure(run_id: str, error: BaseException, warnings: Sequence[str]) 
         cause = f"{error}. {remedy}."
     else:
         cause = f"{type(error).__name__}: {error}. The Logs tab has the traceback; please report it."
-    _publish(f"Failed: {cause}", {"failure": pages.failure(run_id, cause, warnings)}, failed=True)
+    if flow_run.id is not None:
+        page = pages.failure(run_id, cause, warnings, _current_page(registry))
+        _publish(f"Failed: {cause}", {"failure": page}, failed=True)
 
 
-def _publish(outcome: str, named_pages: Mapping[str, str], *, failed: bool) -> None:
-    if flow_run.id is None:
-        return
+def _publish(outcome: str, named_pages: Mapping[str, str], *, failed: bool, name: str | None = None) -> None:
     logger = get_run_logger()
     (logger.error if failed else logger.info)("%s", markdown.plain(outcome))
     if SERVED_BY in os.environ:
@@ -62,3 +75,5 @@ def _publish(outcome: str, named_pages: Mapping[str, str], *, failed: bool) -> N
             client.create_artifact(
                 ArtifactCreate(type="markdown", key=key, description=description, data=page, flow_run_id=flow_run.id)
             )
+        if name and not failed:
+            client.set_flow_run_name(UUID(flow_run.id), name)

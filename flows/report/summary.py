@@ -15,9 +15,10 @@ from tokenmill.kinds import KINDS
 
 if TYPE_CHECKING:
     from tokenmill.compare.measure import Figures
+    from tokenmill.json_records import Details
     from tokenmill.tokenizer.details import TokenizerDetails
 
-_SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
+SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
 _COMPARED = ("bytes/token", "95% interval", "fallback", "unknown", "round-trip fails", "vocab used")
 _FAILURES_SHOWN, _FILES_SHOWN, _NAMES_SHOWN, _BAR_CELLS = 20, 10, 5, 32
 
@@ -40,6 +41,7 @@ def summarize(result: FlowResult) -> Iterator[Block]:
     if isinstance(result, results.Verification):
         yield from _checks(result)
     yield from _particulars(result)
+    yield from (Line(_moved(move)) for move in result.moved or ())
     if result.passed is not False and (command := _next(result)):
         yield Line(f"Next: tokenmill {command}", "dim")
 
@@ -47,12 +49,32 @@ def summarize(result: FlowResult) -> Iterator[Block]:
 def headline(result: FlowResult) -> str:
     if result.passed is False:
         return f"Failed: {result.message}"
-    published = [each for each in versions_of(result) if isinstance(each, Published) and each.new_version is not None]
+    published = _published(result)
+    moves = " and ".join(f"{move.alias} to {move.ref}" for move in result.moved or ())
+    moved = f" This run moved {moves}." if moves else ""
     if made := [version.ref for version in published if version.new_version]:
-        return f"Made {', '.join(made)}."
+        return f"Made {', '.join(made)}.{moved}"
+    if moved:
+        return f"No new version.{moved}"
     if published:
         return f"No new version: nothing has changed since {', '.join(version.ref for version in published)}."
     return "All checks passed." if result.passed else "Finished."
+
+
+def outcome_in_brief(result: FlowResult) -> str:
+    """Return what a run made, for its name."""
+    published = _published(result)
+    parts = [version.ref for version in published if version.new_version]
+    parts += sorted({f"moved {move.alias}" for move in result.moved or ()})
+    return ", ".join(parts) or ("no new version" if published else "")
+
+
+def _published(result: FlowResult) -> "list[Published[Details]]":
+    return [each for each in versions_of(result) if isinstance(each, Published) and each.new_version is not None]
+
+
+def _moved(move: results.AliasMove) -> str:
+    return f"This run moved {move.alias}{f' from {move.previous}' if move.previous else ''} to {move.ref}."
 
 
 def versions_of(result: FlowResult) -> list[VersionSummary]:
@@ -65,7 +87,7 @@ def versions_of(result: FlowResult) -> list[VersionSummary]:
 def _version(version: VersionSummary) -> Iterator[Block]:
     state, sizes = "Using", ""
     if isinstance(version, Published):
-        amounts = {unit: getattr(version.details, key, None) for key, unit in _SIZES.items()}
+        amounts = {unit: getattr(version.details, key, None) for key, unit in SIZES.items()}
         sizes = ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items() if amount is not None)
         if version.new_version is not None:
             state = "Unchanged" if not version.new_version else "Reused as" if version.reused else "Made"
@@ -83,11 +105,12 @@ def _funnel(funnels: Mapping[str, Funnel]) -> Block:
 
 
 def _checks(result: results.Verification) -> Iterator[Block]:
+    yield from [Line("Verification failed.", "red")] if result.failures else []
     yield from (Line(f"FAILED {failure.message}", "red") for failure in result.failures[:_FAILURES_SHOWN])
     if (more := len(result.failures) - _FAILURES_SHOWN) > 0:
         yield Line(f"... and {more:,} more; --json lists them.", "red")
-    if not result.failures:
-        yield Line("Passed: " + ", ".join(check.name for check in result.checks), "green")
+    if result.checks and not result.failures:
+        yield Line("Verification passed: " + ", ".join(check.name for check in result.checks), "green")
 
 
 def _particulars(result: FlowResult) -> Iterator[Block]:
@@ -186,8 +209,9 @@ def _comparison(result: results.CompareResult) -> Iterator[Block]:
     rows = []
     for name, each in named.items():
         gap = f"{gap.ratio:.2f}x ({gap.best} / {gap.worst})" if (gap := each.script_gap) else ""
-        rows.append([name, each.vocab_size, each.seldom_seen.count, each.never_seen.count, gap, each.mb_per_second])
+        rows.append([name, each.vocab_size, each.seldom_seen.count, each.never_seen.count, gap, each.speed])
     yield Table(["tokenizer", "ids", "seldom seen", "never seen", "script gap", "MB/s"], rows)
+    yield from (Line(lead.sentence, "bold") for lead in result.verdicts)
     if result.html:
         yield Line(f"Wrote {result.html}")
 

@@ -10,6 +10,7 @@ from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.report.markdown import text
+from tokenmill.flows.settings.form import numbers_as_text
 from tokenmill.io.files import JsonObject
 
 if TYPE_CHECKING:
@@ -96,7 +97,9 @@ def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
         _stand_in(spec.flow),
         name=spec.name,
         description=f"{entry.summary} The settings come from {text(spec.recipe)}." if spec.recipe else entry.summary,
-        parameters={"settings": spec.settings} if spec.recipe else {},
+        parameters={"settings": {key: numbers_as_text(value) for key, value in spec.settings.items()}}
+        if spec.recipe
+        else {},
         schedules=schedules,
         concurrency_limit=one_at_a_time if spec.recipe else None,
         entrypoint_type=EntrypointType.MODULE_PATH,

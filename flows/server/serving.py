@@ -48,6 +48,7 @@ class Deployment:
 @dataclass(frozen=True)
 class Served:
     url: str
+    registry_url: str
     api_url: str
     password_file: Path | None
     deployments: list[Deployment]
@@ -107,6 +108,7 @@ async def _serve(
     from prefect.runner import Runner
     from prefect.settings import get_current_settings
 
+    from tokenmill.flows.report.inventory import Inventory, artifact_url
     from tokenmill.flows.server.watch import SERVED_BY
 
     deployments = [to_deployment(spec) for spec in specs]
@@ -133,8 +135,12 @@ async def _serve(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     url = get_current_settings().ui_url or opened.api_url
     listed = [Deployment(str(id_), spec.name, spec.flow, spec.schedule) for spec, id_ in zip(specs, ids, strict=True)]
-    on_ready(Served(redact(url), redact(opened.api_url), opened.password_file, listed))
+    inventory = Inventory(registry)
+    page = artifact_url(await asyncio.to_thread(inventory.refresh))
+    following = asyncio.create_task(inventory.follow(POLL_SECONDS))
+    on_ready(Served(redact(url), redact(page), redact(opened.api_url), opened.password_file, listed))
     await _supervise(opened, registry, stop)
+    following.cancel()
     await _stop(runner, running, opened)
 
 

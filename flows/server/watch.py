@@ -15,6 +15,7 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterFlowRunId
 from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled
@@ -38,6 +39,8 @@ def watched(registry: Registry) -> Iterator[None]:
         yield
         return
     report_crashes(registry)
+    if context.flow_run.deployment_id:
+        _clear_earlier_attempt(cast(SyncPrefectClient, context.client), context.flow_run.id)
     watcher = _Watcher(context, context.flow_run.id)
     threading.Thread(target=watcher.watch, name="watcher", daemon=True).start()
     try:
@@ -52,6 +55,17 @@ def watched(registry: Registry) -> Iterator[None]:
         raise
     finally:
         watcher.stop()
+
+
+def _clear_earlier_attempt(client: SyncPrefectClient, flow_run_id: UUID) -> None:
+    """A run that is resumed or retried keeps its artifacts, of which a failure and half-filled bars no longer hold."""
+    own = ArtifactFilter(flow_run_id=ArtifactFilterFlowRunId(any_=[flow_run_id]))
+    with suppress(httpx.HTTPError):
+        artifacts = client.read_artifacts(artifact_filter=own)
+        has_failed = any(artifact.key == "failure" for artifact in artifacts)
+        for artifact in artifacts:
+            if has_failed or artifact.type == "progress":
+                client.delete_artifact(artifact.id)
 
 
 class _Interrupted(KeyboardInterrupt):

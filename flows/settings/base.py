@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
+from tokenmill.flows.settings.form import shape_form
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import redact
 from tokenmill.options import Flag, Options
@@ -66,18 +67,11 @@ def _anchor_input(value: str, base: Path) -> str:
     return prefix + anchored
 
 
-def _order_form(schema: dict[str, Any]) -> None:
-    """Tell the Prefect UI to start a form with what is required or most often changed."""
-    first = [*schema.get("required", ()), "vocab_size", "model_type"]
-    for position, (name, field) in enumerate(schema["properties"].items(), len(first)):
-        field["position"] = first.index(name) if name in first else position
-
-
 class HomeSettings(Options):
     """The settings of a command that is given paths, which are made absolute and may hold no password."""
 
     # A refused value may be a password.
-    model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra=_order_form)
+    model_config = ConfigDict(hide_input_in_errors=True, json_schema_extra=shape_form)
 
     home: Annotated[str | None, Flag(path=True)] = None
     """The folder for the registry and the store. By default TOKENMILL_HOME, or else ./.tokenmill."""

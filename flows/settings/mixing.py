@@ -1,6 +1,7 @@
 """Settings of `mix`."""
 
 import math
+import re
 from typing import Annotated
 
 from pydantic import Field, field_validator
@@ -49,8 +50,9 @@ class MixSettings(FlowSettings, ShardSizeOptions):
 
 
 def _parse_shares(sources: list[str]) -> dict[str, float]:
+    """One item, as in a form, may hold several."""
     weights = {}
-    for name, text in parse_pairs(",".join(sources)).items():
+    for name, text in parse_pairs(re.sub(r"(=[\d.]+) +", r"\1,", ",".join(sources))).items():
         try:
             weights[name] = float(text)
         except ValueError:

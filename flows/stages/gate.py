@@ -15,7 +15,7 @@ from tokenmill.flows.stages.heldout import samples_behind, warn_if_seen
 from tokenmill.json_records import to_json
 from tokenmill.storage.records import Version
 from tokenmill.storage.refs import format_ref
-from tokenmill.storage.upkeep.aliases import GATE, Move, move_aliases
+from tokenmill.storage.upkeep.aliases import GATE, Move
 from tokenmill.tasks.comparing import choose_text
 from tokenmill.tasks.executor import local_task
 from tokenmill.tokenizer.engine import open_engine
@@ -46,7 +46,7 @@ def promote(run: RunContext, result: R, screened: Callable[[], ScreenedCorpus], 
         if isinstance(result, BuildResult) and result.dataset:
             moves.append(Move(result.dataset.ref, alias, moves[0].why))
         try:
-            move_aliases(run.registry, moves)
+            run.move_aliases(moves)
         except CheckError as error:  # someone moved it while we measured, or a version has failed a check
             objection = str(error).rstrip(".")
     if objection:

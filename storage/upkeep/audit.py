@@ -23,6 +23,8 @@ from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store, folder_key, object_key
 
+REMEDY = "A damaged file is rebuilt by the command that made it. Restore edited rows from a backup."
+
 _STATE_AFTER = {"version": "stored", "remove": "removed", "purge": "purged"}
 
 

@@ -95,7 +95,9 @@ def test_the_audit_recipe_fails_on_damage(served, built_cli):
     run = served.api.start("audit/weekly-audit", home=str(built_cli.home))
     state = served.api.outcome(run)
     assert (state["type"], "The audit found" in state["message"]) == ("FAILED", True)
-    assert "The audit found" in served.api.pages(run)["failure"]
+    failure = served.api.pages(run)["failure"]
+    assert "The audit found" in failure
+    assert failure.endswith("is rebuilt by the command that made it. Restore edited rows from a backup.")
 
 
 @pytest.mark.slow
@@ -167,7 +169,7 @@ def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, cor
     form.get_by_role("button", name="Add item").first.click()
     form.get_by_role("textbox").first.fill(str(corpus))
     form.get_by_role("textbox", name="Name", exact=True).fill("form")
-    form.get_by_role("spinbutton").first.fill("700")
+    form.get_by_role("textbox").nth(2).fill("0.7k")
     with page.expect_response("**/create_flow_run") as created:
         page.get_by_role("button", name="Submit").click()
     assert created.value.ok, (created.value.text(), created.value.request.post_data)
@@ -176,13 +178,14 @@ def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, cor
     dataset = Registry(served.home).get("dataset/form")
 
     page.goto(f"{served.ready['url']}/runs/flow-run/{run}")
-    page.get_by_text("build form").first.wait_for()
+    page.get_by_text("build form → tokenizer/form@1, dataset/form@1").first.wait_for()
     summary = open_artifact(page, "summary")
     summary.locator("svg").get_by_text("tokenizer/form@1").wait_for()  # the lineage graph is drawn
     expect(summary).to_contain_text(dataset.digest)
     expect(summary).to_contain_text("700 ids")
+    expect(summary).to_contain_text("Verification passed")
     expect(summary).to_contain_text(MARKUP)
-    assert summary.locator("img, a, strong").count() == 0
+    assert summary.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
     page.go_back()
     charts = open_artifact(page, "charts")
     for title in ("Bytes per token", "Document length"):
@@ -199,7 +202,7 @@ def test_an_earlier_failed_command_shows_its_cause_as_text(page, served, earlier
     page.get_by_text(f"{MARKUP}.jsonl, line 1").first.wait_for()  # on the page as it opens
     failure = open_artifact(page, "failure")
     expect(failure).to_contain_text(earlier.run.message)
-    assert failure.locator("img, a, strong").count() == 0
+    assert failure.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
 
 
 def test_requests_that_race_for_the_database_all_succeed(served):
