@@ -15,7 +15,7 @@ SELECT := -m "not slow"
 LOWEST := $(VENV)/lowest
 # Together these run every kernel, which the last one checks.
 KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
-	cleaning/test_near_kernels.py \
+	cleaning/test_near_kernels.py cleaning/test_quality_counts.py \
 	corpus/test_fields.py corpus/test_plain_text.py sampling/test_passages.py tokenizer/test_kernels.py \
 	tokenizer/test_split.py training/test_bpe.py training/test_counts.py training/test_unigram.py \
 	training/test_words.py arrays/bounds_checked.py)
@@ -49,7 +49,7 @@ bounds: $(VENV)/test-tools $(LINKED)
 # The lower bounds in pyproject.toml, in an environment of their own. torch is left out for its size.
 lowest: $(VENV)/test-tools $(LINKED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[hf,postgres,dask,s3]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[hf,postgres,dask,s3,language]'
 	LOWEST_VENV=$(LOWEST) $(BIN)/pytest --quiet $(SELECT) tests/package/lowest_versions.py
 
 lint: $(VENV)/test-tools $(LINKED)

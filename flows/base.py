@@ -184,7 +184,7 @@ def conclude(run: RunContext, made: FlowResult) -> JsonObject:
     """Report a run's result, and record its end."""
     passed_over = None if run.passed_over is None else count_passed_over(run.passed_over)
     run.warn(*funnel_warnings(run.funnel or {}))
-    made = replace(made, funnel=run.funnel)
+    made = replace(made, funnel=run.funnel, languages=run.languages)
     result = replace(
         made,
         run=run.recorder.id,

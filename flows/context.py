@@ -72,6 +72,7 @@ class RunContext:
     downloads: Downloads | None = None
     passed_over: dict[str, set[str]] | None = None  # addresses by reason, once a corpus has been listed
     funnel: dict[str, Funnel] | None = None  # of the last stage that read the corpus
+    languages: dict[str, int] | None = None  # of the documents that it kept, with --language
     recorded_filter: str | None = None  # the source of a repeated run's Python filter
     scans: "Scans | None" = None  # kept only in a pipeline, whose steps may read the same files
     pipeline: InPipeline | None = None

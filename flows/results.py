@@ -52,6 +52,7 @@ class FlowResult(JsonRecord):
     moved: list[AliasMove] | None = None
     passed_over: dict[str, PassedOver] | None = None
     funnel: dict[str, Funnel] | None = None
+    languages: dict[str, int] | None = None
 
 
 class VersionSummary(JsonRecord):

@@ -32,7 +32,7 @@ Output = TypeVar("Output", bound=JsonRecord)
 AnyOutput = TypeVar("AnyOutput", bound=JsonRecord, covariant=True)
 
 Library = Literal[
-    "humanize", "jinja2", "pyarrow", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"
+    "humanize", "jinja2", "pyarrow", "pycld2", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"
 ]
 """What a step may declare. Every run records the versions of all of them."""
 

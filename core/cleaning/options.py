@@ -4,14 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tokenmill.cleaning.quality.options import QualityOptions
 from tokenmill.errors import suggest
-from tokenmill.options import CommaList, Flag, Options, Strings
+from tokenmill.options import CommaList, Flag, Strings
 
 MASKS = ("email", "ip", "secret")
 NEAR_THRESHOLD = 0.8
 
 
-class FilterOptions(Options):
+class FilterOptions(QualityOptions):
     """The cleaning that growth shares with the other flows."""
 
     mask: CommaList = Field(default=[])

@@ -114,7 +114,7 @@ def _rules(look: Look, options: CleanOptions) -> Rules:
         units = Corpus.of(map(scan_file, discover(options.decontaminate, look.own_folders).files)).units
         words = options.decontaminate_words, options.decontaminate_min_words
         benchmark = read_benchmark(units, options.decontaminate_fields, *words)
-    return Rules(options.dedup, excluded, benchmark)
+    return Rules(options.dedup, excluded, benchmark, options if options.policy().rules() else None)
 
 
 def _suggest(look: Look, listing: Listing, sample: CorpusSample) -> tuple[dict[str, str | bool], list[str]]:

@@ -10,6 +10,8 @@ import numpy as np
 from tokenmill.arrays.documents import Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.matching import Benchmark
+from tokenmill.cleaning.quality.options import QualityOptions
+from tokenmill.cleaning.quality.verdicts import judge_texts
 from tokenmill.compare.scripts import split_by_script
 from tokenmill.corpus.domains import domain_order
 from tokenmill.corpus.found import Found
@@ -73,6 +75,7 @@ class Rules:
     dedup: bool
     excluded: Array | None
     benchmark: Benchmark | None
+    quality: QualityOptions | None
 
 
 @dataclass
@@ -151,12 +154,17 @@ class _Drops:
             rows, texts = rules.benchmark.match(documents.ragged("text"))
             matches = dict(zip(rows.tolist(), texts.strings(), strict=True))
             lost["contaminated"] = np.isin(np.arange(len(documents)), rows)
+        if rules.quality:
+            verdicts = judge_texts(documents, rules.quality)
+            for row, verdict in verdicts.items():
+                lost.setdefault(verdict.reason, np.zeros(len(documents), bool))[row] = True
+            matches = {row: verdict.match for row, verdict in verdicts.items()} | matches
         if rules.dedup:
             lost["duplicate"] = is_repeat
         for reason, flags in lost.items():
             gone = np.flatnonzero(flags & stays).tolist()
             self.count(reason, len(gone), batch.weight)
-            self.show(reason, batch, documents, gone, matches if reason == "contaminated" else None)
+            self.show(reason, batch, documents, gone, None if reason in ("excluded", "duplicate") else matches)
             stays &= ~flags
         return stays
 

@@ -31,7 +31,11 @@ def summarize(result: FlowResult) -> Iterator[Block]:
         encoded = f"{ranges.encoded:,} of {ranges.total:,}" if ranges.encoded else "none of the"
         reused = ranges.total - ranges.encoded
         yield Line(f"Encoded {encoded} input ranges" + (f"; {reused:,} unchanged and reused." if reused else "."))
-    for label, counts in (("Dropped", result.dropped), ("Repaired", result.repaired)):
+    for label, counts in (
+        ("Dropped", result.dropped),
+        ("Repaired", result.repaired),
+        ("Kept by language", result.languages),
+    ):
         yield from [Line(f"{label}: {list_counts(counts)}")] if counts else []
     if result.funnel and has_rules(result.funnel):
         yield _funnel(result.funnel)

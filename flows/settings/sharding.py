@@ -17,6 +17,11 @@ class EncodeSettings(CorpusSettings, ChatOptions, ShardSizeOptions, FramingOptio
     def _check_framing(self) -> Self:
         if self.chat and (self.bos or not self.eos):
             raise ValueError("A conversation is exactly its template's ids. Leave out --bos and --no-eos with --chat")
+        if self.chat and self.policy().rules():
+            raise ValueError(
+                "--filter, --rule, --min-chars, --max-chars and --language judge plain text, and would count a "
+                "conversation's roles and tools as text. With --chat, choose records by --where or --python-filter"
+            )
         return self
 
 

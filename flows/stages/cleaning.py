@@ -1,6 +1,6 @@
 """Deciding which documents are left out, once, for both the sample and the shards."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.server.trust import check_filter
 from tokenmill.flows.stages.near_duplicates import Present, find_near_duplicates
+from tokenmill.flows.stages.quality import judge_units
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.io.hashing import fingerprint
 from tokenmill.splits import SplitOptions
@@ -45,6 +46,7 @@ class ScreenedCorpus:
     store: Store
     sources: tuple[str, ...] = ()  # the digest of the Python filter, which is in the lineage of all that is made
     rejections: Mapping[int, tuple[StoredFile, ...]] = field(default_factory=dict)  # by id(unit): units may be equal
+    languages: Sequence[StoredFile | None] | None = None  # each unit's table, with --language
     drops_copies: bool = False  # whether the rejections include exact copies, as near-duplicates
     among: Callable[[Present], "ScreenedCorpus"] | None = None  # judges near-duplicates again, among these documents
 
@@ -87,6 +89,9 @@ def screen_corpus(
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
     sources = (run.step(KeepFilter(python.source)).artifact.digest,) if python else ()
     screened = ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)
+    if options.policy().rules():
+        rejected, languages = judge_units(run, corpus.units, reading, options)
+        screened = replace(screened.rejecting(rejected), languages=languages if options.language else None)
     return _without_near_duplicates(run, screened, options, splits) if options.near_dedup else screened
 
 

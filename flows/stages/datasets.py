@@ -21,6 +21,7 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import DatasetResult, Ranges
 from tokenmill.flows.settings.corpus import DatasetPlan
 from tokenmill.flows.stages.cleaning import NO_HASHES, ScreenedCorpus
+from tokenmill.flows.stages.languages import kept_languages
 from tokenmill.flows.stages.verifying import publish_dataset
 from tokenmill.io.files import JsonObject
 from tokenmill.kinds import KINDS
@@ -70,6 +71,9 @@ def make_dataset(
         raise tally.nothing_left(problem, corpus.files)
 
     run.funnel = _funnel(run, corpus, parts, rewrites, shards)
+    if screened:
+        lists = [done.artifact.file(done.output.dropped.file) for done in rewrites]
+        run.languages = kept_languages(screened, zip((placed[n][0] for n in drops), lists, strict=True))
     parents = [spec.tokenizer.digest, *(screened.sources if screened else ())]
     whole = join_shards(run, spec.encoding, splits, shards, [spec.tokenizer], parents, rewrites)
     kind, dropped, repaired = KINDS[spec.encoding.kind], tally.dropped, tally.repaired

@@ -11,6 +11,7 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import TokenizerResult
 from tokenmill.flows.stages.cleaning import ScreenedCorpus
 from tokenmill.flows.stages.heldout import samples_behind
+from tokenmill.flows.stages.languages import kept_languages
 from tokenmill.flows.stages.reruns import kept_tokenizer
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.options import BLANK, GrowthOptions
@@ -74,7 +75,7 @@ def count_corpus(run: RunContext, screened: ScreenedCorpus, base: Base, splits: 
         own, domain = part.output.tally, unit.files[0].domain
         funnels.keep(part.output.kept or {domain: own.kept})
         funnels.drop(own, domain)
-    run.funnel = funnels.result()
+    run.funnel, run.languages = funnels.result(), kept_languages(screened)
     if not any(part.output.documents for part in parts):
         reasons = list_counts(tally.dropped) or "none was found"
         problem = f"No document is left to learn from ({reasons}). Check the inputs and the flags that drop them."

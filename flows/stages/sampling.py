@@ -17,6 +17,7 @@ from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError, list_counts
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.stages.cleaning import ScreenedCorpus
+from tokenmill.flows.stages.languages import kept_languages
 from tokenmill.io.files import JsonObject
 from tokenmill.sampling.choose import Chooser
 from tokenmill.sampling.index import IndexRules, read_index
@@ -112,7 +113,7 @@ def _sift(
             yield np.packbits(kept)
         funnels.drop(Tally.total([index.output.tally, lost]), unit.files[0].domain)
         tally.add(lost)
-    run.funnel = funnels.result()
+    run.funnel, run.languages = funnels.result(), kept_languages(screened)
 
 
 def _tables(
