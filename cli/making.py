@@ -15,6 +15,7 @@ from tokenmill.cli.output import Json, complain, print_blocks, print_json, warn
 from tokenmill.errors import CheckError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import S, check_settings, read_recipe
+from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
 from tokenmill.storage.home import resolve_home
@@ -27,6 +28,10 @@ _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 def flow_command(name: str) -> Callable[..., int]:
+    if name == "run":
+        from tokenmill.cli.running import run_pipeline
+
+        return settings_command(FLOWS[name].load_settings(), run_pipeline)  # type: ignore[arg-type]
     command = settings_command(
         FLOWS[name].load_settings(), lambda settings, json: run_flow(name, settings, json=json), name
     )
@@ -95,9 +100,14 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
     settings = settings.resolved()
     with prefect_server(resolve_home(settings.home)), progress_bars():
         from tokenmill.flows.base import typed_result  # only now, so that the server boots meanwhile
-        from tokenmill.flows.report.summary import summarize
 
         result = typed_result(FLOWS[name].load_flow(), settings)
+    return print_result(result, json=json)
+
+
+def print_result(result: FlowResult, *, json: bool) -> int:
+    from tokenmill.flows.report.summary import summarize
+
     for warning in result.warnings:
         warn(warning)
     if json:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tokenmill.flows.importing import import_artifact as import_artifact
     from tokenmill.flows.mixing import mix as mix
     from tokenmill.flows.reproducing import reproduce as reproduce
+    from tokenmill.flows.running import run_pipeline as run_pipeline
     from tokenmill.flows.settings.actions import ActionShardSettings as ActionShardSettings
     from tokenmill.flows.settings.actions import ActionTrainSettings as ActionTrainSettings
     from tokenmill.flows.settings.auditing import AuditSettings as AuditSettings
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from tokenmill.flows.settings.importing import ImportSettings as ImportSettings
     from tokenmill.flows.settings.mixing import MixSettings as MixSettings
     from tokenmill.flows.settings.reproducing import ReproduceSettings as ReproduceSettings
+    from tokenmill.flows.settings.running import PipelineSettings as PipelineSettings
     from tokenmill.flows.settings.sharding import ShardSettings as ShardSettings
     from tokenmill.flows.settings.training import TrainSettings as TrainSettings
     from tokenmill.flows.settings.verifying import VerifySettings as VerifySettings

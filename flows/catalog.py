@@ -55,4 +55,5 @@ FLOWS = {
     ),
     "audit": FlowEntry("auditing", "audit", "AuditSettings", "Check the store against the registry."),
     "mix": FlowEntry("mixing", "mix", "MixSettings", "Blend datasets, or one dataset's domains, by tokens."),
+    "run": FlowEntry("running", "run_pipeline", "PipelineSettings", "Run a pipeline: several flows from one file."),
 }

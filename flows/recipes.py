@@ -1,6 +1,6 @@
 """From what a person wrote, as flags or in a recipe file, to checked settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,26 +29,42 @@ class Recipe:
 def read_recipe(path: Path, flow: str | None = None) -> Recipe:
     """Read a recipe for `flow`, or else for the flow that it names, which is "build" by default."""
     table = read_toml(path, "recipe", MAX_RECIPE_BYTES)
+    if "steps" in table:
+        raise InputError(f"{path} is a pipeline, not a recipe. Run it with `tokenmill run`.")
     named, schedule = table.pop("flow", None), table.pop("schedule", None)
     if named is not None and (not isinstance(named, str) or named not in FLOWS):
         raise InputError(f'{path}: there is no flow "{named}".{suggest(str(named), FLOWS)}')
     if flow and named and named != flow:
         raise InputError(f'{path} is a recipe for "{named}". Run `tokenmill {named} --config` with it.')
     flow = flow or named or "build"
-    model = FLOWS[flow].load_settings()
-    names = {key_of(name, field).replace("-", "_"): name for name, field in model.model_fields.items()}
-    values = {}
+    try:
+        values = read_values(FLOWS[flow].load_settings(), table, path, flow, ["schedule", "flow"])
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if schedule is not None and flow == "build":
+        values.setdefault("on_rerun", "keep")  # retraining would change nearly every id, each night
+    return Recipe(flow, values, schedule)
+
+
+def keys_of(model: type[HomeSettings]) -> dict[str, str]:
+    """Return each field's name by its key in a file, which may also be written with hyphens."""
+    return {key_of(name, field).replace("-", "_"): name for name, field in model.model_fields.items()}
+
+
+def read_values(
+    model: type[HomeSettings], table: Mapping[str, Any], path: Path, flow: str, other_keys: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Return a table of the file at `path` by field name, with absolute paths."""
+    names, values = keys_of(model), {}
     for key, value in table.items():
         name = names.get(key.replace("-", "_"))
         if name is None:
-            raise InputError(f'{path}: "{key}" is not a setting of {flow}.{suggest(key, [*names, "schedule", "flow"])}')
+            raise InputError(f'"{key}" is not a setting of {flow}.{suggest(key, [*names, *other_keys])}')
         if name in values:
-            raise InputError(f'{path}: "{key}" is set twice. Keep one.')
+            raise InputError(f'"{key}" is set twice. Keep one.')
         takes_list = model.model_fields[name].annotation in (list[str], tuple[str, ...])
         values[name] = [value] if takes_list and isinstance(value, str) else value
-    if schedule is not None and flow == "build":
-        values.setdefault("on_rerun", "keep")  # retraining would change nearly every id, each night
-    return Recipe(flow, anchor_paths(model, values, path.absolute().parent), schedule)
+    return anchor_paths(model, values, path.absolute().parent)
 
 
 def check_settings(model: type[S], values: Mapping[str, Any], source: Path | None = None) -> S:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import field
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from tokenmill.json_records import Details, JsonRecord
 
@@ -221,6 +221,26 @@ class ReproduceResult(FlowResult):
     steps: int
     diverged: Divergence | None
     corrections: list[str]
+
+
+class PipelineResult(FlowResult):
+    """`folders` are those that were filled or replaced. After a step that has not passed, no other is run."""
+
+    steps: dict[str, FlowResult]
+    folders: list[str] = field(default_factory=list)
+    lock: str | None = None
+
+
+class Forecast(JsonRecord):
+    flow: str
+    action: Literal["run", "reuse"]
+    reasons: list[str]
+
+
+class ForecastResult(FlowResult):
+    """Of `run --dry-run`."""
+
+    steps: dict[str, Forecast]
 
 
 class AuditResult(FlowResult):

@@ -2,8 +2,20 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from tokenmill.io.files import JsonObject
 from tokenmill.storage.db import artifacts, lineage, overview, recording, runs, takedowns, versions
-from tokenmill.storage.records import Ancestor, Artifact, Check, Holder, Listed, StepRecord, UsedVersion, Version
+from tokenmill.storage.db.values import as_json
+from tokenmill.storage.records import (
+    Ancestor,
+    Artifact,
+    Check,
+    Holder,
+    Listed,
+    RunStep,
+    StepRecord,
+    UsedVersion,
+    Version,
+)
 from tokenmill.storage.registry import Registry
 
 
@@ -60,6 +72,20 @@ def publishers(registry: Registry, version: Version) -> list[str]:
 def step_results(registry: Registry, run: str) -> list[StepRecord]:
     """Return the results of a run's steps, as far as they are still kept."""
     return list(registry.database.read(recording.load_results, {step.key for step in registry.steps(run)}).values())
+
+
+def finished_steps(registry: Registry, keys: Iterable[str]) -> dict[str, StepRecord]:
+    """Look steps up by key, and record nothing."""
+    return registry.database.read(recording.load_results, list(keys))
+
+
+def remember(registry: Registry, key: str, details: JsonObject) -> None:
+    """Keep a note among the steps' results, in place of any with that key."""
+    registry.database.write(recording.save_result, RunStep(key, key, "note", None, False), as_json(details))
+
+
+def recall(registry: Registry, key: str) -> JsonObject | None:
+    return next((note.details for note in finished_steps(registry, [key]).values()), None)
 
 
 def nearest_ancestors(registry: Registry, digests: Iterable[str], limit: int) -> dict[str, Ancestor]:

@@ -23,9 +23,9 @@ _COMPARED = ("bytes/token", "95% interval", "fallback", "unknown", "round-trip f
 _FAILURES_SHOWN, _FILES_SHOWN, _NAMES_SHOWN, _BAR_CELLS = 20, 10, 5, 32
 
 
-def summarize(result: FlowResult) -> Iterator[Block]:
+def summarize(result: FlowResult, *, advise: bool = True) -> Iterator[Block]:
     """Yield the blocks that both the terminal and the UI print."""
-    for version in [] if isinstance(result, results.CompareResult) else versions_of(result):
+    for version in [] if isinstance(result, results.CompareResult | results.PipelineResult) else versions_of(result):
         yield from _version(version)
     if isinstance(result, results.DatasetResult) and (ranges := result.ranges):
         encoded = f"{ranges.encoded:,} of {ranges.total:,}" if ranges.encoded else "none of the"
@@ -46,7 +46,7 @@ def summarize(result: FlowResult) -> Iterator[Block]:
         yield from _checks(result)
     yield from _particulars(result)
     yield from (Line(_moved(move)) for move in result.moved or ())
-    if result.passed is not False and (command := _next(result)):
+    if advise and result.passed is not False and (command := _next(result)):
         yield Line(f"Next: tokenmill {command}", "dim")
 
 
@@ -83,6 +83,11 @@ def _moved(move: results.AliasMove) -> str:
 
 def versions_of(result: FlowResult) -> list[VersionSummary]:
     """Return the versions that a run used, and then those that it made."""
+    if isinstance(result, results.PipelineResult):  # a version that one step made is only used by the later ones
+        first: dict[str, VersionSummary] = {}
+        for each in (each for step in result.steps.values() for each in versions_of(step)):
+            first.setdefault(each.ref, each)
+        return list(first.values())
     parts = [part for value in vars(result).values() for part in (value if isinstance(value, list) else [value])]
     versions = {part.ref: part for part in parts if isinstance(part, VersionSummary)}.values()
     return sorted(versions, key=lambda each: (isinstance(each, Published), not each.ref.startswith("tokenizer/")))
@@ -145,6 +150,14 @@ def _particulars(result: FlowResult) -> Iterator[Block]:
                 yield Line(f"Reproduced {result.ref} in {result.steps:,} steps, with no reuse.", "green")
             yield Line(f"  recorded    {result.digest}")
             yield Line(f"  made again  {result.reproduced or 'nothing'}")
+        case results.PipelineResult():
+            for key, step in result.steps.items():
+                yield from (Line(f"[{key}]", "bold"), *summarize(step, advise=False), Line(""))
+            yield from (Line(f"Wrote {folder}") for folder in result.folders)
+            yield from [Line(f"Lock file: {result.lock}", "dim")] if result.lock else []
+        case results.ForecastResult(steps=steps):
+            forecasts = [(key, each.flow, each.action, "; ".join(each.reasons)) for key, each in steps.items()]
+            yield Table(("Step", "Flow", "Would", "Because"), forecasts)
         case results.AuditResult(audit=audit):
             yield from (Line(problem, "red") for problem in audit.problems[:_FAILURES_SHOWN])
             yield Line(f"Audited {audit.versions:,} versions, {audit.files:,} files and {audit.events:,} events.")

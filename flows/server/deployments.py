@@ -1,4 +1,4 @@
-"""The deployments of `serve`: one for each flow, and one for each recipe."""
+"""The deployments of `serve`: one for each flow, and one for each recipe or pipeline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from zoneinfo import available_timezones
 
 from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.pipeline.file import is_pipeline, read_pipeline
 from tokenmill.flows.recipes import check_settings, read_recipe
 from tokenmill.flows.report.markdown import text
 from tokenmill.flows.settings.form import numbers_as_text
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
     from prefect import Flow
     from prefect.deployments.runner import RunnerDeployment
 
+OWN_SCHEDULE = "from-the-file"
+"""The slug that tells a file's schedule from those that were added in the UI."""
+
 _SCHEDULE_EXAMPLE = 'schedule = { cron = "0 2 * * *", timezone = "Europe/Berlin" }'
+_OF_A_SCHEDULE = ("schedule", "active", "parameters", "slug", "max_scheduled_runs")
 _NOT_IN_NAMES = "/%&<>"  # Prefect's rule
 
 
@@ -36,6 +41,7 @@ class DeploymentSpec:
     recipe: Path | None = None
     settings: JsonObject = field(default_factory=dict)
     schedule: Schedule | None = None
+    python_filters: Sequence[str] = ()
 
 
 def read_specs(recipes: Sequence[Path]) -> list[DeploymentSpec]:
@@ -51,16 +57,23 @@ def read_specs(recipes: Sequence[Path]) -> list[DeploymentSpec]:
 
 
 def _read_spec(path: Path) -> DeploymentSpec:
-    recipe = read_recipe(path)
     if set(path.stem) & set(_NOT_IN_NAMES) or not path.stem.isprintable():
         raise InputError(f"{path}: a deployment is named after its recipe, and cannot have {_NOT_IN_NAMES}. Rename it.")
+    if is_pipeline(path):  # each run reads the file again
+        pipeline = read_pipeline(path)
+        schedule, settings = _read_schedule(path, pipeline.schedule), {"pipeline": str(path), "name": path.stem}
+        return DeploymentSpec("run", path.stem, path, settings, schedule, pipeline.python_filters)
+    recipe = read_recipe(path)
     model, values = FLOWS[recipe.flow].load_settings(), recipe.values
-    schedule = None if recipe.schedule is None else _read_schedule(path, recipe.schedule)
+    schedule = _read_schedule(path, recipe.schedule)
     settings = check_settings(model, values, path).model_dump(mode="json", exclude_unset=True)
-    return DeploymentSpec(recipe.flow, path.stem, path, settings, schedule)
+    filters = [settings["python_filter"]] if settings.get("python_filter") else []
+    return DeploymentSpec(recipe.flow, path.stem, path, settings, schedule, filters)
 
 
-def _read_schedule(path: Path, schedule: Any) -> Schedule:
+def _read_schedule(path: Path, schedule: Any) -> Schedule | None:
+    if schedule is None:
+        return None
     table = {"cron": schedule} if isinstance(schedule, str) else schedule
     for key in table if isinstance(table, dict) else ():
         if key not in ("cron", "timezone"):
@@ -85,7 +98,7 @@ def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
     schedules = []
     if schedule := spec.schedule:
         try:
-            schedules = [Cron(schedule.cron, timezone=schedule.timezone)]
+            schedules = [Cron(schedule.cron, timezone=schedule.timezone, slug=OWN_SCHEDULE)]
         except ValueError as error:
             raise InputError(
                 f'{spec.recipe}: "{schedule.cron}" is not a cron expression (minute, hour, day, month, weekday). '
@@ -104,6 +117,30 @@ def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
         concurrency_limit=one_at_a_time if spec.recipe else None,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+
+
+async def keep_added_schedules(deployment: "RunnerDeployment") -> int:
+    """Give a deployment the schedules that were added to it in the UI, which applying it would delete. Count them."""
+    from prefect import get_client
+    from prefect.client.schemas.actions import DeploymentScheduleCreate
+    from prefect.exceptions import ObjectNotFound
+
+    own, added = list(deployment.schedules or ()), []
+    async with get_client() as client:
+        try:
+            existing = await client.read_deployment_by_name(deployment.full_name)
+        except ObjectNotFound:
+            return 0
+        for each in existing.schedules:
+            is_same = any(each.schedule == new.schedule for new in own) and not each.parameters
+            if each.slug != OWN_SCHEDULE and not (each.slug is None and is_same):  # release 0.1.0 gave no slug
+                added.append(
+                    DeploymentScheduleCreate(**each.model_dump(include=set(_OF_A_SCHEDULE), exclude_none=True))
+                )
+            elif not own:  # Prefect would leave one that has a slug
+                await client.delete_deployment_schedule(existing.id, each.id)
+    deployment.schedules = [*own, *added]
+    return len(added)
 
 
 def _stand_in(name: str) -> "Flow[..., None]":

@@ -15,8 +15,9 @@ from uuid import UUID
 
 from tokenmill.errors import InputError
 from tokenmill.flows.server import connection as server
-from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, read_specs, to_deployment
+from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, keep_added_schedules, read_specs, to_deployment
 from tokenmill.flows.server.trust import allow_filters
+from tokenmill.flows.server.webhook import check_webhook, set_webhook
 from tokenmill.io.locations import redact
 from tokenmill.storage.registry import Registry
 
@@ -43,6 +44,7 @@ class Deployment:
     name: str
     flow: str
     schedule: Schedule | None
+    added_schedules: int  # in the UI
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,23 @@ class Served:
     deployments: list[Deployment]
 
 
-def serve(recipes: Sequence[Path], home: Path, *, host: str, port: int, on_ready: Callable[[Served], None]) -> None:
+def serve(
+    recipes: Sequence[Path],
+    home: Path,
+    *,
+    host: str,
+    port: int,
+    on_ready: Callable[[Served], None],
+    webhook: str | None = None,
+) -> None:
     """Serve until a signal says to stop. `on_ready` is told the addresses and the deployments."""
     specs = read_specs(recipes)
-    allow_filters(spec.settings.get("python_filter") for spec in specs)
+    allow_filters(setting for spec in specs for setting in spec.python_filters)
+    if webhook is not None:
+        check_webhook(webhook)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     with _open_server(home, host, port) as opened:
-        asyncio.run(_serve(opened, specs, Registry.open(home), on_ready))
+        asyncio.run(_serve(opened, specs, Registry.open(home), webhook, on_ready))
         if opened.process and opened.process.poll() is not None:
             raise server.server_failure(server.prefect_folder(home))
 
@@ -102,7 +114,11 @@ def _listen(host: str, port: int, *, has_password: bool) -> socket.socket:
 
 
 async def _serve(
-    opened: _Server, specs: Sequence[DeploymentSpec], registry: Registry, on_ready: Callable[[Served], None]
+    opened: _Server,
+    specs: Sequence[DeploymentSpec],
+    registry: Registry,
+    webhook: str | None,
+    on_ready: Callable[[Served], None],
 ) -> None:
     from prefect.context import AsyncClientContext
     from prefect.runner import Runner
@@ -113,8 +129,11 @@ async def _serve(
 
     deployments = [to_deployment(spec) for spec in specs]
     runner = Runner(name="tokenmill", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS)
+    url = get_current_settings().ui_url or opened.api_url
     async with AsyncClientContext.get_or_create():  # one client for all: each new one loads the certificates
+        added = [await keep_added_schedules(deployment) for deployment in deployments]
         ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
+        await set_webhook(webhook, ids, redact(url))
     if opened.process:
         await asyncio.to_thread(_clear_up_after_last_time, ids)
     os.environ.update(
@@ -133,8 +152,10 @@ async def _serve(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    url = get_current_settings().ui_url or opened.api_url
-    listed = [Deployment(str(id_), spec.name, spec.flow, spec.schedule) for spec, id_ in zip(specs, ids, strict=True)]
+    listed = [
+        Deployment(str(id_), spec.name, spec.flow, spec.schedule, count)
+        for spec, id_, count in zip(specs, ids, added, strict=True)
+    ]
     inventory = Inventory(registry)
     page = artifact_url(await asyncio.to_thread(inventory.refresh))
     following = asyncio.create_task(inventory.follow(POLL_SECONDS))

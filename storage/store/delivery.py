@@ -35,8 +35,8 @@ def deliver(store: Store, artifact: Artifact, out: Path, flag: str = "--out") ->
     """
     missing = sorted(_missing(artifact, out, flag), key=lambda file: file.name == RECORD_FILE)
     is_new = not out.exists()
-    with _staging(out.parent if is_new else out) as staged:
-        _copy(store, missing, staged)
+    with staging(out.parent if is_new else out) as staged:
+        copy_files(store, missing, staged)
         if is_new and _rename_folder(staged, out):
             return
         for file in missing:
@@ -73,7 +73,7 @@ def _is_there(file: StoredFile, out: Path, flag: str) -> bool:
 
 
 @contextmanager
-def _staging(parent: Path) -> Iterator[Path]:
+def staging(parent: Path) -> Iterator[Path]:
     sweep(parent / _STAGING)
     try:
         with leased_folder(parent / _STAGING) as folder:
@@ -83,7 +83,7 @@ def _staging(parent: Path) -> Iterator[Path]:
             (parent / _STAGING).rmdir()
 
 
-def _copy(store: Store, files: Sequence[StoredFile], folder: Path) -> None:
+def copy_files(store: Store, files: Sequence[StoredFile], folder: Path) -> None:
     with progress.stage("Copying out", sum(file.size for file in files)) as advance:
         for file in files:
             path = folder / file.name

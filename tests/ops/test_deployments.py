@@ -1,14 +1,17 @@
 """What `serve` makes of recipes and flags, before any server starts."""
 
+import asyncio
+import os
 import socket
 
 import pytest
 from prefect.flows import load_flow_from_entrypoint
 
 from tests.fixtures.commands import Cli
+from tests.ops.served import Api
 from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.server.deployments import read_specs, to_deployment
+from tokenmill.flows.server.deployments import keep_added_schedules, read_specs, to_deployment
 
 BASE = 'name = "web"\ncorpus = "corpus"\n'
 
@@ -57,6 +60,28 @@ def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
         to_deployment(read_specs([recipe(tmp_path, text)])[0])
 
 
+def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_the_file(tmp_path, prefect_api):
+    api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
+
+    async def apply(deployment):
+        await keep_added_schedules(deployment)
+        return await deployment.aapply()
+
+    def restart(text):
+        deployment = asyncio.run(apply(to_deployment(read_specs([recipe(tmp_path, text, "restarted")])[0])))
+        path = f"/deployments/{deployment}/schedules"
+        return path, sorted((each["schedule"].get("cron", "interval"), each["active"]) for each in api("GET", path))
+
+    path, _ = restart("")
+    api("POST", path, [{"schedule": {"cron": "0 1 * * *", "timezone": "UTC"}}])  # as release 0.1.0 left the file's
+    assert restart('schedule = "0 1 * * *"')[1] == [("0 1 * * *", True)]
+    api("POST", path, [{"schedule": {"cron": "0 9 * * *"}, "slug": "mine", "active": False}])
+    assert restart('schedule = "0 2 * * *"')[1] == [("0 2 * * *", True), ("0 9 * * *", False)]
+    assert restart("")[1] == [("0 9 * * *", False)]
+    api("POST", path, [{"schedule": {"interval": 3600}}])
+    assert restart('schedule = "0 3 * * *"')[1] == [("0 3 * * *", True), ("0 9 * * *", False), ("interval", True)]
+
+
 def test_deployments_get_distinct_names(tmp_path):
     one, other = recipe(tmp_path / "a", ""), recipe(tmp_path / "b", "")
     assert len(read_specs([one, one, recipe(tmp_path, "", "build")])) == len(FLOWS) + 1
@@ -89,6 +114,12 @@ def test_beyond_loopback_a_password_is_required(alone, monkeypatch, host):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it was about to listen"))
     outcome = alone.run("serve", "--host", host)
     assert (outcome.status, "needs a password" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("url", ["hooks.example/s3cr3t", "file:///s3cr3t", "http://[s3cr3t", "http://a:s3cr3t/"])
+def test_a_wrong_webhook_is_refused_and_not_shown(alone, url):
+    outcome = alone.run("serve", "--webhook", url)
+    assert (outcome.status, "TOKENMILL_WEBHOOK" in outcome.stderr, "s3cr3t" in outcome.stderr) == (2, True, False)
 
 
 def test_a_port_in_use_gets_a_message(alone):

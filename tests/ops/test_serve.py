@@ -1,10 +1,12 @@
 """One real `tokenmill serve` with the example recipes, used through its API, a browser and a worker."""
 
+import json
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
@@ -16,11 +18,13 @@ from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import prose, write_corpus, write_jsonl
 from tests.ops.processes import eventually, family, listening_hosts, own_environment
 from tests.ops.served import DEPLOYMENTS, serving
+from tests.pipelines.shipped import STEPS, write_shipped
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.storage.registry import Registry
 from tokenmill.tasks.prefect_internals import send_events
 
 MARKUP = "<img src=x onerror=alert(1)> **bold** [link](b) www.a.example {x}"
+SECRET = "hooks/s3cr3t-0f-the-webhook"
 
 
 def alone(home, *words):
@@ -43,10 +47,29 @@ def earlier(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def served(earlier):
+def webhook():
+    """A server on loopback that keeps what is posted to it."""
+    calls = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            calls.append({"path": self.path, "type": self.headers["Content-Type"], **body})
+            self.send_response_only(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, ThreadPoolExecutor(1) as pool:
+        pool.submit(server.serve_forever)
+        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/{SECRET}", calls=calls)
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def served(earlier, webhook):
     write_corpus(earlier.folder / "corpus")
     recipes = [shutil.copy(DEPLOYMENTS / name, earlier.folder) for name in ("nightly.toml", "weekly-audit.toml")]
-    with serving(earlier.folder / "home", *recipes) as served:
+    recipes.append(write_shipped(earlier.folder))
+    with serving(earlier.folder / "home", *recipes, TOKENMILL_WEBHOOK=webhook.url) as served:
         yield served
     assert served.process.returncode == 0
 
@@ -86,6 +109,39 @@ def test_the_nightly_recipe_keeps_its_tokenizer_and_makes_no_version_of_an_uncha
             2,
         )
         assert registry.runs(name="web")[0].result["ranges"]["encoded"] == 1
+
+
+def run_when_due(served, name):
+    """Bring forward a run that a deployment's own schedule has made."""
+    wanted = {"deployments": {"name": {"any_": [name]}}, "flow_runs": {"state": {"type": {"any_": ["SCHEDULED"]}}}}
+    run = eventually(lambda: served.api("POST", "/flow_runs/filter", wanted))[0]
+    assert run["auto_scheduled"]
+    now = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    served.api("POST", f"/flow_runs/{run['id']}/set_state", {"state": now, "force": True})
+    return run["id"]
+
+
+def test_the_shipped_pipeline_runs_from_its_schedule_with_its_python_filter(served, earlier):
+    run = run_when_due(served, "pretrain")
+    state = served.api.outcome(run)
+    assert state["type"] == "COMPLETED", state["message"]
+    subflows = served.api("POST", "/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [run]}}})
+    assert [each["state_type"] for each in subflows] == ["COMPLETED"] * len(STEPS)
+    assert "dataset/anneal@1" in served.api.pages(run)["summary"].replace("\\", "")
+    by_hand = alone(served.home, "run", earlier.folder / "pretrain.toml", "--dry-run", "--locked", "--json").json()
+    assert [step["action"] for step in by_hand["steps"].values()] == ["reuse"] * len(STEPS)
+
+
+def test_a_pipeline_named_in_a_form_runs_no_code_and_its_failure_calls_the_webhook(served, webhook, earlier, tmp_path):
+    pipeline = write_shipped(tmp_path)
+    (tmp_path / "filters.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    run = served.api.start("run/run", pipeline=str(pipeline))
+    (call,) = eventually(lambda: [call for call in webhook.calls if call["url"].endswith(run)])
+    assert (call["path"], call["type"], call["state"]) == (f"/{SECRET}", "application/json", "Failed")
+    assert (call["deployment"], "was not run" in call["message"], (tmp_path / "ran").exists()) == ("run", True, False)
+    assert "pretrain" not in [call["deployment"] for call in webhook.calls]
+    written = [earlier.folder / "serve.log", *served.home.glob("registry*"), *(served.home / "prefect").glob("*.*")]
+    assert [path for path in written if SECRET.encode() in path.read_bytes()] == []
 
 
 def test_the_audit_recipe_fails_on_damage(served, built_cli):
