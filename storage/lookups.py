@@ -50,6 +50,11 @@ def erased_by(registry: Registry, digests: Iterable[str]) -> dict[str, int]:
     return {digest: each.takedown for digest, each in erasures.items() if each.takedown}
 
 
+def models_of(registry: Registry, digests: Iterable[str]) -> dict[str, str]:
+    """Return the ref and the digest of each model that is one of these artifacts, or that used one."""
+    return {row.ref: row.digest for row in registry.database.read(lineage.models_of, list(digests))}
+
+
 def used_versions(registry: Registry, run: str) -> list[UsedVersion]:
     """Return what each of a run's references meant at the time."""
     return registry.database.read(versions.used_by, run)

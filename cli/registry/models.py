@@ -1,17 +1,14 @@
-"""`record-model`, and `find` for a checkpoint's folder."""
+"""`record-model`."""
 
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
+from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import counted, open_registry, short, size, version_json
-from tokenmill.proof.checkpoint import hash_checkpoint, local_place
 from tokenmill.storage import models
-from tokenmill.storage.lookups import used_versions, versions_with
-from tokenmill.storage.records import Artifact, StoredFile
-from tokenmill.storage.registry import Registry
+from tokenmill.storage.lookups import used_versions
 
 
 def record_model(
@@ -51,17 +48,3 @@ def record_model(
     files = f"{counted(len(version.artifact.files), 'file')} ({size(version.artifact.size)})"
     say(f"{'Recorded' if created else 'Already recorded:'} {version.ref} {short(version.digest)}, with {files}.")
     say(f"Made from {', '.join(used)}.")
-
-
-def find_folder(registry: Registry, path: str, *, json: bool) -> None:
-    """Name the versions that have exactly a folder's files."""
-    with progress_bars():
-        digest = Artifact.of(StoredFile(*file) for file in hash_checkpoint(local_place(path))).digest
-    found = versions_with(registry, [digest])
-    if json:
-        listed = [{"ref": each.ref, "digest": digest, "state": each.state} for each in found]
-        print_json({"digest": digest, "versions": listed})
-    elif found:
-        print_table(["Version", "State"], [(each.ref, each.state) for each in found])
-    else:
-        say("No version has exactly these files. One may have some of them: give a single file, such as the weights.")

@@ -9,12 +9,10 @@ from cyclopts import Parameter
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
-from tokenmill.cli.registry.models import find_folder
-from tokenmill.cli.registry.requests import DOMAIN, hash_of, make_request
+from tokenmill.cli.registry.holders import find_path
+from tokenmill.cli.registry.requests import DOMAIN, make_request
 from tokenmill.errors import InputError
-from tokenmill.io.files import expand_home
 from tokenmill.json_records import to_json
-from tokenmill.storage.lookups import holders
 from tokenmill.storage.registry import Registry
 
 if TYPE_CHECKING:
@@ -64,7 +62,7 @@ def find(
     with open_registry(home) as registry:
         unfinished = _warn_of_unfinished(registry)
         if path is not None:
-            _find_file(registry, path, json=json)
+            find_path(registry, path, json=json)
             return
         found, how = _search(registry, source, text, hashes, contains or (), loose=loose, everywhere=False)
     from tokenmill.cli.registry.findings import add_hashes, as_json, print_findings
@@ -180,20 +178,6 @@ def _report(outcome: "Outcome", printed: dict[str, object], *, json: bool) -> in
     if not (json or outcome.finished or outcome.unfinished):
         say("No document was found, so no takedown was entered." if printed else "No purge was unfinished.")
     return 1 if outcome.unfinished else 0
-
-
-def _find_file(registry: Registry, path: str, *, json: bool) -> None:
-    if expand_home(path).is_dir():
-        find_folder(registry, path, json=json)
-        return
-    sha256 = hash_of(path)
-    found = holders(registry, sha256)
-    if json:
-        print_json({"sha256": sha256, "versions": found})
-    elif found:
-        print_table(["Version", "File", "State"], [(each.ref, line(each.file), each.state) for each in found])
-    else:
-        say("No version holds this file. If it is an input, try --source.")
 
 
 def _search(

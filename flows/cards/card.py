@@ -8,6 +8,7 @@ from tokenmill.flows.cards.cleaning import Cleaning, cleaning_of, reads_files
 from tokenmill.flows.cards.contents import Contents, Stated, contents_of
 from tokenmill.flows.cards.history import Facts, History, Origin
 from tokenmill.json_records import JsonRecord
+from tokenmill.storage.lookups import erased_by
 from tokenmill.storage.records import MODEL, Node, State, StoredFile
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import GATE, REPRODUCE
@@ -121,12 +122,14 @@ def _purges(history: History) -> Iterator[str]:
     """Say what was purged in the lineage, and what follows for that which was made from it."""
     purged = {origin.version.digest for origin in history.origins if origin.version.state == "purged"}
     purged |= {digest for digest, node in history.nodes.items() if node.state == "purged"}
+    numbers = erased_by(history.registry, purged)
     for node in (node for node in history.nodes.values() if node.digest in purged):
         if node.kind == "counts" and purged.intersection(node.parents):  # told with their sample
             continue
         day = f" on {node.tombstone.at:%Y-%m-%d}" if node.tombstone else ""
+        by = f" by takedown {numbers[node.digest]}" if node.digest in numbers else ""
         subject = _name(node) if node.refs else f"The {node.kind} {node.digest[:19]}"
-        sentences = [f"{subject} held documents that have been taken down, and was purged{day}."]
+        sentences = [f"{subject} held documents that have been taken down, and was purged{day}{by}."]
         for child in (each for each in history.nodes.values() if node.digest in each.parents and each.refs):
             if child.kind == MODEL:
                 sentences.append(f"{_name(child)} was trained on it, and a purge does not change a model.")
@@ -142,7 +145,7 @@ def _purges(history: History) -> Iterator[str]:
 def _takedowns(history: History, cleaning: list[Cleaning], *, purged: bool) -> Iterator[str]:
     for each in cleaning:
         for applied in each.takedowns:
-            yield f"The takedown {applied.digest} kept {applied.documents:,} of the documents out of {each.ref}"
+            yield f"In {each.ref}, takedown {applied.number} ({applied.digest}) left out documents: {applied.documents:,}."
     standing = history.registry.takedowns()
     if not purged:
         yield f"Nothing in its lineage has been purged. Takedowns on record in this registry: {len(standing):,}."

@@ -15,7 +15,7 @@ from tokenmill.storage.db.events import as_event
 from tokenmill.storage.db.runs import load_inputs
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.versions import versions_of
-from tokenmill.storage.records import EXTERNAL, Ancestor, Input, Lineage, Node, State, is_corpus
+from tokenmill.storage.records import EXTERNAL, MODEL, Ancestor, Input, Lineage, Node, State, is_corpus
 
 
 def trace(connection: Connection, version: VersionRow) -> Lineage:
@@ -44,6 +44,20 @@ def outline(connection: Connection, digests: Iterable[str], limit: int) -> dict[
     parents = dict(islice(walk(connection, digests, upward=True, parts=False).items(), limit))
     kinds, refs = kinds_of(connection, parents), {row.digest: row.ref for row in versions_of(connection, parents)}
     return {d: Ancestor(kinds[d], refs.get(d), parents[d]) for d in parents if d in kinds}
+
+
+def models_of(connection: Connection, digests: Iterable[str]) -> list[VersionRow]:
+    """Return the models among these artifacts, and those made from them or their exports.
+
+    The way leads through no other dataset, since a mix may have drawn nothing of a given file.
+    """
+    reached = list(digests)
+    children = walk(connection, reached, upward=False, parts=False)
+    onward = {digest for digest, kind in kinds_of(connection, children).items() if kind in ("export", MODEL)}
+    for digest in reached:
+        reached += (found := [child for child in children[digest] if child in onward])
+        onward.difference_update(found)
+    return versions_of(connection, set(reached), kind=MODEL, state="stored")
 
 
 def _load_nodes(connection: Connection, parents: dict[str, list[str]], subject: VersionRow) -> dict[str, Node]:

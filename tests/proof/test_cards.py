@@ -190,7 +190,15 @@ def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(copied
     assert "dataset/blend@1 was made from it, and was not purged" in model.text
     assert "tokenizer/web@1 learned from it" in page(copied, "tokenizer/web").text
     assert "A takedown has reached" in croissant(copied, "small")["description"]
+    assert "by takedown 1" in model.text
     assert "Ada" not in json.dumps(copied("card", "small"))
+
+    copied(
+        "shard", copied("show", "dataset/essays@1")["settings"]["corpus"][0], "--tokenizer", "web", "--name", "again"
+    )
+    again = page(copied, "again")
+    assert again.column("Rule", "Documents dropped")["takedown"] == "1"
+    assert f"takedown 1 ({copied('takedowns')[0]['digest']}) left out documents: 1." in again.text
 
 
 def test_a_record_of_an_unknown_form_is_refused(copied):

@@ -37,9 +37,15 @@ def test_a_model_is_its_hashes_and_every_command_knows_it(database, registry, mi
     copy = shutil.copytree(checkpoint, tmp_path / "copy")
     for path in (copy, copy / "rank" / "0.bin"):
         assert [each["ref"] for each in mill("find", path)["versions"]] == ["model/small@1"]
+    assert mill("find", f"{export.path}/a")["models"] == [{"ref": "model/small@1", "digest": digest}]
+    spare = publish(registry, "dataset/spare", {"c": "whole"})
+    mixed = publish(registry, "dataset/mixed", {"b": "part"}, parents=[spare])
+    registry.record_model(copy / "config.json", "other", mixed.ref)
+    assert [len(mill("find", each.path)["models"]) for each in (mixed, spare)] == [1, 0]
+    mill("rm", "other", "mixed", "spare", "--yes")
     (copy / "config.json").write_text("other")
-    assert mill("find", copy)["versions"] == []
-    sql = "SELECT v.ref, a.state FROM versions v JOIN artifacts a ON a.digest = v.digest WHERE v.kind = 'model'"
+    assert "No version has exactly" in mill.run("find", copy).stderr
+    sql = "SELECT v.ref, a.state FROM versions v JOIN artifacts a ON a.digest = v.digest WHERE v.name = 'small'"
     assert registry.query(sql).rows == [("model/small@1", "external")]
     assert mill("diff", "small", "small")["equal"]
 
