@@ -81,7 +81,7 @@ def _card(history: History) -> Card:
         number=version.number,
         digest=version.digest,
         created_at=version.created_at,
-        release=str(subject.runs[-1].packages.get("tokenmill", "unknown")),
+        release=str(history.registry.run(version.run).packages.get("tokenmill", "unknown")),
         facts=subject.facts,
         files=version.artifact.files,
         is_data=subject.facts.documents is not None,
@@ -145,7 +145,8 @@ def _purges(history: History) -> Iterator[str]:
 def _takedowns(history: History, cleaning: list[Cleaning], *, purged: bool) -> Iterator[str]:
     for each in cleaning:
         for applied in each.takedowns:
-            yield f"In {each.ref}, takedown {applied.number} ({applied.digest}) left out documents: {applied.documents:,}."
+            name = f"takedown {applied.number} ({applied.digest})"
+            yield f"Documents that {name} kept out of {each.ref}: {applied.documents:,}."
     standing = history.registry.takedowns()
     if not purged:
         yield f"Nothing in its lineage has been purged. Takedowns on record in this registry: {len(standing):,}."

@@ -1,10 +1,12 @@
 """What one run did to its text: each rule that was in force and what it took, and what was not done."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenmill.cleaning.funnel import Funnel
+from tokenmill.cleaning.quality.options import QualityOptions
+from tokenmill.cleaning.quality.rules import LANGUAGE, PRESETS, PROSE_RULES, RULES
 from tokenmill.flows.cards.history import History, Origin
 from tokenmill.json_records import JsonRecord
 from tokenmill.storage.records import AppliedTakedown, is_corpus
@@ -65,7 +67,7 @@ def _cleaning(origin: Origin) -> Cleaning:
         {f"masked_{name}": "replaced by a stand-in" for name in run.settings.get("mask") or ()},
     )
     not_done = [text for reason, text in _OPTIONAL.items() if reason not in rules]
-    not_done += ["quality rules"] * (not run.settings.get("filter") and not run.settings.get("rule"))
+    not_done += ["quality rules"] * all(rules.keys().isdisjoint(preset) for preset in PRESETS.values())
     not_done += ["masking of addresses and secrets"] * (not masks)
     files = list(filter(is_corpus, origin.inputs)) if reads_files(origin) else []
     by_content = [file for file in {file.sha256: file for file in files}.values() if file.read is not None]
@@ -116,16 +118,38 @@ def _rules(origin: Origin) -> Iterator[tuple[str, str]]:
         yield "duplicate", "equal byte for byte" if given.get("dedup") else "counted as near_duplicate"
     if after := given.get("after"):
         yield "drawn_before", ", ".join(after)
+    yield from _quality_rules(given)
+
+
+def _quality_rules(given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Spell the presets out: each rule with its limit, in the domains where that differs."""
+    own = {name: given[name] for name in QualityOptions.model_fields if name in given}
+    policy = QualityOptions.model_construct(**own).policy()  # not validated, which would need the language library
+    for name in policy.rules():
+        limits = {domain: _limit(name, each, given) for domain, each in policy.named.items()}
+        elsewhere = _limit(name, policy.others, given)
+        apart = [f"{limit} in {domain}" for domain, limit in limits.items() if limit != elsewhere]
+        yield name, "; ".join([*apart, f"{elsewhere} elsewhere"]) if apart else elsewhere
+
+
+def _limit(name: str, limits: Mapping[str, float], given: dict[str, Any]) -> str:
+    if name not in limits:
+        return "off"
+    if name == LANGUAGE:
+        return f"mainly {', '.join(given['language'])}" + (f" (at least {limits[name]:g})" if limits[name] else "")
+    return f"at {'least' if RULES[name].most is None else 'most'} {limits[name]:,.10g}"
 
 
 def _remarks(origin: Origin) -> Iterator[str]:
-    outcome = origin.outcome
+    outcome, given = origin.outcome, origin.run.settings
     if origin.run.status != "succeeded":
         yield f"The run gave this version, and its status is: {origin.run.status}."
     if origin.version.kind == "tokenizer" and origin.run.flow == "build":
         yield "These are the counts of the dataset that the run made from the same files."
     if origin.facts.mix:
         yield "A mix's counts are of what it could not draw from its datasets."
+    if not given.get("assume_english") and dict(_quality_rules(given)).keys() & PROSE_RULES.keys():
+        yield "Some of the quality rules are relaxed or off for text that is not English."
     if outcome.unread:
         yield f"Parts of damaged files that were not read, each counted as one bad record: {len(outcome.unread):,}."
     if passed := [f"{each.count:,} {reason}" for reason, each in outcome.passed_over.items()]:

@@ -101,13 +101,13 @@ class Origin:
         return from_json(Facts, self.version.details)
 
     @cached_property
-    def runs(self) -> list[Run]:
+    def run_ids(self) -> list[str]:
         """Each run that gave this version, the latest first. It may have screened more, or stated the sources."""
-        return [self.history.registry.run(run) for run in publishers(self.history.registry, self.version)]
+        return publishers(self.history.registry, self.version)
 
-    @property
+    @cached_property
     def run(self) -> Run:
-        return self.runs[0]
+        return self.history.registry.run(self.run_ids[0])
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -119,7 +119,8 @@ class Origin:
 
     @cached_property
     def stated(self) -> dict[str, Source]:
-        tables = next((given for run in self.runs if isinstance(given := run.settings.get("sources"), dict)), {})
+        settings = (self.history.registry.run(run).settings for run in self.run_ids)
+        tables = next((given for each in settings if isinstance(given := each.get("sources"), dict)), {})
         return {domain: Source.model_validate(table) for domain, table in tables.items()}
 
     @cached_property

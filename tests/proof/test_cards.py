@@ -193,12 +193,18 @@ def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(copied
     assert "by takedown 1" in model.text
     assert "Ada" not in json.dumps(copied("card", "small"))
 
-    copied(
-        "shard", copied("show", "dataset/essays@1")["settings"]["corpus"][0], "--tokenizer", "web", "--name", "again"
-    )
+    [essays] = copied("show", "dataset/essays@1")["settings"]["corpus"]
+    rules = ("--filter", "other=code", "--min-chars", 40, "--language", "en")
+    kept = copied("shard", essays, "--tokenizer", "web", "--name", "again", *rules)
     again = page(copied, "again")
     assert again.column("Rule", "Documents dropped")["takedown"] == "1"
-    assert f"takedown 1 ({copied('takedowns')[0]['digest']}) left out documents: 1." in again.text
+    assert f"takedown 1 ({copied('takedowns')[0]['digest']}) kept out of dataset/again@1: 1." in again.text
+    settings, counts = again.column("Rule", "Setting"), again.column("Rule", "Documents dropped")
+    assert (settings["longest_line"], counts["longest_line"]) == ("at most 1,000 in other; off elsewhere", "0")
+    assert (settings["too_short"], settings["language"]) == ("at least 40", "mainly en")
+    assert {name: int(count) for name, count in counts.items() if count != "0"} == kept["dropped"]
+    assert (again.front_matter["language"], croissant(copied, "again")["inLanguage"]) == (["en"], ["en"])
+    assert again.column("Language", "Documents kept") == {"en": str(kept["dataset"]["documents"])}
 
 
 def test_a_record_of_an_unknown_form_is_refused(copied):
