@@ -153,7 +153,7 @@ def floods(work: Path, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:2])
     parser.add_argument("--peer-python", default=sys.executable, help="one with datatrove, spacy, xxhash<4 and rensa")
     parser.add_argument("--every", type=int, default=100, help="the peers get one in so many documents")
     parser.add_argument("--documents", type=int, default=1_000_000, help="the most for memory and floods")

@@ -50,6 +50,14 @@ def test_a_document_that_is_gone_is_no_keeper(take_sample, tmp_path):
     assert take_sample(corpus, near_dedup=True, exclude=str(tmp_path / "list.txt")).passages == [f"{page(1)} one"]
 
 
+def test_a_purged_keeper_gives_way_to_its_copy_and_no_shifted_row_is_misread(take_sample, cli, tmp_path):
+    texts = [page(0), page(1), f"{page(1)} one", f"{page(1)} two", page(2), f"{page(2)} too"]
+    corpus = write_jsonl(tmp_path / "a.jsonl", texts)
+    assert set(take_sample(corpus, near_dedup=True).passages) == {page(0), page(1), page(2)}
+    cli("purge", "--text", page(1), "--yes")
+    assert set(take_sample(corpus, near_dedup=True).passages) == {page(0), f"{page(1)} one", page(2)}
+
+
 def test_only_new_files_are_signed_and_a_rerun_does_nothing(take_sample, tmp_path):
     corpus = tmp_path / "corpus"
     write_jsonl(corpus / "web/a.jsonl", [page(1), f"{page(1)} {page(2, 10)}"])

@@ -28,7 +28,7 @@ MAX_COMPARISONS = 32
 STAYS = -1
 
 _BATCH_SHINGLES = 4_000_000
-_DOCUMENT_SHINGLES = 500  # added to each document's own, so that a batch of short ones is bounded too
+_DOCUMENT_SHINGLES = 2000  # added to each document's own, since the system maps the pages around it too
 _ZEROS = 1 << 22
 
 
