@@ -103,7 +103,7 @@ def inspect_corpus(look: Look, cleaning: CleanOptions, engine: "Engine | None") 
         bad_records=[problem for batch in sample.batches for problem in batch.bad_records][:_BAD_RECORDS_LISTED],
         dropped=dropped,
         suggested=suggested,
-        warnings=[*listing.warnings, *caveats],
+        warnings=[*listing.warnings, *caveats, *cleaning.policy().warnings(domains)],
     )
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tokenmill.cleaning.quality.options import Policy, QualityOptions
+from tokenmill.cleaning.quality.options import QualityOptions
 from tokenmill.cleaning.quality.rules import LANGUAGE, PROSE_RULES
 from tokenmill.cleaning.quality.verdicts import Findings
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Reading
-from tokenmill.corpus.passed_over import name_some
-from tokenmill.errors import suggest
 from tokenmill.flows.context import RunContext
 from tokenmill.storage.records import StoredFile
 from tokenmill.tasks.quality import IdentifyRange, JudgeRange, MeasureRange
@@ -39,10 +37,8 @@ def judge_units(
         ],
     )
     findings = [done.output for done in judged if done]
-    if by_field:
-        _warn_of_domains(run, policy, {domain for found in findings for domain in found.domains})
-    else:
-        _warn_of_domains(run, policy, {unit.files[0].domain for unit in units})
+    found_domains = {domain for found in findings for domain in found.domains}
+    run.warn(*policy.warnings(found_domains if by_field else {unit.files[0].domain for unit in units}))
     _warn_of_languages(run, options, findings)
     return _files(judged), languages
 
@@ -54,15 +50,6 @@ def _run_some(run: RunContext, steps: Sequence[Step[Output] | None]) -> list[Don
 
 def _files(steps: Sequence[Done[Any] | None]) -> Files:
     return [done.made.files[0] if done and done.made else None for done in steps]
-
-
-def _warn_of_domains(run: RunContext, policy: Policy, domains: set[str]) -> None:
-    for domain in policy.named:
-        if domains and domain not in domains:
-            run.warn(
-                f'--filter or --rule names the domain "{domain}", which has no document, so that setting did nothing.'
-                f"{suggest(domain, sorted(domains))} The corpus has {name_some(sorted(domains))}."
-            )
 
 
 def _warn_of_languages(run: RunContext, options: QualityOptions, findings: Sequence[Findings]) -> None:
@@ -77,7 +64,7 @@ def _warn_of_languages(run: RunContext, options: QualityOptions, findings: Seque
         run.warn(
             f"Documents that are not in English: {others:,}, of which the quality rules dropped {dropped:,}. "
             "The rules on stop words and the length of words did not apply to them, and their words and lines were "
-            "measured by their letters. To keep only English, add --language en."
+            "measured by their letters." + ("" if options.language else " To keep only English, add --language en.")
         )
     if (unknown := sum(found.few_stop_words for found in findings)) and not (
         options.language or options.assume_english

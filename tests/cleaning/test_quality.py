@@ -223,5 +223,7 @@ def test_a_run_lists_each_drop_and_measures_nothing_again_for_new_limits(built_c
 
 def test_inspect_shows_what_the_rules_would_drop(cli, tmp_path):
     corpus = write_jsonl(tmp_path / "a.jsonl", [ENGLISH, "Too few words."])
-    found = cli("inspect", corpus, "--filter", "gopher-quality")["dropped"]
+    survey = cli("inspect", corpus, "--filter", "gopher-quality", "--filter", "othre=none")
+    found = survey["dropped"]
+    assert any('Did you mean "other"' in warning for warning in survey["warnings"])
     assert {name: drops["examples"][0]["match"] for name, drops in found.items()} == {"few_words": "3 < 50"}

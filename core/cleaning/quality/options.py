@@ -1,7 +1,7 @@
 """The settings of the quality rules and of language, and the limits that they come to in each domain."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model
 
 from tokenmill.cleaning.quality.rules import LANGUAGE, PRESETS, RULES
 from tokenmill.corpus.domains import canonical_domain
+from tokenmill.corpus.passed_over import name_some
 from tokenmill.errors import suggest
 from tokenmill.options import CommaList, Count, Flag, Options, Strings
 
@@ -30,6 +31,15 @@ class Policy:
 
     def within(self, domain: str) -> "Policy":
         return Policy({}, self.limits(domain))
+
+    def warnings(self, domains: Collection[str]) -> Iterator[str]:
+        """Name the settings that did nothing in a corpus with these domains."""
+        for domain in self.named:
+            if domains and domain not in domains:
+                yield (
+                    f'--filter or --rule names the domain "{domain}", in which no document was found.'
+                    f"{suggest(domain, sorted(domains))} Those found are in {name_some(domains)}."
+                )
 
 
 def _from_table(value: Any) -> Any:
