@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer.engine import Engine
 
 _BAD_RECORDS_LISTED = 10
+_RUNS_ONLY = ("mask", "python_filter", "near_dedup")
 
 
 class SampleSize(JsonRecord):
@@ -86,6 +87,8 @@ def inspect_corpus(look: Look, cleaning: CleanOptions, engine: "Engine | None") 
         each.origin.address for batch in sample.batches if batch.is_capped for each in batch.excerpts.values()
     ]:
         caveats.append(f"The totals are too low, since {name_some(capped)} expanded too far to be read here.")
+    if unapplied := [f"--{name.replace('_', '-')}" for name in _RUNS_ONLY if getattr(cleaning, name)]:
+        caveats.append(f"These figures leave out {', '.join(unapplied)}, which only a run applies.")
     documents = total("documents_in_sample")
     return Survey(
         files=total("files"),

@@ -279,3 +279,8 @@ def test_drops_tokens_and_disk_space_are_those_of_the_real_run(built_cli, tmp_pa
         "where": ["8"],
     }
     assert "farmer" in found["dropped"]["contaminated"]["examples"][0]["match"].lower()
+
+
+def test_the_flags_that_it_cannot_apply_are_named(inspect, corpus):
+    found = inspect(corpus, "--near-dedup", "--mask", "ip", "--python-filter", "never-run.py:keep")
+    assert "These figures leave out --mask, --python-filter, --near-dedup" in found["warnings"][-1]
