@@ -44,12 +44,16 @@ def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+RUN = sha256(f"run {SUBJECT}")[:16]
+
+
 def rows_of(number: int) -> Iterator[tuple[Table, Sequence[Any]]]:
     run_id, digest, name = sha256(f"run {number}")[:16], f"sha256:{sha256(str(number))}", f"project{number // PER_NAME}"
     kind, version = ("dataset", number % PER_NAME) if number % PER_NAME else ("tokenizer", 1)
     at = as_time(datetime(2020, 1, 1, tzinfo=UTC) + timedelta(minutes=number))
     yield schema.runs, (run_id, "build", "succeeded", "{}", "{}", "me", "here", "/", at, name, at, *[None] * 6)
     yield schema.settings, (run_id, 0, "name", name)
+    yield schema.run_takedowns, (run_id, digest, 1, 1)
     yield schema.steps, (run_id, 0, "write the manifest", sha256(digest), kind, False, at, digest)
     yield schema.checks, (run_id, 1, digest, "hashes", True, "null", at)
     yield schema.artifacts, (digest, kind, 1000 * FILES, "stored", run_id, at)
@@ -82,7 +86,7 @@ def in_process(words: Sequence[str], home: Path) -> float:
     """The command without Python's start, which would hide a slow query."""
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()):
         seconds, status = timed(lambda: run([*words, "--home", str(home), "--json"]))
-    assert status == 0 and "dataset/project" in out.getvalue(), words
+    assert status == 0 and ("dataset/project" in out.getvalue() or RUN in out.getvalue()), words
     return seconds
 
 
@@ -93,7 +97,8 @@ def compare(folder: Path, urls: Sequence[str], runs: int) -> Iterator[Sequence[o
             fill(registry, count)
     (folder / "shard").write_text(f"file {SUBJECT} 0")
     ref = f"dataset/project0@{SUBJECT}"
-    for words in (["ls"], ["show", ref], ["lineage", ref], ["find", str(folder / "shard")]):
+    finds = ["find", str(folder / "shard")], ["find", "--source", sha256(f"input {SUBJECT} 0")]
+    for words in (["ls"], ["show", ref], ["lineage", ref], ["runs", RUN], *finds):
         inner: list[list[float]] = [[], []]
         whole: list[list[float]] = [[], []]
         for turn in range(9):
@@ -104,7 +109,7 @@ def compare(folder: Path, urls: Sequence[str], runs: int) -> Iterator[Sequence[o
                         whole[side].append(tokenmill(*words, home=home).seconds * 1000)
         for label, times in (("whole command", whole), ("in process", inner)):
             small, large = map(min, times)
-            yield words[0], label, small, large, factor(large / small)
+            yield " ".join(words[:2]) if "--source" in words else words[0], label, small, large, factor(large / small)
 
 
 def recording(home: Path, url: str, files: int) -> Iterator[Sequence[object]]:

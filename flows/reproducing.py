@@ -154,7 +154,7 @@ def _takedowns(run: RunContext, version: Version, executor: Executor) -> list[st
     named = {node.digest: ", ".join(node.refs) for node in (lineage.node, *lineage.ancestors) if node.refs}
     found = [f"Takedown {n} purged {named[digest]}." for digest, n in erased_by(run.registry, named).items()]
     found += [
-        f"Takedown {numbers[digest]} has since ruled out {count:,} of its documents, and they were left out."
+        f"Takedown {numbers[digest]} has since ruled out {count:,} of the documents that it read."
         for digest, count in executor.encounters.documents.items()
         if digest not in {each.digest for each in then}
     ]

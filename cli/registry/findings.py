@@ -15,7 +15,7 @@ from tokenmill.json_records import to_json
 from tokenmill.storage.upkeep.findings import Findings, Hit
 
 _HASHES_LISTED = 1000
-_HASHES_AT_ONCE = 1 << 14
+_HASHES_AT_ONCE = 1 << 12
 _LISTED = re.compile(r"(?im)^\W*(?:sha256:)?([0-9a-f]{64})\b")
 _COMMENT = re.compile(r"(?m)^\s*#.*")
 
@@ -25,7 +25,7 @@ def add_hashes(path: Path, found: Findings) -> None:
     with atomic_file(path) as temporary, temporary.open("wb") as out, tempfile.TemporaryDirectory() as folder:
         listed, last = HashSet(Path(folder)), b"\n"
         with (path if path.exists() else temporary).open("rb") as before:
-            while block := before.read(1 << 20) + before.readline():
+            while block := before.read(1 << 18) + before.readline():
                 if b"\0" in block:
                     raise InputError(f"{path} is not a list of hashes in UTF-8. Give another file to --out.")
                 listed.add(keys_of(_LISTED.findall(_COMMENT.sub("", block.decode("utf-8-sig", errors="replace")))))

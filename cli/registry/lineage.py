@@ -1,7 +1,7 @@
 """`lineage`, as a tree, JSON or a Mermaid graph."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal
 
@@ -13,7 +13,8 @@ from tokenmill.cli.output import Home, Json, print_json, say
 from tokenmill.cli.registry.common import Switch, line, open_registry, short, size, when
 from tokenmill.cli.registry.details import cell, print_unfolded
 from tokenmill.json_records import to_json
-from tokenmill.storage.records import Input, Lineage, Node
+from tokenmill.storage.mixes import drawn_inputs
+from tokenmill.storage.records import Input, Lineage, Node, is_corpus
 
 _INPUTS_SHOWN = 20
 _MAX_DEPTH = 20  # a vocabulary that grows every night has thousands of ancestors in one line
@@ -39,14 +40,18 @@ def lineage(
     """
     with open_registry(home) as registry:
         found = registry.lineage(ref)
+        drawn = drawn_inputs(registry, found)
     limit = None if everything else _INPUTS_SHOWN
+    inputs = {digest: _input_titles(node.inputs, drawn.get(digest), limit) for digest, node in _nodes(found).items()}
     if json or format == "json":
-        relatives = {"ancestors": found.ancestors, "descendants": found.descendants}
-        print_json({"ref": found.ref, **to_json(found.node), **to_json(relatives)})
+        relatives = to_json({"ancestors": found.ancestors, "descendants": found.descendants})
+        for node in (node for node in relatives["ancestors"] if node["digest"] in drawn):
+            node["inputs"] = [file | {"drawn": drawn[node["digest"]][file["sha256"]]} for file in node["inputs"]]
+        print_json({"ref": found.ref, **to_json(found.node), **relatives})
     elif mermaid or format == "mermaid":
-        say("\n".join(_graph(found, limit)))
+        say("\n".join(_graph(found, inputs)))
     else:
-        _print_trees(found, limit)
+        _print_trees(found, inputs)
 
 
 def _nodes(found: Lineage) -> dict[str, Node]:
@@ -61,21 +66,26 @@ def _title(node: Node) -> str:
     return title if node.state == "stored" else f"{title} [{node.state}]"
 
 
-def _input_titles(inputs: Sequence[Input], limit: int | None) -> list[str]:
-    shown = inputs[:limit]
-    titles = [line(f"{file.location} sha256:{file.sha256} ({size(file.size)})") for file in shown]
+def _input_titles(inputs: Sequence[Input], drawn: Counter[str] | None, limit: int | None) -> list[str]:
+    """Behind a mix, the files of which it holds nothing come last."""
+
+    def title(file: Input) -> str:
+        count = None if drawn is None or not is_corpus(file) else drawn[file.sha256]
+        note = "" if count is None else f"; {count:,} drawn" if count else "; none drawn"
+        return line(f"{file.location} sha256:{file.sha256} ({size(file.size)}{note})")
+
+    shown = sorted(inputs, key=lambda file: drawn is not None and not drawn[file.sha256])[:limit]
+    titles = list(map(title, shown))
     return titles + ([f"and {len(inputs) - len(shown):,} more files (--all)"] if len(inputs) > len(shown) else [])
 
 
-def _print_trees(found: Lineage, limit: int | None) -> None:
+def _print_trees(found: Lineage, inputs: Mapping[str, list[str]]) -> None:
     nodes, children = _nodes(found), defaultdict(list)
     for node in found.descendants:
         for parent in node.parents:
             children[parent].append(node.digest)
     say("Made from:")
-    _print_tree(
-        found.node, nodes, {d: [*node.parents, *_input_titles(node.inputs, limit)] for d, node in nodes.items()}
-    )
+    _print_tree(found.node, nodes, {d: [*node.parents, *inputs[d]] for d, node in nodes.items()})
     if found.descendants:
         say("\nUsed by:")
         _print_tree(found.node, nodes, children)
@@ -101,14 +111,14 @@ def _print_tree(root: Node, nodes: Mapping[str, Node], below: Mapping[str, Seque
     print_unfolded(Group(*(grow(entry, 0) for entry in roots if entry not in opened)))
 
 
-def _graph(found: Lineage, limit: int | None) -> Iterator[str]:
+def _graph(found: Lineage, inputs: Mapping[str, list[str]]) -> Iterator[str]:
     nodes = _nodes(found)
     names = {digest: f"n{number}" for number, digest in enumerate(nodes)}
     yield "graph LR"
     for digest, node in nodes.items():
         yield f'  {names[digest]}["{_label(_title(node))}"]'
         yield from (f"  {names[parent]} --> {names[digest]}" for parent in node.parents)
-        for title in _input_titles(node.inputs, limit):
+        for title in inputs[digest]:
             if title not in names:
                 names[title] = f"n{len(names)}"
                 yield f'  {names[title]}(["{_label(title)}"])'

@@ -74,7 +74,7 @@ def find(
         print_json(printed)
         return
     if text is not None:
-        say(f"The document's hash: {', or under edits '.join(printed['hashes'])}")
+        say(f"The document's hash{'es' * (len(found.hashes) > 1)}: {', '.join(printed['hashes'])}")
     print_findings(found, how)
     if out:
         say(f"Next: run `tokenmill purge {out}`, and then build again.", style="dim")

@@ -78,7 +78,11 @@ def leased_folder(parent: Path) -> Iterator[Path]:
 
 def sweep(parent: Path, *, other_hosts: bool = False) -> None:
     """Remove the leases and folders of dead processes. Pass `other_hosts` only when no run is live anywhere."""
-    for lock in list(parent.glob(f"{'[0-9a-f]' * 8}-{'[0-9a-f]' * 16}.lock")):
+    name = f"{'[0-9a-f]' * 8}-{'[0-9a-f]' * 16}"
+    for folder in list(parent.glob(name)):
+        if not folder.with_suffix(".lock").exists():  # its owner was interrupted while removing it
+            shutil.rmtree(folder, ignore_errors=True)
+    for lock in list(parent.glob(f"{name}.lock")):
         with _probing(lock) as held, suppress(OSError):
             if held is False or (held is None and other_hosts):
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import Pool, event
 
-from benchmarks.registry import SUBJECT, fill
+from benchmarks.registry import RUN, SUBJECT, fill, sha256
 from tests.fixtures.commands import Cli
 from tests.storage.workshop import File, build, publish
 from tokenmill.errors import InputError
@@ -229,6 +229,7 @@ def test_the_work_of_a_lookup_does_not_grow_with_the_registry(tmp_path):
     (tmp_path / "shard").write_text(f"file {SUBJECT} 0")
     ref, ticks, work = f"project0@{SUBJECT}", [], {}
     commands = [("ls",), ("runs",), ("show", ref), ("lineage", ref), ("find", tmp_path / "shard")]
+    commands += [("runs", RUN), ("find", "--source", sha256(f"input {SUBJECT} 0"))]
 
     def count(connection, _):
         connection.set_progress_handler(lambda: ticks.append(None), 10)

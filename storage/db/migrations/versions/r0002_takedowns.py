@@ -54,7 +54,7 @@ def upgrade() -> None:
 
     events = connection.execute(text(_EVENTS)).all()
     stretches = groupby(events, lambda event: event.action in ("purge", "erase") and (event.who, event.why))
-    erased = {}
+    erased: dict[str, int] = {}
     for number, purge in enumerate((list(stretch) for is_purge, stretch in stretches if is_purge), 1):
         first = purge[0]
         connection.execute(
