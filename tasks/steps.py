@@ -61,7 +61,7 @@ class Declaration:
         assert sorted(self.corrections) == list(range(2, self.version + 1)), f"{self.name}: explain each version"
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Step(ABC, Generic[Output]):
     """Each subclass is a frozen dataclass. Keep its fields small, since they may cross a network."""
 

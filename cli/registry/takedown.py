@@ -1,6 +1,6 @@
 """`find`, `purge` and `takedowns`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,9 +69,9 @@ def find(
 
     if out:
         add_hashes(out, found)
-    printed = as_json(found, how) | {"unfinished": unfinished}
+    printed = as_json(found, how)
     if json:
-        print_json(printed)
+        print_json(printed | {"unfinished": unfinished})
         return
     if text is not None:
         say(f"The document's hash{'es' * (len(found.hashes) > 1)}: {', '.join(printed['hashes'])}")
@@ -153,7 +153,7 @@ def takedowns(*, lift: int | None = None, why: Why = "", home: Home = None, json
             say("One with no count is from release 0.1.0, which did not record its documents. Purge them again.")
 
 
-def _require_one(choices: dict[str, object]) -> None:
+def _require_one(choices: Mapping[str, object]) -> None:
     if sum(value is not None for value in choices.values()) != 1:
         raise InputError(f"Give exactly one of {', '.join(choices)}.")
 

@@ -61,7 +61,7 @@ def write_held_out(folder: Path, text: Ragged, domain: Ragged) -> None:
 def edited_among(documents: Documents, rows: Array | slice = slice(None)) -> Array:
     """Return uint8 [n, 64]: the hash of each of these documents that was edited, and then that of its original."""
     pairs = np.column_stack([documents.array("content_hash")[rows], documents.original_hashes[rows]])
-    return pairs[(pairs[:, :32] != pairs[:, 32:]).any(axis=1)]
+    return np.asarray(pairs[(pairs[:, :32] != pairs[:, 32:]).any(axis=1)])
 
 
 def write_documents(folder: Path, *, trained: Array, held_out: Array, edited: Array) -> None:

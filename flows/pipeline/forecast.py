@@ -1,6 +1,6 @@
 """`run --dry-run`: what would run, what would be reused, and why. It needs no Prefect, and records nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from tokenmill.flows.context import RunContext
@@ -20,7 +20,7 @@ from tokenmill.storage.registry import Registry
 class _Unrecorded(Recorder):
     """Knows the hashes of remote files, so that a dry run downloads only those that have changed."""
 
-    def reuse(self, names: Mapping[str, str]) -> dict[str, StepRecord]:
+    def reuse(self, names: Mapping[str, str], accept: Callable[[StepRecord], bool] = bool) -> dict[str, StepRecord]:
         return finished_steps(self.registry, names)
 
     def record_step(self, *_: Any, **__: Any) -> Any: ...

@@ -177,8 +177,8 @@ def _takedown_problems(connection: Connection, replay: _Replay, states: Mapping[
             yield f"Takedown {number} is unfinished: files with its documents may remain. Run `tokenmill purge --yes`."
     erasures = load_erasures(connection)
     for digest, detail in replay.erasures.items():
-        erasure, number = erasures.get(digest), detail.get("takedown")
-        if not erasure or erasure.takedown not in found or (number and (number, detail["trace"]) != erasure[2:]):
+        erasure, named = erasures.get(digest), detail.get("takedown")
+        if not erasure or erasure.takedown not in found or (named and (named, detail["trace"]) != erasure[2:]):
             yield f"The record of the purge of {digest} was edited or deleted."
     for digest in sorted(kept_for_takedowns(connection)):
         if states.get(digest) != "stored":
