@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+_COUNT = re.compile(r"\s*(\d+(?:\.\d+)?) ?([kmbgt]?)\s*")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
 
@@ -35,7 +36,7 @@ class Flag:
 
 
 def _parse_count(value: Any) -> Any:
-    if isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?)([kmbgt]?)", value.replace("_", "").lower())):
+    if isinstance(value, str) and (match := _COUNT.fullmatch(value.replace("_", "").lower())):
         return Decimal(match[1]) * _SCALES[match[2]]
     return value
 

@@ -37,6 +37,7 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.tasks.executor import Executor
+from tokenmill.tasks.prefect_internals import never_reattach
 from tokenmill.tasks.runners import open_runner
 from tokenmill.tasks.steps import Library, version_of
 
@@ -57,7 +58,8 @@ class RecordedFlow(Flow[..., JsonObject]):
     body: Callable[[RunContext, Any], FlowResult]
 
     def __call__(self, settings: Any, **options: Any) -> Any:  # type: ignore[override]
-        if FlowRunContext.get() is not None:
+        if (parent := FlowRunContext.get()) is not None:
+            never_reattach(self, parent)
             return super().__call__(settings, **options)
         # Checked here, since Prefect would store the parameters of a run that it then refuses.
         settings = get_type_hints(self.fn)["settings"].model_validate(settings)

@@ -30,6 +30,7 @@ from tokenmill.storage.store.base import Store
 from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.tasks import legacy
 from tokenmill.tasks.keys import Identifier, step_key
+from tokenmill.tasks.prefect_internals import stop_if_paused
 from tokenmill.tasks.runners import check_version, submit
 from tokenmill.tasks.steps import Declaration, Done, Output, Read, Step, UnitStep, version_of
 from tokenmill.tasks.takedowns import Encounters
@@ -189,6 +190,7 @@ class Executor:
         futures: dict[str, PrefectFuture[Made]] = {}
         waiting = list(reversed(list(steps)))
         while waiting or futures:
+            stop_if_paused()
             while waiting and len(futures) < _MAX_SUBMITTED and finished.empty():
                 key = waiting.pop()
                 if steps[key].declaration.local:

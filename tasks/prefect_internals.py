@@ -66,3 +66,22 @@ async def migrate_server_database() -> None:
     from prefect.server.database import provide_database_interface
 
     await provide_database_interface().create_db()
+
+
+def never_reattach(subflow: Any, parent: Any) -> None:
+    """Make a resumed parent call a subflow anew. Prefect would hand back the earlier call's run, with no result.
+
+    It knows a call by its number, so each attempt counts on from the milliseconds that the earlier ones took.
+    """
+    from prefect import Task
+
+    if parent.flow_run and (spent := parent.flow_run.total_run_time):
+        key = Task(name=subflow.name, fn=subflow.fn, version=subflow.version).task_key
+        parent.task_run_dynamic_keys.setdefault(key, int(spent.total_seconds() * 1000))
+
+
+def stop_if_paused() -> None:
+    """Raise Pause if the run has been paused in the UI. Prefect's own futures do, but those of prefect-dask do not."""
+    from prefect._flow_run_suspension import raise_if_flow_run_suspension_requested
+
+    raise_if_flow_run_suspension_requested()

@@ -17,7 +17,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterFlowRunId
 from prefect.context import FlowRunContext
-from prefect.exceptions import TerminationSignal
+from prefect.exceptions import Pause, TerminationSignal
 from prefect.states import Cancelled
 
 from tokenmill.flows.report.markdown import text
@@ -52,6 +52,10 @@ def watched(registry: Registry) -> Iterator[None]:
             raise _Interrupted(context.flow_run.id) from None
         if isinstance(cause, TerminationSignal):
             raise cause from None
+        if isinstance(error, Pause) and context.flow_run.parent_task_run_id:  # or it would show as running for ever
+            with suppress(httpx.HTTPError):
+                ended = Cancelled(message="Its pipeline was paused.")
+                cast(SyncPrefectClient, context.client).set_flow_run_state(context.flow_run.id, ended, force=True)
         raise
     finally:
         watcher.stop()

@@ -7,6 +7,7 @@ stay valid, for programs that start runs.
 from typing import Any
 
 _TEXT = {"type": "string", "title": "Text"}
+_LAST = ("home", "workers", "dask")
 _TITLES = {"integer": "Number", "number": "Number", "object": "JSON"}
 
 
@@ -14,7 +15,9 @@ def shape_form(schema: dict[str, Any]) -> None:
     """Adapt a JSON schema. The form starts with what is required or most often changed."""
     first = [*schema.get("required", ()), "vocab_size", "model_type"]
     for position, (name, field) in enumerate(schema["properties"].items(), len(first)):
-        field["position"] = first.index(name) if name in first else position
+        field["position"] = (
+            first.index(name) if name in first else position + len(schema["properties"]) * (name in _LAST)
+        )
         if any(choice.get("type") == "array" for choice in field.get("anyOf", [field])):
             field["description"] = f"{field.get('description', '')} Add an item for each.".lstrip()
         _offer_text(field)

@@ -36,7 +36,7 @@ def test_a_form_opens_on_text_that_means_the_defaults_and_still_takes_numbers(fl
 
 
 def test_one_item_of_a_list_may_hold_what_its_help_shows():
-    mix = MixSettings(sources=["web=0.6 code@2=0.2", "my domain=0.2"], name="a", tokens="100M")
+    mix = MixSettings(sources=["web=0.6 code@2=0.2", "my domain=0.2"], name="a", tokens="100 M\n")
     assert (mix.shares, mix.tokens) == ({"web": 0.6, "code@2": 0.2, "my domain": 0.2}, 100_000_000)
     assert DistillSettings(dataset="a", teacher="b", name="c", tap_layers=["1,3", 5]).tap_layers == [1, 3, 5]
 

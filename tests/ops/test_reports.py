@@ -9,12 +9,13 @@ import pytest
 from prefect import get_client
 from prefect.exceptions import Pause
 from prefect.flow_engine import run_flow
+from prefect.states import Paused
 from prefect.utilities.names import generate_slug
 
 from tests.fixtures.corpora import BUILD_FLAGS
 from tests.ops.served import Api
 from tokenmill.errors import InputError
-from tokenmill.flows import mixing
+from tokenmill.flows import mixing, running
 from tokenmill.flows.report import inventory, naming
 from tokenmill.storage.lookups import list_stored
 from tokenmill.storage.registry import Registry
@@ -107,6 +108,32 @@ def test_a_pause_is_no_failure(built_cli, api, monkeypatch):
         start_as_from_a_form({"sources": ["web=1"], "name": "a", "tokens": 9, "home": str(built_cli.home)})
     run = Registry(built_cli.home).runs()[0]
     assert (run.status, api.pages(run.prefect_run_id)) == ("paused", {})
+
+
+def test_a_paused_pipeline_goes_on_when_it_is_resumed(built_cli, api, monkeypatch, tmp_path):
+    steps = (
+        f'[steps.{key}]\nflow = "mix"\nsources = ["{of}=1"]\ntokens = 9\n' for key, of in (("a", "web"), ("b", "a"))
+    )
+    (tmp_path / "two.toml").write_text("".join(steps))
+    parameters = {"settings": {"pipeline": str(tmp_path / "two.toml"), "home": str(built_cli.home)}}
+    go_on = mixing.common_encoding
+
+    def pause_the_second(sources):
+        if sources[0].label == "a":
+            raise Pause
+        return go_on(sources)
+
+    with get_client(sync_client=True) as client:
+        run = client.create_flow_run(running.run_pipeline, parameters=parameters)
+        with monkeypatch.context() as patch, pytest.raises(Pause):
+            patch.setattr(mixing, "common_encoding", pause_the_second)
+            run_flow(running.run_pipeline, flow_run=run, parameters=parameters)
+        client.set_flow_run_state(run.id, Paused(), force=True)
+        result = run_flow(running.run_pipeline, flow_run=client.read_flow_run(run.id), parameters=parameters)
+    assert (result["passed"], api("GET", f"/flow_runs/{run.id}")["run_count"]) == (True, 1)
+    mixes = Registry(built_cli.home).runs(flow="mix")
+    states = [(each.status, api.state(each.prefect_run_id)["type"]) for each in mixes]
+    assert states == [*[("succeeded", "COMPLETED")] * 2, ("paused", "CANCELLED"), ("succeeded", "COMPLETED")]
 
 
 def test_a_run_is_named_by_what_it_made_unless_a_person_named_it(monkeypatch):

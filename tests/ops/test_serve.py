@@ -242,7 +242,11 @@ def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, cor
     expect(summary).to_contain_text("Verification passed")
     expect(summary).to_contain_text(MARKUP)
     assert summary.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
-    page.go_back()
+    assert alone(served.home, "alias", dataset.ref, "stable").status == 0
+    address = f"/artifacts/{served.ready['registry_url'].rpartition('/')[2]}"
+    eventually(lambda: "| @1 | stable | form@1 |" in served.api("GET", address)["data"])
+    summary.get_by_role("link", name="the registry's page").click()
+    page.get_by_role("row").filter(has_text="stable").get_by_role("link").click()  # back to the run
     charts = open_artifact(page, "charts")
     for title in ("Bytes per token", "Document length"):
         expect(charts.get_by_alt_text(title)).to_have_js_property("naturalWidth", 640)
@@ -259,6 +263,57 @@ def test_an_earlier_failed_command_shows_its_cause_as_text(page, served, earlier
     failure = open_artifact(page, "failure")
     expect(failure).to_contain_text(earlier.run.message)
     assert failure.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
+
+
+def submit_mix(page, served, *, source, tokens, name):
+    """Type into mix's form what its help suggests, and return the run's id."""
+    (deployment,) = [entry["id"] for entry in served.ready["deployments"] if entry["name"] == "mix"]
+    page.goto(f"{served.ready['url']}/deployments/deployment/{deployment}/run")
+    page.get_by_role("textbox", name="Run Name").fill(name)
+    form = page.get_by_role("tabpanel", name="Form")
+    form.get_by_role("button", name="Add item").first.click()
+    for number, typed in enumerate([source, "typed", tokens]):
+        form.get_by_role("textbox").nth(number).press_sequentially(typed)
+    assert form.get_by_role("spinbutton").count() == 0  # such a box drops the M of 100M
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    assert created.value.ok, created.value.text()
+    return created.value.json()["id"]
+
+
+def test_a_size_typed_into_the_form_keeps_its_suffix_and_the_run_its_name(page, served):
+    run = submit_mix(page, served, source="web=1", tokens="100M", name="my-anneal")
+    served.api.outcome(run)  # refused, for want of so many tokens
+    assert Registry(served.home).runs(flow="mix")[0].settings["tokens"] == 100_000_000
+    assert served.api("GET", f"/flow_runs/{run}")["name"] == "my-anneal"
+
+
+@pytest.mark.slow
+def test_a_paused_run_is_resumed_and_has_not_failed(page, served, corpus, stuck):
+    run = served.api.start(
+        "build/build", name="paused", corpus=[str(corpus)], vocab_size=[600], dask=stuck.scheduler_address
+    )
+    eventually(lambda: stuck.scheduler.tasks)
+
+    def press(button):
+        page.goto(f"{served.ready['url']}/runs/flow-run/{run}")
+        page.get_by_role("button", name="Open menu").click()
+        page.get_by_role("menuitem", name=button).click()
+        with page.expect_response(lambda response: response.url.endswith(("/set_state", "/resume"))):
+            page.get_by_role("button", name=button).click()
+
+    def statuses():
+        with Registry(served.home) as registry:
+            return [each.status for each in registry.runs(name="paused")]
+
+    press("Pause")
+    stuck.scale(1)
+    eventually(lambda: statuses() != ["running"])
+    assert (statuses(), served.api.state(run)["type"]) == (["paused"], "PAUSED")
+    press("Resume")
+    assert served.api.outcome(run)["type"] == "COMPLETED"
+    assert (statuses(), "failure" in served.api.pages(run)) == (["succeeded", "paused"], False)
+    assert served.api("GET", f"/flow_runs/{run}")["name"].startswith("build paused → tokenizer/paused@1")
 
 
 def test_requests_that_race_for_the_database_all_succeed(served):
