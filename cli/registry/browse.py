@@ -24,7 +24,7 @@ from tokenmill.cli.registry.common import (
 from tokenmill.cli.registry.details import print_facts
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import to_json
-from tokenmill.storage.records import MODEL, Check, Run, State, Status, Version
+from tokenmill.storage.records import MODEL, SUBFLOW, Check, Run, RunStep, State, Status, Version
 from tokenmill.storage.registry import Registry
 
 _CONTENTS = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens"}
@@ -174,6 +174,13 @@ def _run_row(run: Run) -> list[str]:
     return [run.id, run.flow, run.name or "", run.status, when(run.started_at), _took(run), run.user, message]
 
 
+def _step_facts(registry: Registry, step: RunStep) -> JsonObject:
+    if step.kind != SUBFLOW:
+        return {"name": step.name, "kind": step.kind, "digest": short(step.digest or ""), "reused": step.reused}
+    own = registry.run(step.key)
+    return {"name": step.name, "flow": own.flow, "run": own.id, "status": own.status, "took": _took(own)}
+
+
 def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
     inputs, steps = registry.inputs(run.id), registry.steps(run.id)
     takedowns = registry.applied_takedowns(run.id)
@@ -187,12 +194,11 @@ def _show_run(registry: Registry, run: Run, *, json: bool) -> None:
             "started": f"{when(run.started_at)} by {run.user} on {run.host}",
             "took": _took(run),
             "run page": run.prefect_url,
+            "step of run": run.pipeline,
             "settings": run.settings,
             "packages": run.packages,
             "takedowns": [{"number": each.number, "documents": each.documents} for each in takedowns] or None,
             "inputs": [to_json(file) | {"sha256": short(file.sha256), "size": size(file.size)} for file in inputs],
-            "steps": [
-                {"name": s.name, "kind": s.kind, "digest": short(s.digest or ""), "reused": s.reused} for s in steps
-            ],
+            "steps": [_step_facts(registry, step) for step in steps],
         }
     )

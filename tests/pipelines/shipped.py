@@ -6,7 +6,7 @@ import shutil
 from tests.fixtures.corpora import write_corpus
 from tests.ops.served import DEPLOYMENTS
 
-SMALLER = {"vocab_size = 32000": "vocab_size = 600", '"10M"': "8000", '"1M"': "2000"}
+SMALLER = {"vocab_size = 32000": "vocab_size = 600", '"5M"': "3000", '"500k"': "1000"}
 STEPS = ["tok", "prose", "source", "main", "anneal", "files"]
 
 

@@ -79,6 +79,7 @@ def test_the_shipped_pipeline(tmp_path, prefect_api):
     assert (shown["flow"], shown["name"]) == ("run", "pretrain")
     assert {step["name"]: step["key"] for step in shown["steps"]} == {key: steps[key]["run"] for key in STEPS}
     own = site.cli("runs", steps["anneal"]["run"])
+    assert own["id"] in site.cli.run("runs", result["run"]).stdout
     subflow = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])("GET", f"/flow_runs/{own['prefect_run_id']}")
     assert (own["pipeline"], subflow["parent_task_run_id"] is not None) == (result["run"], True)
 
