@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -93,7 +93,7 @@ def _help(field: FieldInfo) -> str:
     return text if default is None or default is False or default == "" else f"{text} [default: {default}]"
 
 
-def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
+def run_flow(name: str, settings: FlowSettings, *, json: bool, subflows: Iterable[str] = ()) -> int:
     """Run a flow with progress bars, and print its result."""
     # Prefect's log, with a traceback for every mistake in the input, goes to its UI but not to the terminal.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -101,6 +101,8 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool) -> int:
     with prefect_server(resolve_home(settings.home)), progress_bars():
         from tokenmill.flows.base import typed_result  # only now, so that the server boots meanwhile
 
+        for subflow in subflows:
+            FLOWS[subflow].load_flow()
         result = typed_result(FLOWS[name].load_flow(), settings)
     return print_result(result, json=json)
 

@@ -14,7 +14,7 @@ def run_pipeline(settings: PipelineSettings, json: bool) -> int:
     if not settings.dry_run:
         pipeline = read_pipeline(Path(settings.pipeline))
         check_paths(pipeline, [step for step in pipeline.steps if step.key in settings.only or not settings.only])
-        return run_flow("run", settings, json=json)
+        return run_flow("run", settings, json=json, subflows=[step.flow for step in pipeline.steps])
     from tokenmill.cli.registry.common import open_registry  # only here, or the server would start later
     from tokenmill.flows.pipeline.forecast import dry_run
 

@@ -132,12 +132,16 @@ def _accept(model: type[S], given: Any) -> tuple[S, InputError | None]:
         return settings, error
 
 
+def _packages() -> dict[str, str]:
+    return {name: version for name in (*_PLATFORM, *get_args(Library)) if (version := version_of(name))}
+
+
 @contextmanager
 def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator[RunContext]:
     """Record a run from its start. Whatever stops it is recorded too."""
-    packages = {name: version for name in (*_PLATFORM, *get_args(Library)) if (version := version_of(name))}
     values = settings.model_dump(mode="json")
     step = IN_PIPELINE.get()
+    packages = registry.run(step.run.recorder.id).packages if step else _packages()
     recorder = Recorder.start(
         registry, name, values, packages, flow_run.id, flow_run.ui_url,
         settings_version=SETTINGS_VERSION, pipeline=step.run.recorder.id if step else None,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
-from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.cleaning.python_filter import UNSTEADY
 from tokenmill.errors import InputError
@@ -40,7 +40,9 @@ class Rejections:
     def read(cls, paths: Sequence[Path]) -> "Rejections":
         """Join one or more files. Where several have a document, the first gives the reason."""
         table = Documents.concat([map_table(path, schema=REJECTED_SCHEMA).documents() for path in paths])
-        return cls(table.take(np.unique(table.array("row"), return_index=True)[1]))
+        rows = np.unique(table.array("row"), return_index=True)[1]
+        columns = {name: _pick(c, rows) if isinstance(c, Ragged) else c[rows] for name, c in table.columns.items()}
+        return cls(Documents(columns))
 
     def in_order(self, documents: Documents, first_row: int) -> Array:
         """Given the unit's documents from this row on, return each one's place in the table, or -1."""
@@ -69,7 +71,7 @@ class Rejections:
 
     def by_reason(self, places: Array) -> dict[str, Array]:
         """Flag the rejected documents, for each reason."""
-        reasons, codes = self.table.ragged("reason").take(places[places >= 0]).categories()
+        reasons, codes = _pick(self.table.ragged("reason"), places[places >= 0]).categories()
         all_codes = np.full(len(places), -1)
         all_codes[places >= 0] = codes
         return {reason: all_codes == code for code, reason in enumerate(reasons)}
@@ -79,6 +81,13 @@ class Rejections:
         if not np.array_equal(documents.array("content_hash")[found], self.table.array("content_hash")[places[found]]):
             raise InputError(UNSTEADY)
         return places
+
+
+def _pick(column: Ragged, rows: Array) -> Ragged:
+    """`Ragged.take` for these few short rows. A rerun needs no other kernel, and the first is slow to load."""
+    lengths = column.lengths[rows]
+    offsets = offsets_of(lengths)
+    return Ragged(column.data[(column.offsets[rows] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])], offsets)
 
 
 def origins_of(documents: Documents) -> Array:

@@ -1,0 +1,52 @@
+"""A pipeline that is stopped in the middle of a step, and then finished on a Dask cluster."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.ops.processes import eventually
+from tests.ops.served import TOKENMILL, Api
+from tokenmill.storage.registry import Registry
+
+PIPELINE = """
+promote = "prod"
+tokenizer = "web@1"
+corpus = "corpus/code"
+[steps.plain]
+flow = "shard"
+[steps.framed]
+flow = "shard"
+bos = true
+"""
+
+
+@pytest.mark.slow
+def test_a_stopped_pipeline_is_on_record_and_goes_on_with_one_dask_client(built_cli, corpus, stuck, prefect_api):
+    api, path = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"]), corpus.with_name("job.toml")
+    path.write_text(PIPELINE)
+    words, stopped = ["run", path, "--dask", stuck.scheduler_address], {}
+    for stop, status in ((signal.SIGINT, "cancelled"), (signal.SIGKILL, "crashed")):
+        with subprocess.Popen(
+            [*TOKENMILL, *words, "--home", built_cli.home],
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+        ) as process:
+            try:
+                eventually(lambda: stuck.scheduler.tasks)
+                process.send_signal(stop)
+                process.wait(240)
+            finally:
+                process.kill()
+        eventually(lambda: not stuck.scheduler.tasks)
+        with Registry.open(built_cli.home) as registry:
+            step, whole = registry.runs(limit=2)
+            assert (step.status, whole.status, step.pipeline, registry.aliases()) == (status, status, whole.id, [])
+        stopped |= dict.fromkeys([step.prefect_run_id, whole.prefect_run_id], status.upper())
+
+    stuck.scale(1)
+    result = built_cli(*words)
+    assert [move["ref"] for move in result["moved"]] == ["dataset/plain@1", "dataset/framed@1"]
+    assert {run: api.state(run)["type"] for run in stopped} == stopped
+    clients = [name for name in stuck.scheduler.get_events() if name.startswith("PrefectDaskClient-")]
+    assert len(clients) == 3  # one for each command
