@@ -20,14 +20,23 @@ from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 
 _PLACES_AT_ONCE = 4 << 20
 
-# In source code and JSON, a word may follow the escape "\n" with no space between.
-_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_TOKEN_START = rb"(?:(?<![\w-])|(?<=\\[nrt]))"
+# In source code, JSON and URLs, a word may follow an escape with no space between.
+_AFTER_ESCAPE = rb"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-F]{2})"
+_START = rb"(?:(?<![A-Za-z0-9])|%b)" % _AFTER_ESCAPE
+_TOKEN_START = rb"(?:(?<!\w)(?<![\w-]-)|%b)" % _AFTER_ESCAPE
 
-_LETTER = rb"(?:[A-Za-z0-9]|[\xc4-\xdf][\x80-\xbf]|\xc3[\x80-\xbf]|\xe1[\xb8-\xbb][\x80-\xbf])"  # alphabets; not Han
+# Of alphabets, and not of Han: in UTF-8, or as JSON escapes them, which a tool call's arguments often do.
+_LETTER = (
+    rb"(?:[A-Za-z0-9]|[\xc3-\xdf][\x80-\xbf]|\xe1[\xb8-\xbb][\x80-\xbf]"
+    rb"|\\u(?i:00[c-f]|0[1-7][0-9a-f]|1e[0-9a-f])[0-9A-Fa-f])"
+)
+_OUTSIDE_ESCAPE = rb"(?!(?<=\\)[nrt]|(?<=\\)u[0-9A-Fa-f]{4})" + b"".join(
+    rb"(?!(?<=\\u[0-9A-Fa-f]{%d})[0-9A-Fa-f]{%d})" % (before, 4 - before) for before in range(4)
+)
+_APOSTROPHE = rb"(?<=[OoDd])(?:'|\xe2\x80\x99)(?=\w)"  # of O'Brien, and not of the string b'jo@host.org'
 _MAILBOX_BYTES = 128
-_MAILBOX = re.compile(rb"(?:(?<!\\)|(?![nrt]))%b(?:%b|[._%%+-])*+\Z" % (_LETTER, _LETTER))
-_HOST = re.compile(rb"@(?:%b(?:%b|-){0,62}+\.){1,10}(xn--[a-z0-9]+|(?:(?!\d)%b){2,24}+)" % ((_LETTER,) * 3))
+_MAILBOX = re.compile(rb"%b%b(?:%b|[._%%+-]|%b)*+\Z" % (_OUTSIDE_ESCAPE, _LETTER, _LETTER, _APOSTROPHE))
+_HOST = re.compile(rb"(?:@|%%40)(?:%b(?:%b|-){0,62}+\.){1,10}(xn--[a-z0-9]+|(?:(?!\d)%b){2,24}+)" % ((_LETTER,) * 3))
 _PICTURES = (b"png", b"jpg", b"jpeg", b"gif", b"svg", b"webp", b"avif")  # as in icon@2x.png
 
 _IPV4 = re.compile(_START + rb"(?<!\d\.)(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})(?![A-Za-z0-9]|\.\d)")
@@ -38,6 +47,8 @@ _HEADING = re.compile(rb"(?m)^(?:[12]?\d\.){4}(?: |\xc2\xa0)")
 _IPV6 = re.compile(
     _START + rb"(?i:[23][0-9a-f]{3}(?!::)(?::[0-9a-f]{0,4}){1,7}:(?:[0-9a-f]{1,4}(?:\.\d{1,3}){0,3})?)(?!\w)"
 )
+# The later groups of a private or a documentation address may look like the start of a public one.
+_EARLIER_GROUPS = re.compile(_START + rb"(?i:f[c-f][0-9a-f]{2}|2001:0?db8)(?::[0-9A-Fa-f]{0,4}){0,5}:\Z")
 # IANA's special-purpose ranges. Python's own list changes between its releases, and the stored bytes must not.
 _RESERVED = (
     "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24",
@@ -47,33 +58,36 @@ _RESERVED = (
 _RESERVED_EDGES = [edge for net in map(ip_network, _RESERVED) for edge in (int(net[0]), int(net[-1]) + 1)]
 
 _BASE64_LINE = rb"[A-Za-z0-9+/=\\]{40,}+"
-_BETWEEN = rb"(?:(?!-----)[\x00-\x7f])"
-_PRIVATE_KEY = rb"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----%b{0,200}?%b(?:%b{0,40}?%b)*+" % (
-    (_BETWEEN, _BASE64_LINE) * 2
-)
-_KEY_END = rb"(?:%b{0,120}-----END [A-Z0-9 ]{0,40}-----|\s+[A-Za-z0-9+/=]+(?=\s|\Z))?" % _BETWEEN
+_BETWEEN = rb"(?:(?!-----)[\x00-\xff])"
+_KEY_START = rb"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----%b{0,400}?%b" % (_BETWEEN, _BASE64_LINE)
+# All goes up to the closing line, however a page or a program has wrapped it. Without one, the lines of Base64 go.
+_KEY_TO_END = rb"%b{0,30000}+-----END [A-Z0-9 ]{0,40}-----" % _BETWEEN
+_KEY_CUT_SHORT = rb"(?:%b{0,80}?%b)*+(?:\s+[A-Za-z0-9+/=]+(?=\s|\Z))?" % (_BETWEEN, _BASE64_LINE)
 
 # How each kind of secret starts, and what follows. Only a group, where there is one, is the secret.
 _SECRETS = {
-    b"-----BEGIN ": _PRIVATE_KEY + _KEY_END,
+    b"-----BEGIN ": rb"%b(?:%b|%b)" % (_KEY_START, _KEY_TO_END, _KEY_CUT_SHORT),
     **dict.fromkeys((b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_", b"npm_"), rb"[A-Za-z0-9]{36,}"),
     b"github_pat_": rb"\w{22,}",
-    b"glpat-": rb"[\w-]{20,}",
+    **dict.fromkeys((b"glpat-", b"gldt-", b"glrt-"), rb"[\w-]{20,}"),
     b"hf_": rb"(?=[a-z]*[A-Z])[A-Za-z0-9]{34,}",
     b"pypi-AgE": rb"[\w-]{50,}",
     **dict.fromkeys((b"AKIA", b"ASIA"), rb"[A-Z0-9]{16}(?![A-Za-z0-9])"),
     **dict.fromkeys(
-        (b"aws_secret_access_key", b"AWS_SECRET_ACCESS_KEY"), rb"""[\s"'\\:=]{1,12}([A-Za-z0-9+/]{40})(?!\w)"""
+        (b"aws_secret_access_key", b"AWS_SECRET_ACCESS_KEY", b"SecretAccessKey", b"secretAccessKey"),
+        rb"""[\s"'\\:=]{1,12}([A-Za-z0-9+/]{40})(?!\w)""",
     ),
     b"AIza": rb"[\w-]{35}",
-    **dict.fromkeys((b"xoxa-", b"xoxb-", b"xoxp-", b"xoxr-", b"xoxs-"), rb"\d[A-Za-z0-9-]{10,}"),
+    b"GOCSPX-": rb"[\w-]{28}",
+    b"ya29.": rb"[\w.-]{40,2048}(?<!\.)",
+    **dict.fromkeys((b"xapp-", b"xoxa-", b"xoxb-", b"xoxp-", b"xoxr-", b"xoxs-"), rb"\d[A-Za-z0-9-]{10,}"),
     b"hooks.slack.com/services/": rb"(T[A-Z0-9]+/B[A-Z0-9]+/[A-Za-z0-9]{20,})",
-    **dict.fromkeys((b"sk_live_", b"sk_test_", b"rk_live_", b"rk_test_"), rb"[A-Za-z0-9]{16,}"),
+    **dict.fromkeys((b"sk_live_", b"sk_test_", b"rk_live_", b"rk_test_", b"whsec_"), rb"[A-Za-z0-9]{16,}"),
     b"sk-": rb"(?=[A-Za-z_-]*\d)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{32,}",
     b"SG.": rb"[\w-]{22}\.[\w-]{43}",
     b"eyJ": rb"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
 }
-_RARE_BYTES = b"JA-_."  # each start has one of these, and is sought by the first that it has
+_RARE_BYTES = b"JA-_.%"  # each start has one of these, and is sought by the first that it has
 
 Span = tuple[int, int]
 
@@ -108,6 +122,10 @@ class _Bytes:
         return places
 
 
+def _email_places(data: _Bytes) -> Array:
+    return np.concatenate([data.of(ord("@")), data.starts_of(b"%40")])
+
+
 def _email(text: memoryview, at: int) -> Span | None:
     host = _HOST.match(text, at)
     if not host or host[1].lower() in _PICTURES:
@@ -136,7 +154,8 @@ def _ipv4(text: memoryview, at: int) -> Span | None:
     if not (match := _IPV4.match(text, at)):
         return None
     parts = list(map(int, match.groups()))
-    if max(parts) > 255 or _is_reserved(int.from_bytes(parts)):
+    is_round = not any(parts[1:]) or match[4] == b"000"  # as in Chrome/120.0.0.0 and 1.200.000.000
+    if max(parts) > 255 or is_round or _is_reserved(int.from_bytes(parts)):
         return None
     is_named = max(parts) < 100 and _NUMBER_NAME.search(text, max(0, at - 16), at)
     return None if is_named or _HEADING.match(text, at) else match.span()
@@ -144,7 +163,7 @@ def _ipv4(text: memoryview, at: int) -> Span | None:
 
 def _ipv6(text: memoryview, at: int) -> Span | None:
     """The address may be followed by a colon or a port, which belong to the sentence."""
-    if match := _IPV6.match(text, at):
+    if (match := _IPV6.match(text, at)) and not _EARLIER_GROUPS.search(text, max(0, at - 36), at):
         for address in (match[0], match[0].rpartition(b":")[0]):
             with suppress(OSError):  # not an address
                 packed = socket.inet_pton(socket.AF_INET6, address.decode())
@@ -167,7 +186,7 @@ def _secret(start: bytes, rest: bytes) -> Detector:
 
 
 DETECTORS = (
-    Detector("email", b"email@example.com", lambda data: data.of(ord("@")), _email),
+    Detector("email", b"email@example.com", _email_places, _email),
     Detector("ip", b"192.0.2.1", _ipv4_places, _ipv4),
     Detector("ip", b"2001:db8::1", _ipv6_places, _ipv6),
     *(_secret(start, rest) for start, rest in _SECRETS.items()),

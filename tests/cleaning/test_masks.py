@@ -17,6 +17,8 @@ BEGIN, END = (f"-----{word} RSA PRIVATE KEY-----" for word in ("BEGIN", "END"))
 BODY = f"{NOISE[:64]}\n{NOISE[1:65]}\nAb3="
 TOKENS = [
     *(start + NOISE[:40] for start in ("ghp_", "github_pat_", "glpat-", "hf_", "npm_", "sk-", "sk-ant-api03-")),
+    *(start + NOISE[:40] for start in ("glrt-", "xapp-1-", "whsec_", "ya29.")),
+    "GOCSPX-" + NOISE[:28],
     *(start + NOISE[:35] for start in ("AIza", "xoxb-12-", "sk_live_")),
     "AKIA" + NOISE[:16].upper(),
     "pypi-AgE" + NOISE[:60],
@@ -29,10 +31,15 @@ KEYS = [
     f"{BEGIN}\n{BODY}\n{END}".replace("\n", "\\n"),
     f"{BEGIN}\n{BODY}\n{END}".replace("\n", '\\n" +\n  "'),
     f"{BEGIN}\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,{'0A' * 16}\n\n{BODY}\n{END}",
+    f"{BEGIN}\n{BODY}\n{END}".replace("\n", '\\n" +\n' + " " * 120 + '"'),
+    f"{BEGIN}\n{BODY}\n{END}".replace("\n", "\xa0"),
+    f"{BEGIN}\nComment: Jörg\n\n{BODY}\n{END}",
+    f"{BEGIN}\n{BODY}\n…\n{'&#43;'.join([NOISE[:30]] * 40)}\n{END}",
     f"{BEGIN}\n{BODY}",
 ]
 TAKEN = {
     **dict.fromkeys(("jo@b.co", "Jo.Q+tag_1@mail.some-firm.example", "josé@bücher.de", "иван@почта.рф"), EMAIL),
+    **dict.fromkeys(("sean.o'neil@b.co", "D’Arcy@b.co", "jo%40b.co", "jos\\u00e9@b\\u00fccher.de"), EMAIL),
     **dict.fromkeys(("8.8.8.8", "172.32.0.1", "223.255.255.255", "008.008.008.008"), IPV4),
     **dict.fromkeys(("2606:4700::1111", "2A00:1450:4001:81b:0:0:0:200e", "2001:4860:4860::", "2a00:1::1.2.3.4"), IPV6),
     **dict.fromkeys([*TOKENS, *KEYS[:-1]], SECRET),
@@ -41,15 +48,20 @@ LEFT = [
     "@decorator.name", "+@pytest.mark.slow", "\\n@app.route", "icon@2x.png", "react@18.2.0", "git@host.org:a/b", "a@b",
     "10.1.2.3", "127.0.0.1", "192.168.0.1", "172.31.0.1", "169.254.1.1", "224.0.0.1", "255.255.255.0", "0.0.0.0",
     "256.1.1.1", "1.2.3", "1.3.6.1.4.1", "v1.2.3.4", "fe80::1", "::1", "2001:db8::7", "2024:12:25", "a[2000::2]",
+    "fd12:3456:789a::1", "2001:db8:2345:1::1", "Chrome/120.0.0.0", "1.200.000.000 €", "%40scope.js", "%40s.",
     "task-" + NOISE, "sk-learn-is-a-library-with-a-name-that-is-very-long", "hf_hub_download", "ASIAN",
     "see Section 4.4.2.2.", '"version": "1.9.4.2"', "\n12.1.2.1. A heading",
     f'start = "{BEGIN}"\nend = "{END}"', f"-----BEGIN PUBLIC KEY-----\n{BODY}\n", EMAIL, IPV4,
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "around", ["{}", "Write to {}.", "<{}>, ({})", '"a\\n{}"', "请联系{}谢谢", "x='{}'", "[{}]:80"]
-)
+AROUND = [
+    "{}", "Write to {}.", "<{}>, ({})", '"a\\n{}"', "请联系{}谢谢", "x='{}'", "b'{}'", "[{}]:80", "${KEY:-{}}",
+    "\\u003c{}\\u003e", "\\u7cfb{}\\u8c22",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("around", AROUND)
 def test_each_kind_is_replaced_whole_wherever_it_stands(around):
     texts = [around.replace("{}", text) for text in TAKEN]
     assert mask_strings(texts, MASKS) == [around.replace("{}", stand_in) for stand_in in TAKEN.values()]
@@ -63,6 +75,10 @@ def test_a_key_with_no_end_and_a_secret_known_by_its_name():
     texts = [KEYS[-1], f'aws_secret_access_key = "{NOISE[:40]}"', f"https://hooks.slack.com/services/T1/B2/{NOISE}"]
     wanted = [SECRET, f'aws_secret_access_key = "{SECRET}"', f"https://hooks.slack.com/services/{SECRET}"]
     assert mask_strings(texts, MASKS) == wanted
+
+
+def test_a_token_in_a_url_follows_an_escape():
+    assert mask_strings([f"?h=Bearer%20{token}" for token in TOKENS], MASKS) == [f"?h=Bearer%20{SECRET}"] * len(TOKENS)
 
 
 def test_only_the_masks_that_are_named_apply_and_none_reaches_into_another_text():
