@@ -61,7 +61,7 @@ class ChatEncoder:
                 reject(record, str(error), self._reading, tally)
                 continue
             if rendered is None:
-                tally.drop(record.source, "nothing_to_train")
+                tally.drop(record.source, "nothing_to_train", domain=record.domain)
                 continue
             batch.append(rendered)
             size += len(rendered.marked)
@@ -135,7 +135,7 @@ class ChatEncoder:
                 "Raise the limit, or pass --on-overlong drop or truncate."
             )
         if item.for_truncation is None:
-            tally.drop(item.record.source, OVERLONG)
+            tally.drop(item.record.source, OVERLONG, domain=item.record.domain)
             return None
         try:
             result = truncate(self._formatter, *item.for_truncation, mask, limit)
@@ -143,7 +143,7 @@ class ChatEncoder:
             reject(item.record, f"once truncated, {error}", self._reading, tally)
             return None
         if result is None:
-            tally.drop(item.record.source, "nothing_to_train")
+            tally.drop(item.record.source, "nothing_to_train", domain=item.record.domain)
             return None
         tally.repair(item.record.source, result[1])
         return result[0]

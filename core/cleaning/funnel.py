@@ -1,9 +1,10 @@
 """What became of each domain's documents: read = kept + dropped, by reason."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.tally import Tally
 from tokenmill.json_records import JsonRecord
 
@@ -35,11 +36,14 @@ class Funnels:
     def keep(self, counts: Mapping[str, int]) -> None:
         self._kept.update(counts)
 
-    def drop(self, tally: Tally, domain: str) -> None:
-        """`domain` is that of the files. It gets the documents which went before their own was known."""
+    def drop(self, tally: Tally, domain: str, apart: Container[str] | None = None) -> None:
+        """`domain` is that of the files. It gets the documents which went before their own was known.
+
+        Where only the domains in `apart` are told apart among the kept documents, so they are here.
+        """
         rest = Counter(tally.dropped)
         for (own, reason), count in tally.domains.items():
-            self._dropped[own][reason] += count
+            self._dropped[own if apart is None or own in apart else OTHER][reason] += count
             rest[reason] -= count
         self._dropped[domain].update(+rest)
 

@@ -111,7 +111,7 @@ def _sift(
             kept = sieve.keep(table.adding(domain=names.take(places)), lost)
             funnels.keep(dict(zip(rules.domains, np.bincount(places[kept]).tolist(), strict=False)))
             yield np.packbits(kept)
-        funnels.drop(Tally.total([index.output.tally, lost]), unit.files[0].domain)
+        funnels.drop(Tally.total([index.output.tally, lost]), unit.files[0].domain, rules.domains)
         tally.add(lost)
     run.funnel, run.languages = funnels.result(), kept_languages(screened)
 

@@ -34,6 +34,21 @@ def test_a_text_that_one_domain_rejects_stays_in_another_of_the_same_file(built_
     assert sum('too_short took 60% of the domain "a-web"' in warning for warning in result["warnings"]) == 1
 
 
+def test_a_samples_funnel_joins_the_domains_with_no_weight_among_the_dropped_too(built_cli, tmp_path):
+    corpus = write_jsonl(tmp_path / "a.jsonl", [{"text": text, "kind": "news"} for text in [SHORT, *prose(3)]])
+    (tmp_path / "f.py").write_text("keep = lambda text, _: text if len(text) > 50 else None")
+    flags = ("--domain-field", "kind", "--python-filter", f"{tmp_path}/f.py:keep", "--splits", "train=1")
+    result = built_cli("train", corpus, "--name", "new", "--vocab-size", 300, *flags)
+    assert result["funnel"] == {"other": {"read": 4, "dropped": {"python_filter": 1}, "kept": 3}}
+
+
+def test_a_conversation_that_is_not_encoded_counts_under_its_own_domain(built_cli, tmp_path):
+    records = [{"prompt": "Hi", "completion": "Hello. " * count, "kind": "talk"} for count in (1, 200)]
+    flags = ("--chat", "--domain-field", "kind", "--max-length", 100, "--on-overlong", "drop", "--splits", "train=1")
+    result = built_cli("shard", write_jsonl(tmp_path / "a.jsonl", records), "--tokenizer", "web", "--name", "a", *flags)
+    assert result["funnel"] == {"talk": {"read": 2, "dropped": {"overlong": 1}, "kept": 1}}
+
+
 def test_rules_that_take_most_of_a_domain_together_are_warned_of_and_other_reasons_are_not():
     funnels = {
         "mixed": Funnel(read=10, dropped={"few_words": 4, "language": 2}, kept=4),
