@@ -16,6 +16,7 @@ from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.context import RunContext
+from tokenmill.flows.pipeline.references import MAKES
 from tokenmill.flows.recipes import check_settings
 from tokenmill.flows.results import Difference, Divergence, ReproduceResult
 from tokenmill.flows.server.trust import is_deployed
@@ -59,13 +60,15 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
         )
     if recorded.flow not in FLOWS:
         raise InputError(f'{version.ref} was made by "{recorded.flow}", a flow that this tokenmill does not have.')
+    if not MAKES.get(recorded.flow):  # such a record could start another run, with a filter of its own choice
+        raise InputError(f'The record of {version.ref} names "{recorded.flow}", which makes no version. Pull it again.')
     values, losses = upgrade_settings(recorded)
     packages, earlier = _changed_packages(recorded), run.registry.steps(recorded.id)
-    source = _stored_filter(run, version, earlier, settings.trust_filter) if values.get("python_filter") else None
 
     with run.store.scratch() as home, Registry(home) as scratch:
         again, recorder, repeated = _prepare(run, version, recorded, values, scratch, settings.corpus)
-        again.recorded_filter = source
+        if getattr(repeated, "python_filter", None):
+            again.recorded_filter = _stored_filter(run, version, earlier, settings.trust_filter)
         try:
             with suppress(RemadeError):
                 FLOWS[recorded.flow].load_flow().body(again, repeated)

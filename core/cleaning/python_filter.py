@@ -27,7 +27,7 @@ _LOADING = threading.Lock()
 def read_filter(setting: str, stored: str | None = None) -> PythonFilter:
     """`stored` is the source that a run recorded, which stands in for the file."""
     path, _, name = setting.rpartition(":")
-    source = stored or read_small_text(Path(path), "filter", MAX_SOURCE_BYTES)
+    source = read_small_text(Path(path), "filter", MAX_SOURCE_BYTES) if stored is None else stored
     return PythonFilter(source.replace("\r\n", "\n"), name, path)
 
 

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ MASKED = "masked_{}"
 
 _RECORD_BYTES = 200  # what a record costs beside its text
 
+T = TypeVar("T")
 Edited = tuple[Record, bytes, bytes]
 """A record, its text as edited, and the SHA-256 of its text as it was."""
 
@@ -31,47 +33,46 @@ def read_edited(unit: Unit, reading: Reading, tally: Tally) -> Iterator[Document
     """Yield batches as `read_documents` does. With edits, they have the column `original_hash`."""
     edits = reading.edits
     if edits is None:
-        yield from read_documents(unit, reading.options, tally, reading.chat_fields)
-    elif reading.chat_fields:
-        yield from map(_documents, _batches(edited_conversations(unit, reading, tally), keep_fields=False))
-    elif edits.python:
-        for batch in _batches(_filtered(unit, reading, edits, tally), keep_fields=False):
-            yield _masked(_documents(batch), edits.masks, tally)
+        return read_documents(unit, reading.options, tally, reading.chat_fields)
+    if reading.chat_fields:
+        return map(_documents, _batches(edited_conversations(unit, reading, tally), keep_fields=False))
+    batches: Iterator[Documents]
+    if edits.python:
+        batches = map(_documents, _batches(_filtered(unit, reading, edits, tally), keep_fields=False))
     else:
-        for documents in read_documents(unit, reading.options, tally):
-            yield _masked(documents.adding(**{ORIGINAL_HASH: documents.array("content_hash")}), edits.masks, tally)
-    if edits:
-        _mask_problems(tally, edits.masks)
+        plain = read_documents(unit, reading.options, tally)
+        batches = (batch.adding(**{ORIGINAL_HASH: batch.array("content_hash")}) for batch in plain)
+    return (_masked(batch, edits.masks, tally) for batch in _masking_problems(batches, tally, edits.masks))
 
 
 def edited_conversations(unit: Unit, reading: Reading, tally: Tally) -> Iterator[Edited]:
     """Yield the records with every string in their fields masked, so that a chat template sees nothing else."""
     edits, interpreter = reading.edits, Interpreter(reading.options, tally, reading.chat_fields)
     assert edits
-    for batch in _batches(_filtered(unit, reading, edits, tally), keep_fields=True):
+    records = _masking_problems(_filtered(unit, reading, edits, tally), tally, edits.masks)
+    for batch in _batches(records, keep_fields=True):
         strings: list[str] = []
         owners: list[int] = []
         for number, (record, *_) in enumerate(batch):
-            _map_strings(record.fields, strings.append)
+            _map_strings(record.fields, partial(_noted, strings))
             owners += [number] * (len(strings) - len(owners))
         masked = mask_texts(Ragged.of_strings(strings), edits.masks)
-        for mask, rows in masked.rows.items():
-            for number in {owners[row] for row in rows}:
-                tally.repair(batch[number][0].source, MASKED.format(mask))
+        altered = {mask: {owners[row] for row in rows} for mask, rows in masked.rows.items()}
         replacements = iter(masked.texts.strings())
         labels = describe([record for record, *_ in batch], np.empty(0))
         ids, groups = (column.strings() for column in _masked_labels(labels, edits.masks))
-        for (record, _, original), id_, group in zip(batch, ids, groups, strict=True):
+        for number, (record, unmasked, original) in enumerate(batch):
             fields = _map_strings(record.fields, partial(next, replacements))
-            edited = record._replace(fields=fields, id=id_, group=group)
+            edited = record._replace(fields=fields, id=ids[number], group=groups[number])
             if text := interpreter.text(edited):
+                for mask, numbers in altered.items() if text != unmasked else ():  # not for other fields alone
+                    tally.repair(record.source, MASKED.format(mask), int(number in numbers))
                 yield edited, text, original
-    _mask_problems(tally, edits.masks)
 
 
 def _filtered(unit: Unit, reading: Reading, edits: Edits, tally: Tally) -> Iterator[Edited]:
     interpreter = Interpreter(reading.options, tally, reading.chat_fields)
-    choose = edits.python and LoadedFilter(edits.python, lambda text: mask_strings([text], edits.masks)[0])
+    choose = edits.python and LoadedFilter(edits.python, partial(_hide, edits.masks))
     for record in read_records(unit, reading.options, tally):
         if not (text := interpreter.text(record)):
             continue
@@ -135,14 +136,32 @@ def _masked_labels(documents: Documents, masks: Sequence[str]) -> tuple[Ragged, 
     return mask_texts(documents.ragged("id"), masks).texts, groups
 
 
-def _mask_problems(tally: Tally, masks: Sequence[str]) -> None:
-    """The problem of a skipped record is stored, and may quote it."""
-    tally.reword(lambda problem: mask_strings([problem], masks)[0])
+def _masking_problems(items: Iterator[T], tally: Tally, masks: Sequence[str]) -> Iterator[T]:
+    """A bad record's problem may quote it, and is stored whether it stops the run or is skipped."""
+    try:
+        yield from items
+    except InputError as error:
+        if (hidden := _hide(masks, str(error))) != str(error):
+            raise InputError(hidden) from None  # its cause would be logged too
+        raise
+    tally.reword(partial(_hide, masks))
 
 
-def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+def _hide(masks: Sequence[str], message: str) -> str:
+    return mask_strings([message], masks)[0]
+
+
+def _noted(strings: list[str], string: str) -> str:
+    strings.append(string)
+    return string
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {_map_strings(key, change): _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_map_strings(item, change) for item in value]
+    if isinstance(value, bytes):  # some Parquet writers do not mark strings as such
+        with suppress(UnicodeDecodeError):
+            return change(value.decode()).encode()
     return change(value) if isinstance(value, str) else value

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from tokenmill.flows.context import RunContext
+from tokenmill.io.files import JsonObject
 from tokenmill.options import Options
 from tokenmill.storage.lookups import last_check
 from tokenmill.storage.records import Artifact, Version
@@ -44,7 +45,19 @@ def use_kept(run: RunContext, name: str, options: Options, asked: Collection[str
             f"{kept.ref} is kept as it is, with {kept.details['vocab_size']:,} ids, so it does not follow "
             f"{', '.join(ignored)}. To apply that, use --on-rerun retrain, or another --name."
         )
+    _warn_of_unedited_text(run, kept, made_with)
     return run.recorder.use(kept.ref, "tokenizer", given=given)
+
+
+def _warn_of_unedited_text(run: RunContext, kept: Version, made_with: JsonObject) -> None:
+    now = run.registry.run(run.recorder.id).settings
+    lacking = [f"--mask {mask}" for mask in now.get("mask", ()) if mask not in made_with.get("mask", ())]
+    lacking += ["--python-filter"] if now.get("python_filter") and not made_with.get("python_filter") else []
+    if lacking:
+        run.warn(
+            f"{kept.ref} was made without {', '.join(lacking)}, so its tokens may spell out what is now removed, and "
+            "each dataset carries its tokenizer. To leave that behind, use --on-rerun retrain, or another --name."
+        )
 
 
 def _has(version: Version, made_with: dict[str, object], key: str, value: object) -> bool:

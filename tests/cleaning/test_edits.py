@@ -4,11 +4,15 @@ import hashlib
 import json
 import os
 import shutil
+import traceback
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import BUILD_FLAGS, prose, write_jsonl
@@ -19,6 +23,7 @@ from tokenmill.corpus.options import Edits, PythonFilter, Reading, ReadOptions
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 from tokenmill.flows.server.trust import ALLOWED_FILTERS, allow_filters
+from tokenmill.storage.registry import Registry
 
 ADDRESS, FOOTER, SPAM = "zoltan.quibble@wombat.org", " Quaxified by Vortexia.", "Xylophonic jabberwocks for sale."
 FILTER = """
@@ -93,6 +98,20 @@ def test_reproduce_uses_the_stored_filter_and_a_pulled_one_only_when_told(edited
         (edited.folder / "filters.py").write_text(FILTER)
 
 
+@pytest.mark.parametrize("flow", ["reproduce", "run"])
+def test_a_record_cannot_have_reproduce_start_another_run(edited, monkeypatch, flow):
+    recorded = Registry.run
+    monkeypatch.setattr(Registry, "run", lambda *arguments: replace(recorded(*arguments), flow=flow))
+    refused = edited.cli.run("reproduce", "dataset/web")
+    assert refused.status == 2 and "makes no version" in refused.stderr
+
+
+def test_a_kept_tokenizer_that_learned_from_unedited_text_is_warned_of(edited):
+    keep = ("train", edited.folder / "raw", "--name", "web", "--on-rerun", "keep", *edited.flags[2:])
+    [warning] = edited.cli(*keep, "--mask", "email,secret")["warnings"]
+    assert "made without --mask secret, so" in warning
+
+
 def test_the_text_is_exported_and_an_exclusion_may_name_it_as_it_was(edited, tmp_path):
     cli = Cli(shutil.copytree(edited.cli.home, tmp_path / "home"))
     (tmp_path / "list").write_text(hashlib.sha256(edited.first.encode()).hexdigest())
@@ -116,9 +135,9 @@ def test_conversations_are_masked_in_every_part(built_cli, tmp_path):
     assert text.count("email@example.com") == 2 and "quibble" not in text
 
 
-def read_with(path, source=None, masks=(), **options):
+def read_with(path, source=None, masks=(), chat=None, **options):
     edits, tally = Edits(masks, source and PythonFilter(source, "keep", "mine.py")), Tally()
-    return list(read_edited(scan(path).units[0], Reading(ReadOptions(**options), None, edits), tally)), tally
+    return list(read_edited(scan(path).units[0], Reading(ReadOptions(**options), chat, edits), tally)), tally
 
 
 @pytest.mark.parametrize(
@@ -154,6 +173,30 @@ def test_groups_stay_apart_and_problems_quote_no_address(tmp_path):
     first, second, third, plain = documents.ragged("group").strings()
     assert first == third != second and plain == "plain" and "@" not in first + second
     assert "email@example.com" in tally.bad_records[0][2]
+
+
+@pytest.mark.parametrize("chat", [None, ("prompt", "completion")])
+@pytest.mark.parametrize("source", [None, "keep = lambda text, _: text"])
+def test_every_way_of_reading_masks_binary_columns_and_the_error_that_stops_it(tmp_path, source, chat):
+    path = tmp_path / "a.parquet"
+    write_table(pa.table({"text": [ADDRESS.encode(), b"Plain"], "by": [ADDRESS] * 2}), path)
+    [documents], tally = read_with(path, source, ("email",), chat)
+    assert documents.ragged("text").strings() == ["email@example.com", "Plain"]
+    assert tally.repaired == {"masked_email": 1}
+    with pytest.raises(InputError, match=r"email@example\.com") as caught:
+        read_with(path, source, ("email",), chat, where=["by>0"])
+    assert ADDRESS not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_conversation_that_is_held_as_escaped_json_is_masked_like_any_other(tmp_path):
+    turns = [
+        {"role": "user", "content": f"请联系{ADDRESS}或josé@b.co在8.8.8.8"},
+        {"role": "assistant", "content": "好"},
+    ]
+    corpus = write_jsonl(tmp_path / "a.jsonl", [{"messages": turns}, {"messages": json.dumps(turns)}])
+    [documents], _ = read_with(corpus, masks=("email", "ip"), chat=("prompt", "completion"))
+    wanted = "user\n请联系email@example.com或email@example.com在192.0.2.1\n\nassistant\n好"
+    assert documents.ragged("text").strings() == [wanted] * 2
 
 
 def test_a_filter_that_remembers_starts_afresh_and_one_that_wavers_is_refused(take_sample, tmp_path):
