@@ -34,7 +34,7 @@ def cpu_seconds(who: int) -> float:
 
 
 def searches(home: Path, megabytes: float) -> Iterator[Sequence[object]]:
-    """The search is timed without Python's start, once the kernels are loaded."""
+    """Timed without Python's start. Only the dataset's text counts, though the sample is searched too."""
     with Registry(home) as registry:
         search(registry, Request(needles=NEEDLES["a name"]))
         for label, needles in NEEDLES.items():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.cli.registry.common import counted
 from tokenmill.errors import InputError
-from tokenmill.io.files import expand_home
+from tokenmill.io.files import encoding_of, expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, open_filesystem, redact
 from tokenmill.storage.lookups import inputs_in_domain, inputs_under
@@ -75,8 +75,11 @@ def make_request(
 
 
 def _lines_of_stdin() -> list[str]:
-    text = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
-    return [line for line in text.splitlines() if line.strip()] or [""]
+    data = sys.stdin.buffer.read()
+    try:
+        return [line.strip() for line in data.decode(encoding_of(data)).splitlines() if line.strip()] or [""]
+    except UnicodeDecodeError as error:
+        raise InputError(f"stdin is not UTF-8 text (byte {error.start}). Save the texts as UTF-8.") from error
 
 
 def _source(registry: Registry, source: str) -> tuple[set[str], str | None, str]:

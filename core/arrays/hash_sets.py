@@ -10,6 +10,8 @@ from tokenmill.arrays.ragged import Array, offsets_of
 
 NO_KEYS = np.empty(0, "S32")
 
+_WAITING_BYTES = 1 << 19  # worth opening 256 files for
+
 
 def as_hashes(keys: Array) -> Array:
     """Undo `as_keys`."""
@@ -31,17 +33,25 @@ class HashSet:
     def __init__(self, folder: Path) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=folder))
         self._lock = threading.Lock()
+        self._waiting = bytearray()
 
     def add(self, keys: Array) -> None:
+        with self._lock:
+            self._waiting += keys.tobytes()
+            if len(self._waiting) >= _WAITING_BYTES:
+                self._deal()
+
+    def _deal(self) -> None:
+        keys, self._waiting = np.frombuffer(self._waiting, "S32"), bytearray()
         first = as_hashes(keys)[:, 0]
         ordered, edges = keys[np.argsort(first, kind="stable")], offsets_of(np.bincount(first, minlength=256))
-        with self._lock:
-            for byte in np.flatnonzero(np.diff(edges)).tolist():
-                with (self._folder / f"{byte:02x}").open("ab") as file:
-                    file.write(ordered[edges[byte] : edges[byte + 1]].tobytes())
+        for byte in np.flatnonzero(np.diff(edges)).tolist():
+            with (self._folder / f"{byte:02x}").open("ab") as file:
+                file.write(ordered[edges[byte] : edges[byte + 1]].tobytes())
 
     def sorted(self) -> Array:
         """Return the distinct keys, mapped from a file that has no name and lasts as long as they do."""
+        self._deal()
         with tempfile.TemporaryFile() as file:
             for path in sorted(self._folder.iterdir()):
                 keys = np.sort(np.fromfile(path, "S32"))

@@ -1,14 +1,14 @@
 """Which rows hold a text. RE2 searches the arrays where they lie, in linear time and without the interpreter's lock."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.arrays.ragged import Array, Ragged, offsets_of
+from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
 
@@ -51,7 +51,7 @@ class Needles:
                 "whole document with --text."
             )
         if any(unicodedata.category(character) == "Cs" for text in self.texts for character in text):
-            raise InputError("--contains is not UTF-8 text. Check the terminal's encoding, or that of stdin.")
+            raise InputError("--contains is not UTF-8 text. Check the terminal's encoding.")
 
     def pattern(self, spellings: Iterable[str] = ()) -> str:
         """An accent may be one character with its letter, or one of its own. A reader sees no difference."""
@@ -62,22 +62,8 @@ class Needles:
         return "|".join(map(_literal, texts))
 
 
-class TokenSearch:
-    """Searches the text that ids decode to. The needles are also sought as a lossy tokenizer would have left them."""
-
-    def __init__(self, engine: Engine, needles: Needles) -> None:
-        self._engine = engine
-        normalized = [] if engine.lossless else engine.normalize(Ragged.of_strings(needles.texts)).strings()
-        self._pattern = needles.pattern(filter(None, map(str.strip, normalized)))
-        self._is_text = np.ones(engine.vocab_size, bool)
-        self._is_text[[token for token in engine.control_ids if token != engine.unk_id]] = False
-
-    def matching(self, tokens: Ragged) -> Array:
-        """A control token decodes to its name, which is no part of the text. So a match must hold without those too."""
-        flags = matching(self._engine.decode(tokens), self._pattern)
-        if flags.any():
-            found = tokens.take(np.flatnonzero(flags))
-            is_text = self._is_text[found.data]
-            plain = Ragged(found.data[is_text], offsets_of(is_text)[found.offsets])
-            flags[flags] = matching(self._engine.decode(plain), self._pattern)
-        return flags
+def token_search(engine: Engine, needles: Needles) -> Callable[[Ragged], Array]:
+    """Search the text that ids decode to. The needles are also sought as a lossy tokenizer would have left them."""
+    normalized = [] if engine.lossless else engine.normalize(Ragged.of_strings(needles.texts)).strings()
+    pattern = needles.pattern(filter(None, map(str.strip, normalized)))
+    return lambda tokens: matching(engine.decode(tokens, names=False), pattern)

@@ -86,15 +86,18 @@ class Engine:
         """Return the ids that the stock library gives."""
         return self._library.encode(texts)
 
-    def decode(self, ids: Ragged) -> Ragged:
-        """Return the bytes that ids stand for. A control token gives its name."""
+    def decode(self, ids: Ragged, *, names: bool = True) -> Ragged:
+        """Return the bytes that ids stand for. A control token gives its name, or without `names` at most a NUL."""
         if len(ids.data) and not 0 <= ids.data.min() <= ids.data.max() < self.vocab_size:
             wrong = ids.data.max() if ids.data.min() >= 0 else ids.data.min()
             raise InputError(f"There is no id {wrong}: this tokenizer's ids run from 0 to {self.vocab_size - 1}.")
         if isinstance(self.model, ForeignModel) and not self.lossless:
             assert isinstance(self._library, TokenizersLibrary)
-            return Ragged.of_strings(self._library.decode([row.tolist() for row in ids]))
-        return self._decoder.decode(ids)
+            silent = set() if names else set(self.control_ids)
+            return Ragged.of_strings(
+                self._library.decode([[i for i in row.tolist() if i not in silent] for row in ids])
+            )
+        return (self._decoder if names else self._nameless_decoder).decode(ids)
 
     def normalize(self, texts: Ragged) -> Ragged:
         """Return what texts must decode to once they are encoded. Our encoding kernels take no part in this."""
@@ -141,6 +144,12 @@ class Engine:
     @cached_property
     def _decoder(self) -> Decoder:
         return Decoder(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix, controls=sorted(self.control_ids))
+
+    @cached_property
+    def _nameless_decoder(self) -> Decoder:
+        controls = set(self.control_ids)
+        tokens = [b"\0" if token_id in controls else token for token_id, token in enumerate(self._vocabulary.tokens)]
+        return Decoder(tokens, dummy_prefix=self._dummy_prefix, controls=sorted(controls))
 
     @cached_property
     def _ids_by_bytes(self) -> dict[bytes, int]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 HASH_COLUMNS = ("content_hash", ORIGINAL_HASH)
 
-_SPAN_TOKENS = 1 << 19  # whose text stays in a core's cache between being decoded and searched
+_SPAN_ITEMS = 1 << 19  # ids or bytes: few enough that decoded text is still in the cache when it is searched
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class TextSearch:
 
     def rows(self, artifact: Artifact, file: StoredFile, table: TableFile) -> Array | None:
         """Flag the rows that hold a needle, or return None if the table has no text."""
-        from tokenmill.dataset.containing import TokenSearch, matching
+        from tokenmill.dataset.containing import matching, token_search
         from tokenmill.dataset.shard import read_shard
         from tokenmill.tokenizer.engine import open_engine
 
@@ -82,14 +83,14 @@ class TextSearch:
             with self._lock:
                 engine = open_engine(self._store.folder(self._tokenizer_of(artifact, file)))
             tokens = read_shard(self._store.file(file)).ragged("tokens")  # mapped, so that its size does not matter
-            return self._in_spans(tokens, TokenSearch(engine, self._needles).matching)
+            return self._in_spans(tokens, token_search(engine, self._needles))
         for name in {"text", "words"} & table.names:
             if {"offsets", f"{name}_offsets"} & table.names:
-                return self._in_spans(table.ragged(name), lambda texts: matching(texts, self._needles.pattern()))
+                return self._in_spans(table.ragged(name), partial(matching, pattern=self._needles.pattern()))
         return None
 
     def _in_spans(self, rows: Ragged, search: Callable[[Ragged], Array]) -> Array:
-        found = self._pool.map(lambda span: search(rows.slice(*span)), rows.spans(_SPAN_TOKENS))
+        found = self._pool.map(lambda span: search(rows.slice(*span)), rows.spans(_SPAN_ITEMS))
         return np.concatenate([np.empty(0, bool), *found])
 
     def _tokenizer_of(self, artifact: Artifact, shard: StoredFile) -> Artifact:

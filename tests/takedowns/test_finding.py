@@ -6,6 +6,7 @@ import unicodedata
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import code, prose, write_jsonl
@@ -13,9 +14,10 @@ from tests.takedowns.people import NAME, SECRET, flow, refs, sha256
 from tokenmill.arrays.hash_sets import HashSet, hex_of
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.cli.registry.findings import add_hashes
-from tokenmill.dataset.containing import Needles, matching
+from tokenmill.dataset.containing import Needles, matching, token_search
 from tokenmill.storage.upkeep import requests
 from tokenmill.storage.upkeep.findings import Findings
+from tokenmill.tokenizer.engine import open_engine
 
 TEXTS = [SECRET, "Hello.", *prose(30), *code(10)]
 
@@ -27,7 +29,7 @@ def looking(site):
 
 @pytest.mark.parametrize("needles", [[NAME], ["the ", "(self"], ["Hello.Zeb"], ["s>"]])
 def test_contains_finds_what_python_finds(looking, monkeypatch, needles):
-    monkeypatch.setattr(requests, "_SPAN_TOKENS", 300)
+    monkeypatch.setattr(requests, "_SPAN_ITEMS", 300)
     found = looking("find", *(word for needle in needles for word in ("--contains", needle)))
     wanted = sorted(sha256(text) for text in TEXTS if any(needle in text for needle in needles))
     assert found["hashes"] == wanted
@@ -45,11 +47,25 @@ def test_a_name_is_found_as_people_write_it():
         assert np.flatnonzero(matching(texts, needles.pattern())).tolist() == wanted
 
 
+def test_text_is_found_as_a_lossy_tokenizer_left_it(tmp_path):
+    library = Tokenizer(models.WordPiece({"[UNK]": 0, "zoe": 1, "was": 2, "here": 3, "[SEP]": 4}, unk_token="[UNK]"))
+    library.normalizer, library.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    library.decoder = decoders.WordPiece()
+    library.add_special_tokens(["[SEP]"])
+    library.save(str(tmp_path / "tokenizer.json"))
+    engine, ids = open_engine(tmp_path / "tokenizer.json"), Ragged.of_rows([[1, 2, 3, 4], [3, 2, 4]], np.uint16)
+    found = [token_search(engine, Needles((text,)))(ids).tolist() for text in ("Zoë  Was", "SEP")]
+    assert found == [[True, False], [False, False]]
+
+
 def test_nothing_found_says_what_was_searched_and_how(looking):
     printed = looking.run("find", "--text", NAME).stdout
     assert "Searched 1 dataset, 1 sample" in printed and "whole document" in printed and "--contains" in printed
     assert "--loose" in looking("find", "--contains", NAME.upper())["searched"]
-    assert looking("find", "--contains", "-", "--loose", stdin=f"\ufeff{NAME.upper()}\r\n\r\n")["documents"] == 1
+    assert (
+        looking("find", "--contains", "-", "--loose", stdin=f"{NAME.upper()}\r\n\r\n".encode("utf-16"))["documents"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
