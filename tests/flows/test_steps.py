@@ -70,7 +70,7 @@ def test_a_build_is_a_prefect_flow_run_of_named_tasks(built):
     run_id = Registry.open(built.home).run(built.result["run"]).prefect_run_id
     with get_client(sync_client=True) as client:
         flow_run = client.read_flow_run(run_id)
-        assert (flow_run.name, flow_run.state.is_completed()) == ("build web", True)
+        assert (flow_run.name, flow_run.state.is_completed()) == ("build web → tokenizer/web@1, dataset/web@1", True)
         for _ in range(300):  # task runs reach the server as events, a little later
             names = [task.name for task in client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run_id]}))]
             if "verify the splits" in names:
