@@ -4,6 +4,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,7 +39,7 @@ class LoadedFilter:
         """`hide` masks the message of an exception, which is recorded and may quote the text."""
         self._code, self._hide = code, hide
         module = ModuleType(_MODULE)
-        module.__file__ = code.path
+        vars(module).update(__file__=code.path, print=partial(print, file=sys.stderr))  # stdout is for --json
         with _LOADING:
             sys.modules[_MODULE] = module  # where a dataclass looks for it
             try:

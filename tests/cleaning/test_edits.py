@@ -166,6 +166,11 @@ def test_a_fault_in_the_filter_is_placed(tmp_path, source, message):
         read_with(corpus, source, ("email",), on_bad_record="skip")
 
 
+def test_what_a_filter_prints_stays_out_of_the_result(tmp_path, capsys):
+    read_with(write_jsonl(tmp_path / "a.jsonl", ["A"]), "print('loaded')\nkeep = lambda text, _: print(text)")
+    assert tuple(capsys.readouterr()) == ("", "loaded\nA\n")
+
+
 def test_groups_stay_apart_and_problems_quote_no_address(tmp_path):
     records = [{"text": "A", "by": by, "n": 1} for by in (ADDRESS, "jo@b.co", ADDRESS, "plain")]
     corpus = write_jsonl(tmp_path / "a.jsonl", [*records, {"text": "B", "n": ADDRESS}])
