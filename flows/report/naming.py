@@ -1,7 +1,9 @@
 """What a run is called in the UI: its flow and subject, and then what it made. A name that a person gave stays."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
@@ -41,4 +43,5 @@ def _random_words() -> set[str]:
     """The words from which a Prefect server names runs."""
     from coolname.data import config
 
-    return {word for rule in config.values() for word in rule.get("words", ())}
+    rules: Iterable[Any] = config.values()
+    return {word for rule in rules for word in rule.get("words", ())}

@@ -54,8 +54,10 @@ def watched(registry: Registry) -> Iterator[None]:
             raise cause from None
         if isinstance(error, Pause) and context.flow_run.parent_task_run_id:  # or it would show as running for ever
             with suppress(httpx.HTTPError):
-                ended = Cancelled(message="Its pipeline was paused.")
-                cast(SyncPrefectClient, context.client).set_flow_run_state(context.flow_run.id, ended, force=True)
+                client = cast(SyncPrefectClient, context.client)
+                client.set_flow_run_state(
+                    context.flow_run.id, Cancelled(message="Its pipeline was paused."), force=True
+                )
         raise
     finally:
         watcher.stop()
