@@ -115,17 +115,22 @@ def test_a_cycle_is_seen_however_it_is_spelled(tmp_path, source):
     assert {"high", "low"} <= set(cycle_in(tmp_path))
 
 
-def test_look_ups_import_neither_prefect_nor_torch(built):
+def test_look_ups_import_neither_prefect_nor_torch(built, tmp_path):
+    (tmp_path / "job.toml").write_text(f'[steps.a]\nflow = "build"\ncorpus = "{built.corpus}"\nname = "web"')
     script = """
 import io, sys
 from tokenmill.cli.app import run
 inspect = ["inspect", sys.argv[2], "--tokenizer", "web"]
-for words in (["ls"], ["show", "dataset/web"], ["runs"], ["encode", "web"], ["decode", "web"], inspect):
+dry_run = ["run", sys.argv[3], "--dry-run"]
+for words in (["ls"], ["show", "dataset/web"], ["runs"], ["encode", "web"], ["decode", "web"], inspect, dry_run):
     sys.stdin = io.TextIOWrapper(io.BytesIO(b"[300]"))
     assert run([*words, "--home", sys.argv[1]]) == 0
 assert not {"prefect", "torch"} & set(sys.modules)
 """
     done = subprocess.run(
-        [sys.executable, "-c", script, built.home, built.corpus], capture_output=True, text=True, check=False
+        [sys.executable, "-c", script, built.home, built.corpus, tmp_path / "job.toml"],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr

@@ -6,6 +6,9 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from prefect import get_client
+from prefect.flow_engine import run_flow
+from prefect.states import Scheduled
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import code, write_jsonl
@@ -13,6 +16,7 @@ from tests.fixtures.datasets import edit_json, texts_by_split
 from tests.ops.served import Api
 from tests.pipelines.shipped import STEPS, edit, write_shipped
 from tokenmill.errors import InputError
+from tokenmill.flows import run_pipeline
 from tokenmill.io.hashing import hash_folder
 from tokenmill.storage import Registry
 from tokenmill.storage.upkeep.aliases import delete_alias
@@ -212,3 +216,13 @@ def test_a_folder_is_ours_only_while_replacing_it_would_lose_nothing(site, chang
         else:
             with pytest.raises(InputError, match="left alone"):
                 folder.check()
+
+
+def test_retry_in_the_ui_runs_every_step_again(site, prefect_api):
+    first = site.cli("runs", "--flow", "run")[0]["prefect_run_id"]
+    add_code(site)
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(first, Scheduled(name="AwaitingRetry"), force=True)
+        again = client.read_flow_run(first)
+    settings = again.parameters["settings"] | {"pipeline": str(site.file), "home": str(site.cli.home)}
+    assert run_flow(run_pipeline, again, {"settings": settings})["steps"]["web"]["dataset"]["ref"] == "dataset/web@2"
