@@ -91,7 +91,7 @@ def _scope(found: Findings, how: str) -> str:
     kinds = Counter(each.kind for each in found.stored.values())
     traced = sum(each.kind in ("dataset", "sample") and each.trace is not None for each in found.erased.values())
     places = f"{counted(kinds['dataset'], 'dataset')}, {counted(kinds['sample'], 'sample')} and their intermediates"
-    gone = f" Of {traced:,} that were purged only hashes are left, and those were searched." if traced else ""
+    gone = f" Of {traced:,} that were purged, only the hashes could be searched." if traced else ""
     only = "" if found.everywhere else " Only what was made from those files was searched; purge finds copies too."
     return f"Searched {places} for {how}.{gone}{only}"
 
