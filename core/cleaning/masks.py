@@ -20,8 +20,8 @@ from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 
 _PLACES_AT_ONCE = 4 << 20
 
-# In source code, JSON and URLs, a word may follow an escape with no space between.
-_AFTER_ESCAPE = rb"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-F]{2})"
+# In source code, JSON, URLs and coloured logs, a word may follow an escape with no space between.
+_AFTER_ESCAPE = rb"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-F]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
 _START = rb"(?:(?<![A-Za-z0-9])|%b)" % _AFTER_ESCAPE
 _TOKEN_START = rb"(?:(?<!\w)(?<![\w-]-)|%b)" % _AFTER_ESCAPE
 

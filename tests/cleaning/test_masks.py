@@ -77,8 +77,10 @@ def test_a_key_with_no_end_and_a_secret_known_by_its_name():
     assert mask_strings(texts, MASKS) == wanted
 
 
-def test_a_token_in_a_url_follows_an_escape():
-    assert mask_strings([f"?h=Bearer%20{token}" for token in TOKENS], MASKS) == [f"?h=Bearer%20{SECRET}"] * len(TOKENS)
+@pytest.mark.parametrize("escape", ["?next=key%3D", "\x1b[1m", "\x1b[0;32m"])
+def test_a_token_or_an_ip_address_may_follow_an_escape_of_a_url_or_a_terminal(escape):
+    taken = {text: stand_in for text, stand_in in TAKEN.items() if stand_in != EMAIL}
+    assert mask_strings([escape + text for text in taken], MASKS) == [escape + each for each in taken.values()]
 
 
 def test_only_the_masks_that_are_named_apply_and_none_reaches_into_another_text():
