@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 from prefect import Flow
@@ -200,7 +201,10 @@ def conclude(run: RunContext, made: FlowResult) -> JsonObject:
         passed_over=passed_over,
     )
     _concluded.get([]).append(result)
-    publish_report(run.registry, result)
+    if run.pipeline:
+        run.pipeline.in_background(partial(publish_report, run.registry, result))
+    else:
+        publish_report(run.registry, result)
     printed: JsonObject = to_json(result)
     if result.passed is False:
         error = CheckError(result.message)

@@ -40,6 +40,7 @@ class InPipeline:
     run: "RunContext"  # the pipeline's own, whose registry, task runner, downloads and hashes its steps share
     key: str
     pins: Mapping[str, str]
+    in_background: Callable[[Callable[[], None]], None]  # for its report, which the next step need not wait for
     select: Callable[[Sequence[InputFile]], list[InputFile]] = list
     locked: Mapping[str, str] | None = None  # "kind/name" -> the only digest that may be registered
 

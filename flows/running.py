@@ -1,7 +1,9 @@
 """The `run` flow: a pipeline's steps as subflows, and then, if all have passed, its aliases, folders and lock file."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 
@@ -40,16 +42,17 @@ def run_pipeline(run: RunContext, settings: PipelineSettings) -> PipelineResult 
     run.record_files([plan.pipeline.path], domain="(pipeline)")
 
     results, states, around = dict[str, FlowResult](), dict[str, StepState](), surroundings(run.registry)
-    for planned in plan.steps:
-        key = planned.step.key
-        progress.notice(f"Step {len(results) + 1} of {len(plan.steps)}: {planned.step.flow} {key}")
-        with naming(plan.pipeline.path, key):
-            results[key] = result = _run_step(run, plan, planned)
-        run.warn(*(f"{key}: {warning}" for warning in result.warnings))
-        if result.passed is False:
-            return PipelineResult(steps=results, passed=False, message=f"{key}: {result.message} {_UNTOUCHED}")
-        states[key] = plan.state(planned)
-        remember_step(run.registry, plan.name, key, LastRun(run=result.run, state=states[key], surroundings=around))
+    with _background() as in_background:
+        for planned in plan.steps:
+            key = planned.step.key
+            progress.notice(f"Step {len(results) + 1} of {len(plan.steps)}: {planned.step.flow} {key}")
+            with naming(plan.pipeline.path, key):
+                results[key] = result = _run_step(run, plan, planned, in_background)
+            run.warn(*(f"{key}: {warning}" for warning in result.warnings))
+            if result.passed is False:
+                return PipelineResult(steps=results, passed=False, message=f"{key}: {result.message} {_UNTOUCHED}")
+            states[key] = plan.state(planned)
+            remember_step(run.registry, plan.name, key, LastRun(run=result.run, state=states[key], surroundings=around))
 
     with ExitStack() as stack:  # the copies are made first, since a full disk must stop the aliases too
         swaps = [
@@ -64,11 +67,23 @@ def run_pipeline(run: RunContext, settings: PipelineSettings) -> PipelineResult 
     return PipelineResult(steps=steps, passed=True, folders=replaced, lock=_update_lock(run, plan, states))
 
 
-def _run_step(run: RunContext, plan: Plan, planned: Planned) -> FlowResult:
+@contextmanager
+def _background() -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yield what hands work to a thread, in the caller's context. All of it is done when the block ends."""
+    futures: list[Future[None]] = []
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda work: futures.append(thread.submit(copy_context().run, work))
+    for future in futures:
+        future.result()
+
+
+def _run_step(
+    run: RunContext, plan: Plan, planned: Planned, in_background: Callable[[Callable[[], None]], None]
+) -> FlowResult:
     """Run a step's flow, and note in the plan the versions that it stands for."""
     step, where = planned.step, {name: getattr(plan.settings, name) for name in FlowSettings.model_fields}
     pins = {each.given: version.ref for each in step.references if (version := plan.meaning(each))}
-    within, settings = InPipeline(run, step.key, pins), planned.settings.model_copy(update=where)
+    within, settings = InPipeline(run, step.key, pins, in_background), planned.settings.model_copy(update=where)
     if locked := plan.lock[step.key] if plan.settings.locked else None:
         within, settings = _held_to(locked, plan, step.flow, within, settings)
     token = IN_PIPELINE.set(within)

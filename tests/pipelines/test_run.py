@@ -84,7 +84,9 @@ def test_the_shipped_pipeline(tmp_path, prefect_api):
     assert {step["name"]: step["key"] for step in shown["steps"]} == {key: steps[key]["run"] for key in STEPS}
     own = site.cli("runs", steps["anneal"]["run"])
     assert own["id"] in site.cli.run("runs", result["run"]).stdout
-    subflow = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])("GET", f"/flow_runs/{own['prefect_run_id']}")
+    api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
+    subflow = api("GET", f"/flow_runs/{own['prefect_run_id']}")
+    assert (subflow["name"], "summary" in api.pages(subflow["id"])) == ("mix anneal → dataset/anneal@1", True)
     assert (own["pipeline"], subflow["parent_task_run_id"] is not None) == (result["run"], True)
 
     assert actions(site) == dict.fromkeys(STEPS, "reuse")
