@@ -52,7 +52,7 @@ _MOVED = "If the inputs have moved, point --corpus at them."
 @recorded_flow("reproduce")
 def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
     """Make a version again from its recorded inputs and settings, with no reuse, and compare the digests."""
-    version = run.registry.get(settings.ref, gone=True)
+    version = run.registry.get(run.pins.get(settings.ref, settings.ref), gone=True)
     recorded = run.registry.run(version.run)
     if version.kind == MODEL:
         raise InputError(
