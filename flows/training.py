@@ -33,9 +33,7 @@ def train(run: RunContext, settings: TrainSettings) -> TokenizerResult:
     (reading, cleaning), training = cut_corpus(settings), cut_training(settings)
     check_output_dir(training)
     corpus = scan_corpus(run, settings.corpus, cut(settings, SourceOptions), suggest_domains=not settings.domain_field)
-    screened = cache(
-        lambda: screen_corpus(run, corpus, reading, cleaning, training.splits)
-    )  # a tokenizer that is kept needs none
+    screened = cache(lambda: screen_corpus(run, corpus, reading, cleaning, training.splits))  # not if it only keeps
     trained, _ = obtain_tokenizers(run, screened, training)
     return promote(run, trained, screened, training.gate)
 

@@ -9,6 +9,7 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
 from tokenmill.flows.report.markdown import plain
+from tokenmill.io.locations import redact
 
 _MAX_CHARACTERS = 150
 
@@ -25,7 +26,7 @@ def run_name(outcome: str = "") -> str:
     assert context and context.flow_run
     settings, run = dict(flow_run.parameters.get("settings") or {}), context.flow_run
     subject = next((settings[key] for key in ("name", "ref", "dataset") if settings.get(key)), "")
-    own = plain(f"{flow_run.flow_name} {subject}")[:_MAX_CHARACTERS]
+    own = plain(f"{flow_run.flow_name} {redact(str(subject))}")[:_MAX_CHARACTERS]
     named = f"{own} → {outcome}"[:_MAX_CHARACTERS] if outcome else own
     if run.deployment_id is None or run.auto_scheduled or run.name == own:
         return named

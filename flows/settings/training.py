@@ -23,7 +23,8 @@ class TrainSettings(CorpusSettings, SampleOptions, TrainOptions, GateOptions):
     """Also copy the tokenizer's files to this folder. Nothing in it is replaced."""
 
     on_rerun: OnRerun = "retrain"
-    """What to do when a tokenizer of this name exists. Retraining changes nearly every id, so schedules use keep."""
+    """What to do when a tokenizer of this name exists. Retraining changes nearly every id, so pipelines and
+    scheduled builds use keep."""
 
     grow_by: Count = Field(default=1000, gt=0)
     """The most tokens that --on-rerun grow adds."""
