@@ -16,9 +16,9 @@ from tokenmill.flows.pipeline.file import naming
 from tokenmill.flows.pipeline.forecast import forecast
 from tokenmill.flows.pipeline.inputs import among
 from tokenmill.flows.pipeline.lock import StepState, write_lock
-from tokenmill.flows.pipeline.memory import LastRun, remember_step, stored_version, surroundings
+from tokenmill.flows.pipeline.memory import LastRun, remember_step, surroundings
 from tokenmill.flows.pipeline.plan import Plan, Planned, digests_of
-from tokenmill.flows.pipeline.references import EXPORT, MAKES, TOKENIZER
+from tokenmill.flows.pipeline.references import MAKES
 from tokenmill.flows.report.summary import versions_of
 from tokenmill.flows.results import ExportResult, FlowResult, ForecastResult, PipelineResult, Published, TokenizerResult
 from tokenmill.flows.server.trust import check_filter
@@ -85,14 +85,14 @@ def _run_step(
     pins = {each.given: version.ref for each in step.references if (version := plan.meaning(each))}
     within, settings = InPipeline(run, step.key, pins, in_background), planned.settings.model_copy(update=where)
     if locked := plan.lock[step.key] if plan.settings.locked else None:
-        within, settings = _held_to(locked, plan, step.flow, within, settings)
+        within, settings = _held_to(locked, plan, planned, within, settings)
     token = IN_PIPELINE.set(within)
     try:
         with interrupts_as_cancellations():
             result = typed_result(FLOWS[step.flow].load_flow(), settings)
     except CheckError as error:
-        if locked and locked.trained_on:
-            raise CheckError(f"{error} Its tokenizer was kept from an earlier corpus: `tokenmill pull` it.") from error
+        if locked and not all(plan.kept(planned).values()):
+            raise CheckError(f"{error} Its tokenizer was kept from an earlier run: `tokenmill pull` it.") from error
         raise
     finally:
         IN_PIPELINE.reset(token)
@@ -105,22 +105,15 @@ def _run_step(
 
 
 def _held_to(
-    locked: StepState, plan: Plan, flow: str, within: InPipeline, settings: FlowSettings
+    locked: StepState, plan: Plan, planned: Planned, within: InPipeline, settings: FlowSettings
 ) -> tuple[InPipeline, FlowSettings]:
     """Let a step register only the lock's digests. It keeps the lock's tokenizer, or else trains that one again."""
-    within = replace(within, locked=locked.makes)
-    if getattr(settings, "on_rerun", "retrain") == "retrain":
-        return within, settings
-    tokenizers = {name: digest for name, digest in locked.makes.items() if name.startswith(f"{TOKENIZER}/")}
-    pins = {
-        name: found.ref
-        for name, digest in tokenizers.items()
-        if (found := stored_version(plan.run.registry, name, digest))
-    }
-    if len(pins) == len(tokenizers):
+    within, kept = replace(within, locked=locked.makes), plan.kept(planned)
+    if all(kept.values()):
+        pins = {name: version.ref for name, version in kept.items() if version}
         return replace(within, pins={**within.pins, **pins}), settings
-    if flow == "train" and locked.trained_on and locked.trained_on.files:
-        within = replace(within, select=partial(among, locked.trained_on, folder=plan.pipeline.path.parent))
+    if planned.step.flow == "train" and locked.trained_on and locked.trained_on.files:
+        within = replace(within, select=partial(among, locked.trained_on, places=planned.places))
     return within, settings.model_copy(update={"on_rerun": "retrain"})
 
 
@@ -133,8 +126,8 @@ def _promote(run: RunContext, plan: Plan, results: Mapping[str, FlowResult]) -> 
         for version in plan.made[step.key]:
             if gate and version.ref == gate.candidate:
                 moves.append(gate_move(run.recorder.id, gate))
-            elif step.alias and (version.kind == EXPORT or (version.kind, version.name) in step.names):
-                moves.append(Move(version.ref, step.alias, why))  # but not the parent of a `grow` that learned nothing
+            elif step.alias and step.owns(version):
+                moves.append(Move(version.ref, step.alias, why))
     if moves and plan.settings.only:
         run.warn("No alias was moved, since --only runs a part of the pipeline. Run all of it to promote.")
     else:

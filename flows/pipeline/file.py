@@ -9,10 +9,11 @@ from typing import Any
 
 from tokenmill.errors import InputError, TokenmillError, suggest
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.pipeline.references import MAKES, Reference, bind, in_order, names_made, references_of
+from tokenmill.flows.pipeline.references import EXPORT, MAKES, Reference, bind, in_order, names_made, references_of
 from tokenmill.flows.recipes import MAX_RECIPE_BYTES, check_settings, keys_of, read_values
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.io.files import expand_home, read_toml
+from tokenmill.storage.records import Version
 from tokenmill.storage.refs import check_alias, check_name
 
 MAX_STEPS = 200
@@ -37,6 +38,10 @@ class PipelineStep:
     folder: Path | None
     names: list[tuple[str, str]]
     references: list[Reference]
+
+    def owns(self, version: Version) -> bool:
+        """Tell whether a result is the step's own, unlike the parent of a `grow` that learned nothing."""
+        return version.kind == EXPORT or (version.kind, version.name) in self.names
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,12 @@ def read_pipeline(path: Path) -> Pipeline:
         raise InputError("\n".join(problems))
 
     made = {key: step.names for key, step in steps.items()}
-    for key, step in steps.items():
+    for key, step in sorted(steps.items(), key=lambda item: item[1].flow != "export"):
         with naming(path, key):
-            steps[key] = replace(step, references=[bind(each, key, made) for each in step.references])
+            references = [bind(each, key, made) for each in step.references]
+        if step.flow == "export" and references[0].name:  # it is named after the version, and not the step's key
+            made[key] = names_made(step.flow, step.settings.model_copy(update={"ref": references[0].name}))
+        steps[key] = replace(step, references=references, names=made[key])
     with naming(path):
         order = in_order({key: step.references for key, step in steps.items()})
         _check_apart(list(steps.values()))

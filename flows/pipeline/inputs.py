@@ -1,8 +1,8 @@
 """The files that a pipeline's step reads, and a summary of them that stays small however many there are."""
 
-import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from tokenmill.corpus.passed_over import name_some
 from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.pipeline.file import PATH_OR_NAME
-from tokenmill.flows.pipeline.paths import paths_read
+from tokenmill.flows.pipeline.paths import Places, paths_read
 from tokenmill.flows.settings.base import FlowSettings, cut
 from tokenmill.flows.stages.reading import hash_corpus
 from tokenmill.io.hashing import fingerprint
@@ -65,14 +65,14 @@ def _files_at(path: Path, flow: str) -> list[Path]:
     return [path] if path.is_file() else sorted(file for file in path.glob("[!.]*") if file.is_file())
 
 
-def summarize_inputs(files: Sequence[ReadFile], folder: Path) -> Inputs:
-    """Name the files from `folder` on, as deep as `MAX_PARTS` allows."""
-    named, parts = _named(files, folder), {"./": content_hash(files)}
+def summarize_inputs(files: Sequence[ReadFile], places: Places) -> Inputs:
+    """Name the files as deep as `MAX_PARTS` allows."""
+    named, parts = _named(files, places), {"./": content_hash(files)}
     if len(files) <= MAX_PARTS:
         parts = _parts(named, None)
     else:
-        for depth in range(1, max(name.count("/") for name in named) + 1):
-            if len({_part_of(name, depth) for name in named}) > MAX_PARTS:
+        for depth in range(1, max(name.count("/") for name, _ in named) + 1):
+            if len({_part_of(name, depth) for name, _ in named}) > MAX_PARTS:
                 break
             parts = _parts(named, depth)
     return Inputs(files=len(files), bytes=sum(file.size for file in files), sha256=content_hash(files), parts=parts)
@@ -82,12 +82,19 @@ def content_hash(files: Iterable[ReadFile]) -> str:
     return fingerprint(sorted(file.sha256 + file.domain for file in files))
 
 
-def describe_change(then: Inputs, now: Sequence[ReadFile], folder: Path, recorded: Sequence[ReadFile]) -> str:
+def reading_hash(settings: FlowSettings, files: Iterable[Sequence[InputFile]]) -> str:
+    """Hash what the files' names decide: their formats, and with `expect_appends` each domain's order."""
+    in_order = getattr(settings, "expect_appends", False)
+    arranged = (sorted(own, key=attrgetter("domain") if in_order else InputFile.identity) for own in files)
+    return fingerprint([file.sha256 + file.read_as for own in arranged for file in own])
+
+
+def describe_change(then: Inputs, now: Sequence[ReadFile], places: Places, recorded: Sequence[ReadFile]) -> str:
     """Name the files, or the folders, that differ. If `then` sums up the `recorded` files, they give the names."""
     before, depth = then.parts, _depth(then)
-    if depth is not None and content_hash(recorded) == then.sha256:
-        before, depth = _parts(_named(recorded, folder), None), None
-    after = _parts(_named(now, folder), depth)
+    if depth is not None and _parts(named := _named(recorded, places), depth) == then.parts:
+        before, depth = _parts(named, None), None
+    after = _parts(_named(now, places), depth)
     changes = {
         "changed": [name for name in after if before.get(name, after[name]) != after[name]],
         "new": [name for name in after if name not in before],
@@ -98,23 +105,21 @@ def describe_change(then: Inputs, now: Sequence[ReadFile], folder: Path, recorde
     return "; ".join(listed + counts) or "the same files have other domains"
 
 
-def among(inputs: Inputs, files: Sequence[InputFile], folder: Path) -> list[InputFile]:
+def among(inputs: Inputs, files: Sequence[InputFile], places: Places) -> list[InputFile]:
     """Pick out of a corpus that has grown the files that it had, as far as a summary can tell."""
     hashes, depth = set(inputs.parts.values()), _depth(inputs)
-    named = _named(files, folder).items()
+    named = _named(files, places)
     return [file for name, file in named if file.sha256 in hashes or (depth and _part_of(name, depth) in inputs.parts)]
 
 
-def _named(files: Iterable[F], folder: Path) -> dict[str, F]:
-    """A file that shares no folder with the pipeline keeps its whole path, which is then the same on each machine."""
-    inside, near = f"{folder}/", "".join(folder.parts[:2]) + "/"
-
-    def name(location: str) -> str:
-        if location.startswith(inside):
-            return location.removeprefix(inside)
-        return os.path.relpath(location, folder) if location.startswith(near) else location
-
-    return {name(file.location): file for file in files}
+def _named(files: Sequence[F], places: Places) -> list[tuple[str, F]]:
+    """Files from different places may get one name. The start of its hash then tells each apart."""
+    names = [places.name(file.location) for file in files]
+    counts = Counter(names)
+    return [
+        (f"{name} ({file.sha256[:12]})" if counts[name] > 1 else name, file)
+        for name, file in zip(names, files, strict=True)
+    ]
 
 
 def _part_of(name: str, depth: int | None) -> str:
@@ -128,8 +133,8 @@ def _depth(inputs: Inputs) -> int | None:
     return next((0 if name == "./" else name.count("/") for name in inputs.parts if name.endswith("/")), None)
 
 
-def _parts(named: dict[str, F], depth: int | None) -> dict[str, str]:
+def _parts(named: Iterable[tuple[str, ReadFile]], depth: int | None) -> dict[str, str]:
     groups = defaultdict(list)
-    for name, file in named.items():
+    for name, file in named:
         groups[_part_of(name, depth)].append(file)
     return {name: content_hash(files) if name.endswith("/") else files[0].sha256 for name, files in groups.items()}

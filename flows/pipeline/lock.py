@@ -22,12 +22,14 @@ _LONGEST_VALUE = 200  # characters of JSON; a longer one, such as a chat templat
 class StepState(JsonRecord):
     """`inputs` are by setting, and the digests in `uses` and `makes` by reference and by kind/name.
 
+    `reading` hashes the formats and the order in which the inputs are read.
     `trained_on` is the corpus that a kept tokenizer came from, if that is no longer the step's.
     """
 
     flow: str
     settings: JsonObject
     inputs: dict[str, Inputs]
+    reading: str
     uses: dict[str, str]
     makes: dict[str, str]
     trained_on: Inputs | None = None
@@ -39,7 +41,7 @@ def locked_settings(flow: str, settings: FlowSettings) -> JsonObject:
     for name, value in settings.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_LOCKED).items():
         if name == "python_filter":
             values[name] = value.rpartition(":")[2]
-        elif not (
+        elif isinstance(value, dict) or not (  # `sources` has been read from its file by now
             flag_of(type(settings).model_fields[name]).path or (name == PATH_OR_NAME.get(flow) and value[0] == "/")
         ):
             values[name] = value if len(json.dumps(value)) <= _LONGEST_VALUE else f"sha256:{fingerprint(value)}"

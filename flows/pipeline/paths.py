@@ -1,10 +1,13 @@
-"""The paths that a pipeline's steps read."""
+"""The paths that a pipeline's steps read, and their names in the lock file."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from tokenmill.corpus.found import fixed_part
+from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import InputError
 from tokenmill.flows.pipeline.file import PATH_OR_NAME, Pipeline, PipelineStep, naming
 from tokenmill.flows.settings.base import FlowSettings, flag_of
@@ -38,6 +41,36 @@ def check_paths(pipeline: Pipeline, steps: Sequence[PipelineStep]) -> None:
                         raise InputError(f'{other.folder} is part of what "{step.key}" reads. Name another folder.')
     if missing:
         raise InputError("\n".join([*missing, "Paths start at the pipeline's folder."]))
+
+
+def check_not_written(pipeline: Pipeline, files: Iterable[InputFile]) -> None:
+    """Refuse files from a folder that the pipeline replaces. They are the last run's, and a pattern may match them."""
+    folders = tuple(f"{step.folder}/" for step in pipeline.steps if step.folder)
+    if own := next((file for file in files if file.address.startswith(folders)), None):
+        raise InputError(f"it would read {own.location}, which this pipeline itself writes. Name another folder.")
+
+
+class Places:
+    """Names a step's files alike on every machine, wherever the pipeline's folder lies and its links lead.
+
+    Outside that folder, only the last name of the path that the step was given is kept, after ".../".
+    """
+
+    def __init__(self, folder: Path, values: Sequence[str] = ()) -> None:
+        self._labels = {os.path.realpath(folder): ""}
+        for top in (Path(fixed_part(path)) for path in _local(values)):
+            label = top.relative_to(folder).as_posix() if top.is_relative_to(folder) else f".../{top.name}"
+            self._labels.setdefault(os.path.realpath(top), label)
+
+    def name(self, location: str) -> str:
+        if is_url(location):
+            return location
+        above = location
+        while above and above not in self._labels:
+            above = above.rpartition("/")[0]
+        if not above:
+            return f".../{location.rpartition('/')[2]}"
+        return (self._labels[above] + location.removeprefix(above)).lstrip("/")
 
 
 def _local(values: Sequence[str]) -> list[str]:

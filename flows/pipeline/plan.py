@@ -4,22 +4,30 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.pipeline.file import Pipeline, PipelineStep, naming, read_pipeline
-from tokenmill.flows.pipeline.inputs import content_hash, describe_change, hash_inputs, summarize_inputs
+from tokenmill.flows.pipeline.inputs import (
+    Inputs,
+    content_hash,
+    describe_change,
+    hash_inputs,
+    reading_hash,
+    summarize_inputs,
+)
 from tokenmill.flows.pipeline.lock import StepState, locked_settings, read_lock
-from tokenmill.flows.pipeline.memory import LastRun, recall_step, stored_versions
-from tokenmill.flows.pipeline.paths import check_paths
+from tokenmill.flows.pipeline.memory import LastRun, recall_step, stored_version, stored_versions
+from tokenmill.flows.pipeline.paths import Places, check_not_written, check_paths, paths_read
 from tokenmill.flows.pipeline.references import EXPORT, TOKENIZER, Reference
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.flows.settings.running import PipelineSettings
 from tokenmill.flows.stages.reading import Scans
 from tokenmill.flows.stages.remote import pin_commits
-from tokenmill.flows.stages.reruns import was_refused
+from tokenmill.flows.stages.reruns import kept_tokenizer, was_refused
 from tokenmill.storage.records import Version, is_corpus
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.upkeep.folders import OwnFolder
@@ -32,7 +40,12 @@ class Planned:
     step: PipelineStep
     settings: FlowSettings
     files: dict[str, list[InputFile]]
+    places: Places
     folder: OwnFolder | None
+
+    @property
+    def on_rerun(self) -> str:
+        return getattr(self.settings, "on_rerun", "retrain")
 
 
 @dataclass
@@ -55,7 +68,10 @@ class Plan:
         checked = [plan._check(step) for step in steps]
         for step, (resolved, folder) in zip(steps, checked, strict=True):
             with naming(pipeline.path, step.key):
-                plan.steps.append(Planned(step, resolved, hash_inputs(run, step.flow, resolved), folder))
+                files, given = hash_inputs(run, step.flow, resolved), dict(paths_read(step.flow, resolved))
+                check_not_written(pipeline, chain(*files.values()))
+                places = Places(pipeline.path.parent, [*chain(*given.values())])
+                plan.steps.append(Planned(step, resolved, files, places, folder))
         if settings.locked:
             plan._check_lock()
         return plan
@@ -79,23 +95,60 @@ class Plan:
             raise InputError(f'the step "{reference.step}" made no {reference.kind}. Refer to another.')
         return next((version for version in versions if version.name == reference.name), versions[0])
 
+    def kept(self, planned: Planned) -> dict[str, Version | None]:
+        """Return by kind/name the tokenizers that a step would keep or grow, with None for one that is not here."""
+        registry, step = self.run.registry, planned.step
+        names = {f"{kind}/{name}": name for kind, name in step.names if kind == TOKENIZER}
+        if planned.on_rerun == "retrain":
+            return {}
+        if self.settings.locked:
+            return {ref: stored_version(registry, ref, self.lock[step.key].makes.get(ref, "")) for ref in names}
+        return {ref: kept_tokenizer(registry, name) for ref, name in names.items()}
+
     def state(self, planned: Planned) -> StepState:
-        """Describe a step that has run."""
-        step, folder = planned.step, self.pipeline.path.parent
-        made, trained_on = self.made[step.key], None
-        if "corpus" in planned.files and (tokenizers := [version for version in made if version.kind == TOKENIZER]):
-            corpus = list(filter(is_corpus, self.run.registry.inputs(tokenizers[0].run)))
-            is_kept = getattr(planned.settings, "on_rerun", "retrain") != "retrain"
-            if is_kept and content_hash(corpus) != content_hash(planned.files["corpus"]):
-                trained_on = summarize_inputs(corpus, folder)
+        """Describe a step that has run, and warn if its tokenizer may not be the one that was meant."""
+        step, made = planned.step, self.made[planned.step.key]
+        tokenizers = [version for version in made if version.kind == TOKENIZER and planned.on_rerun != "retrain"]
+        for version in tokenizers:
+            self._warn_if_replaced(planned, version)
         return StepState(
             flow=step.flow,
             settings=locked_settings(step.flow, planned.settings),
-            inputs={name: summarize_inputs(files, folder) for name, files in planned.files.items()},
+            inputs={name: summarize_inputs(files, planned.places) for name, files in planned.files.items()},
+            reading=reading_hash(planned.settings, planned.files.values()),
             uses={each.given: version.digest for each in step.references if (version := self.meaning(each))},
             makes=digests_of(made),
-            trained_on=trained_on,
+            trained_on=self._trained_on(planned, tokenizers[0]) if tokenizers and "corpus" in planned.files else None,
         )
+
+    def _warn_if_replaced(self, planned: Planned, version: Version) -> None:
+        key, name = planned.step.key, f"{TOKENIZER}/{version.name}"
+        locked = self.lock[key].makes.get(name, version.digest) if key in self.lock else version.digest
+        if locked == version.digest:
+            return
+        is_here = stored_version(self.run.registry, name, locked)
+        if planned.on_rerun == "keep" or not is_here:
+            self.run.warn(
+                f"{key}: {version.ref} is not the tokenizer that the lock file had ({locked}), so ids may now mean "
+                f"something else. To go back, restore the lock file, {'' if is_here else '`pull` that one, '}"
+                "and use --locked."
+            )
+
+    def _trained_on(self, planned: Planned, tokenizer: Version) -> Inputs | None:
+        key, now = planned.step.key, planned.files["corpus"]
+        corpus = list(filter(is_corpus, self.run.registry.inputs(tokenizer.run)))
+        if (sha256 := content_hash(corpus)) == content_hash(now):
+            return None
+        marks = {mark for file in now for mark in (file.sha256, file.location)}
+        if corpus and marks.isdisjoint(mark for file in corpus for mark in (file.sha256, file.location)):
+            self.run.warn(
+                f"{key}: {tokenizer.ref} is kept, though it was trained on none of this step's files. "
+                "If it is another pipeline's, give the step a name of its own."
+            )
+        # The record has the paths of the machine that trained it, so the lock's own names come first.
+        known = [self.lock[key].trained_on, self.lock[key].inputs.get("corpus")] if key in self.lock else []
+        same = (each for each in known if each and each.sha256 == sha256)
+        return next(same, None) or summarize_inputs(corpus, planned.places)
 
     def differences(self, planned: Planned, then: StepState) -> Iterator[str]:
         """Say how what a step is given now differs from an earlier state."""
@@ -109,17 +162,21 @@ class Plan:
             if then.settings.get(name) != now.get(name):
                 old, new = (json.dumps(each.get(name, default), default=str) for each in (then.settings, now))
                 yield f"{name} was {old}, and is now {new}"
+        yield from (changed := list(self._changed_inputs(planned, then)))
+        if not changed and then.reading != reading_hash(planned.settings, planned.files.values()):
+            yield "its files have the same contents, but are read in another order or format"
+        for each in step.references:
+            if (version := self.meaning(each)) and then.uses.get(each.given, version.digest) != version.digest:
+                yield f'"{each.given}" was {then.uses[each.given]}, and is now {version.digest} ({version.ref})'
+
+    def _changed_inputs(self, planned: Planned, then: StepState) -> Iterator[str]:
         for name in sorted(then.inputs.keys() | planned.files.keys()):
             if name not in then.inputs or name not in planned.files:
                 yield f"{name} is {'new' if name in planned.files else 'no longer set'}"
             elif content_hash(files := planned.files[name]) != then.inputs[name].sha256:
-                last = self.last_runs[step.key]
+                last = self.last_runs[planned.step.key]
                 recorded = list(filter(is_corpus, self.run.registry.inputs(last.run))) if last else []
-                change = describe_change(then.inputs[name], files, self.pipeline.path.parent, recorded)
-                yield f"{name} differs ({change})"
-        for each in step.references:
-            if (version := self.meaning(each)) and then.uses.get(each.given, version.digest) != version.digest:
-                yield f'"{each.given}" was {then.uses[each.given]}, and is now {version.digest} ({version.ref})'
+                yield f"{name} differs ({describe_change(then.inputs[name], files, planned.places, recorded)})"
 
     def _choose(self, only: Sequence[str]) -> list[PipelineStep]:
         """Return the named steps, with those that they need and that have no usable result here."""
@@ -134,7 +191,7 @@ class Plan:
             if step.key not in needed:
                 continue
             last = None if step.key in only else self.last_runs[step.key]
-            versions = stored_versions(registry, last.state.makes) if last else None
+            versions = stored_versions(registry, last.state.makes) if last and _is_of(step, last.state) else None
             if versions and not any(was_refused(registry, version) for version in versions):
                 self.made[step.key] = versions
             else:
@@ -165,12 +222,25 @@ class Plan:
         for planned in self.steps:
             key = planned.step.key
             reasons = self.differences(planned, self.lock[key]) if key in self.lock else ["it is not in the lock file"]
-            found += (f"{key}: {reason}" for reason in reasons)
+            found += (f"{key}: {reason}" for reason in chain(reasons, self._stale_uses(planned.step)))
         if found:
             raise CheckError(
                 "\n  ".join([f"The pipeline differs from {self.pipeline.lock_path}:", *found])
                 + "\nNothing was changed. Restore those, or run without --locked to accept them."
             )
+
+    def _stale_uses(self, step: PipelineStep) -> Iterator[str]:
+        """After --only, or a merge, one entry of the lock may build on what another no longer makes."""
+        for each in step.references:
+            if step.key in self.lock and each.step in self.lock and not self.meaning(each):
+                used = self.lock[step.key].uses.get(each.given)
+                if used and used not in self.lock[each.step].makes.values():
+                    yield f'it was locked on another result of "{each.step}" than the lock file now has'
+
+
+def _is_of(step: PipelineStep, state: StepState) -> bool:
+    """The step may have been renamed since, or the state be that of another pipeline with the same file name."""
+    return (state.flow, state.settings.get("name")) == (step.flow, getattr(step.settings, "name", None))
 
 
 def digests_of(versions: Sequence[Version]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from tokenmill.io.files import fsync, read_json
 from tokenmill.io.hashing import sha256_file
 from tokenmill.storage.db.integrity import THREADS
 from tokenmill.storage.lookups import holders
-from tokenmill.storage.records import Version
+from tokenmill.storage.records import StoredFile, Version
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.delivery import check_destination, copy_files, staging
 
@@ -51,25 +51,28 @@ class OwnFolder:
                     raise self._foreign(name)
         return hashes
 
+    def holds(self, versions: Sequence[Version]) -> bool:
+        return self.check() == {file.name: file.sha256 for file in self._files(versions)}
+
     @contextmanager
     def staged(self, versions: Sequence[Version]) -> Iterator[Callable[[], Path | None]]:
-        """Copy the versions of its kind beside it. Yield what puts them in its place, and returns it if that changed.
+        """Copy the versions of its kind beside it. Yield what puts them in its place, and returns it if it changed."""
+        if self.holds(versions):
+            yield lambda: None
+            return
+        with staging(self._path.parent) as staged:
+            copy_files(self._registry.store, self._files(versions), staged / "new")
+            self.check()  # the copy may have taken long
+            yield partial(self._swap, staged)
 
-        Several get a subfolder each.
-        """
+    def _files(self, versions: Sequence[Version]) -> list[StoredFile]:
+        """Several versions get a subfolder each."""
         own = [version for version in versions if version.kind == self._kind]
-        files = [
+        return [
             replace(file, name=f"{version.name}/{file.name}") if len(own) > 1 else file
             for version in own
             for file in version.artifact.files
         ]
-        if self.check() == {file.name: file.sha256 for file in files}:
-            yield lambda: None
-            return
-        with staging(self._path.parent) as staged:
-            copy_files(self._registry.store, files, staged / "new")
-            self.check()  # the copy may have taken long
-            yield partial(self._swap, staged)
 
     def _swap(self, staged: Path) -> Path:
         """A reader finds the old folder, for an instant none, and then the new one, but never a part of either."""

@@ -11,6 +11,7 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.pipeline.file import read_pipeline
 from tokenmill.flows.pipeline.inputs import among, describe_change, summarize_inputs
+from tokenmill.flows.pipeline.paths import Places
 from tokenmill.flows.pipeline.references import MAKES
 from tokenmill.json_records import to_json
 
@@ -77,6 +78,7 @@ def test_shared_settings_reach_the_steps_that_have_them_unless_a_step_has_its_ow
         (TOK + mix("m", "tok"), ['"m" needs a dataset, and the step "tok" makes none']),
         (TOK + "vocab_size = [500, 600]\n" + WEB, ["tokenizer/tok-500 or tokenizer/tok-600"]),
         (TOK + WEB + mix("m", "web", 'name = "web"'), ["both register dataset/web"]),
+        (TOK + WEB + 'name = "t"\n' + OUT + OUT.replace("out", "o").replace("web", "t"), ["register export/t-npy"]),
         (TOK + 'output_dir = "o"\n' + WEB + OUT + 'out = "o/npy"', ["both write into"]),
         (TOK + WEB + OUT + 'out = "raw/npy"', ['part of what "tok" reads']),
         (TOK.replace('"raw"', '["raw", "web=rwa"]') + WEB + 'python_filter = "f.py:keep"', ["/rwa, ", "/f.py, "]),
@@ -102,6 +104,43 @@ def test_a_dry_run_names_a_wrong_reference_or_step_and_leaves_nothing(write, tmp
     assert not cli.home.exists()
 
 
+@pytest.mark.parametrize("corpus", ["**/*.txt", "o/a.txt"])
+def test_no_step_reads_what_the_pipeline_writes(write, tmp_path, monkeypatch, corpus):
+    monkeypatch.setattr("tokenmill.storage.upkeep.folders.OwnFolder.check", lambda _: {})
+    (tmp_path / "o").mkdir()
+    (tmp_path / "o/a.txt").write_text("Last night's export.")
+    path = write(TOK.replace("raw", corpus) + 'output_dir = "o"')
+    assert "a.txt, which this pipeline itself writes" in Cli(tmp_path / "home").run("run", path, "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "target", "name"),
+    [
+        ("{job}/raw", "{job}/raw/a/b.txt", "raw/a/b.txt"),
+        ("{job}/linked", "{data}/a/b.txt", "linked/a/b.txt"),
+        ("web={job}/linked/*/*.txt", "{data}/a/b.txt", "linked/a/b.txt"),
+        ("{job}/raw", "{data}/a/b.txt", ".../b.txt"),
+        ("{data}", "{data}/a/b.txt", ".../data/a/b.txt"),
+        ("{data}/a/b.txt", "{data}/a/b.txt", ".../b.txt"),
+        ("s3://bucket/a", "s3://bucket/a/b.txt", "s3://bucket/a/b.txt"),
+    ],
+)
+def test_a_files_name_does_not_depend_on_where_folders_lie_or_links_lead(tmp_path, given, target, name):
+    job, data = tmp_path / "deep/job", tmp_path / "data"
+    job.mkdir(parents=True)
+    (job / "linked").symlink_to(data)
+    (tmp_path / "short").symlink_to(job)
+    for folder in (job, tmp_path / "short"):
+        places = Places(folder, [given.format(job=folder, data=data)])
+        assert places.name(target.format(job=job, data=data)) == name
+
+
+def test_files_that_get_one_name_are_told_apart():
+    files, places = [file("/two/a/x.txt"), file("/two/b/x.txt")], Places(Path("/one"))
+    summary = summarize_inputs(files, places)
+    assert (len(summary.parts), among(summary, [*files, file("/two/c/x.txt")], places)) == (2, files)
+
+
 def file(location, content=""):
     return InputFile(location, "jsonl", "web", hashlib.sha256((content or location[4:]).encode()).hexdigest(), 10)
 
@@ -117,13 +156,15 @@ def file(location, content=""):
 def test_a_summary_of_inputs_stays_small_and_says_where_they_differ(folders, each, parts, named):
     here = [file(f"/one/raw/{folder}/{n}.jsonl") for folder in range(folders) for n in range(each)]
     there = [file(known.address.replace("/one", "/two")) for known in reversed(here)]
-    summary = summarize_inputs(here, Path("/one"))
+    summary = summarize_inputs(here, Places(Path("/one")))
     assert (summary.files, len(summary.parts)) == (folders * each, parts)
     assert len(json.dumps(to_json(summary))) < 2000
-    assert summarize_inputs(there, Path("/two")) == summary
+    assert summarize_inputs(there, Places(Path("/two"))) == summary
 
     grown = [*here, file("/one/raw/new/a.jsonl")]
-    assert among(summary, grown, Path("/one")) == (grown if parts == 1 else here)
+    assert among(summary, grown, Places(Path("/one"))) == (grown if parts == 1 else here)
     grown[1] = file(grown[1].address, "edited")
-    assert describe_change(summary, grown, Path("/one"), []).startswith(named)
-    assert describe_change(summary, grown, Path("/one"), here).startswith("changed: raw/0/1.jsonl; new: raw/new/a")
+    assert describe_change(summary, grown, Places(Path("/one")), []).startswith(named)
+    assert describe_change(summary, grown, Places(Path("/one")), here).startswith(
+        "changed: raw/0/1.jsonl; new: raw/new/a"
+    )

@@ -19,11 +19,13 @@ from tokenmill.errors import InputError
 from tokenmill.flows import run_pipeline
 from tokenmill.io.hashing import hash_folder
 from tokenmill.storage import Registry
+from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.upkeep.aliases import delete_alias
 from tokenmill.storage.upkeep.folders import OwnFolder
 
 SMALL = """
 promote = "prod"
+expect_appends = true
 [steps.out]
 flow = "export"
 ref = "web"
@@ -100,7 +102,8 @@ def test_the_shipped_pipeline(tmp_path, prefect_api):
 @pytest.fixture(scope="module")
 def first_night(tmp_path_factory, prefect_api):
     site = site_at(tmp_path_factory.mktemp("pipeline"), "job.toml")
-    write_jsonl(site.folder / "corpus/code/c.jsonl", code())
+    write_jsonl(site.folder / "corpus/code/c.jsonl", code()[:50])
+    write_jsonl(site.folder / "corpus/code/d.jsonl", code()[50:])
     site.file.write_text(SMALL)
     site.cli("run", site.file)
     return site
@@ -118,8 +121,77 @@ def test_an_unchanged_rerun_makes_nothing_and_a_step_is_reproduced(site):
     with Registry.open(site.cli.home) as registry:
         done = {step.kind for own in result["steps"].values() for step in registry.steps(own["run"]) if not step.reused}
     assert (state(site), (site.folder / "out").stat().st_ino, done) == (before, folder, {"check"})
-    assert site.cli("reproduce", "export/web-npy")["passed"]
     assert site.cli("audit")["passed"]
+
+    edit(site.file, "[steps.out]", '[steps.again]\nflow = "reproduce"\nref = "out"\n[steps.out]')
+    again = site.cli("run", site.file, "--only", "again")["steps"]["again"]
+    assert (again["ref"], again["passed"]) == ("export/web-npy@1", True)
+
+
+def reasons(site, key, *flags):
+    return site.cli("run", site.file, "--dry-run", *flags)["steps"][key]["reasons"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("order", "web: its files have the same contents, but are read in another order"),
+        ("format", "web: its files have the same contents, but are read in another order or format"),
+        ("sources", 'web: sources was null, and is now {"code": {"license": "MIT"'),
+        ("merge", 'out: it was locked on another result of "web"'),
+    ],
+)
+def test_locked_refuses_before_any_work_what_the_files_contents_do_not_show(site, change, message):
+    first = site.folder / "corpus/code/c.jsonl"
+    match change:
+        case "order" | "format":
+            first.rename(first.with_name("e.jsonl" if change == "order" else "c.txt"))
+            assert actions(site)["web"] == "run"
+        case "sources":
+            edit(site.file, "expect_appends", 'sources = { code = { license = "MIT" } }\nexpect_appends')
+        case "merge":
+            edit_json(site.lock, lambda lock: lock["steps"]["web"]["makes"].update({"dataset/web": "sha256:0"}))
+    outcome = site.cli.run("run", site.file, "--locked", "--dry-run")
+    assert (outcome.status, message in outcome.stderr) == (1, True), outcome.stderr
+
+
+def test_a_dry_run_knows_what_was_done_by_hand(site):
+    shutil.rmtree(site.folder / "out")
+    with Registry.open(site.cli.home) as registry:
+        delete_alias(registry, "export/web-npy", "prod")
+        assert reasons(site, "out")[1:] == [
+            "prod would move to export/web-npy@1",
+            f"{site.folder}/out would be written",
+        ]
+        with Recorder.start(registry, "shard", {}, {}) as recorder:
+            recorder.publish("dataset", "web", registry.get("export/web-npy").artifact, details={})
+            recorder.finish(None)
+    assert reasons(site, "web") == ["dataset/web@2 has been made since, so its result needs a new version"]
+
+
+def test_only_takes_no_result_of_a_step_that_had_another_name(site):
+    assert list(actions(site, "--only", "web")) == ["web"]
+    edit(site.file, "vocab_size = 600", 'vocab_size = 600\nname = "other"')
+    assert actions(site, "--only", "web") == {"tok": "run", "web": "run"}
+
+
+def test_a_kept_tokenizer_that_is_not_the_locks_nor_of_this_corpus_is_warned_of(site):
+    write_jsonl(site.folder / "new/a.jsonl", ["Another pipeline's text."])
+    edit(site.file, 'corpus = "corpus/code"\nmodel_type', 'corpus = "new"\nmodel_type')
+    edit_json(site.lock, lambda lock: lock["steps"]["tok"]["makes"].update({"tokenizer/tok": "sha256:0"}))
+    warnings = "\n".join(site.cli("run", site.file, "--only", "tok")["warnings"])
+    assert "tok@1 is not the tokenizer that the lock file had (sha256:0)" in warnings
+    assert "trained on none of this step's files" in warnings
+
+
+def retry_in_the_ui(site):
+    """Prefect would hand back the first night's finished subflows, and not run them again."""
+    first = site.cli("runs", "--flow", "run")[-1]["prefect_run_id"]
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(first, Scheduled(name="AwaitingRetry"), force=True)
+        again = client.read_flow_run(first)
+    settings = again.parameters["settings"] | {"pipeline": str(site.file), "home": str(site.cli.home)}
+    return run_flow(run_pipeline, again, {"settings": settings})
 
 
 def test_new_text_keeps_the_tokenizer_and_replaces_the_export_and_the_lock_proves_it_elsewhere(site, tmp_path):
@@ -129,11 +201,14 @@ def test_new_text_keeps_the_tokenizer_and_replaces_the_export_and_the_lock_prove
     assert (refused.status, state(site)) == (1, before)
     assert "web: corpus differs (new: corpus/code/new.jsonl" in refused.stderr
 
-    result = site.cli("run", site.file)
+    result = retry_in_the_ui(site)
+    assert result["steps"]["web"]["dataset"]["ref"] == "dataset/web@2"
     named, lock, exported, _ = state(site)
     assert [ref for ref, aliases in named if aliases] == ["export/web-npy@2", "dataset/web@2", "tokenizer/tok@1"]
     assert exported == result["steps"]["out"]["export"]["files"] != before[2]
     assert sorted(path.name for path in site.folder.iterdir()) == ["corpus", "home", "job.lock", "job.toml", "out"]
+
+    assert list(json.loads(lock)["steps"]["tok"]["trained_on"]["parts"]) == [f"corpus/code/{n}.jsonl" for n in "cd"]
 
     elsewhere = Cli(tmp_path / "empty")("run", site.file, "--locked")["steps"]
     assert (elsewhere["out"]["export"]["digest"], site.lock.read_bytes()) == (
@@ -176,11 +251,13 @@ def test_the_gate_stops_the_pipeline_and_what_it_refused_is_not_kept(site):
     assert (outcome.status, list(outcome.json()["steps"]), "Not promoted" in outcome.stderr) == (1, ["tok"], True)
     assert state(site) == ([("tokenizer/tok@2", ()), *before[0]], *before[1:])
     edit(site.file, '"retrain"', '"keep"')
-    assert site.cli("run", site.file, "--dry-run")["steps"]["tok"]["reasons"] == ["it keeps tokenizer/tok@1"]
+    assert reasons(site, "tok") == ["it keeps tokenizer/tok@1"]
 
 
 def test_no_alias_or_folder_changes_if_one_alias_cannot_move(site, monkeypatch):
     site.cli("train", site.folder / "corpus/code", "--name", "tok", "--model-type", "byte-bpe", "--vocab-size", 700)
+    assert reasons(site, "tok") == ["it keeps tokenizer/tok@2", "prod would move to tokenizer/tok@2"]
+    assert reasons(site, "tok", "--locked") == ["it keeps tokenizer/tok@1"]
     before = state(site)
 
     def move_meanwhile(*_):
@@ -218,13 +295,3 @@ def test_a_folder_is_ours_only_while_replacing_it_would_lose_nothing(site, chang
         else:
             with pytest.raises(InputError, match="left alone"):
                 folder.check()
-
-
-def test_retry_in_the_ui_runs_every_step_again(site, prefect_api):
-    first = site.cli("runs", "--flow", "run")[0]["prefect_run_id"]
-    add_code(site)
-    with get_client(sync_client=True) as client:
-        client.set_flow_run_state(first, Scheduled(name="AwaitingRetry"), force=True)
-        again = client.read_flow_run(first)
-    settings = again.parameters["settings"] | {"pipeline": str(site.file), "home": str(site.cli.home)}
-    assert run_flow(run_pipeline, again, {"settings": settings})["steps"]["web"]["dataset"]["ref"] == "dataset/web@2"
