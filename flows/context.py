@@ -99,7 +99,7 @@ class RunContext:
 
     def report_reading(self, tally: Tally, files: Sequence[InputFile]) -> None:
         """Pass on what a reading of these files left out. A run may read them twice, and says it once."""
-        self.warn(*tally.warnings(files), *self.executor.standing.warnings())
+        self.warn(*tally.warnings(files), *self.executor.standing.warnings(tally, files))
         self.executor.note_takedowns(tally.takedowns)
         places = {file.sha256: file.location for file in files} if tally.unread else {}
         parts = [UnreadPart(file=places[p.source], record=p.number, last=p.last, bytes=p.size) for p in tally.unread]

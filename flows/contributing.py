@@ -13,10 +13,10 @@ from tokenmill.flows.stages.cleaning import screen_corpus
 from tokenmill.flows.stages.growth import Base, count_corpus
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.growth.contribution import Contribution
-from tokenmill.growth.counted import COUNTS_FILE
 from tokenmill.io.files import atomic_file
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url
+from tokenmill.sampling.sample import COUNTS_FILE
 from tokenmill.training.counts import WordCounts
 
 

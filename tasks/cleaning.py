@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.matching import Benchmark
+from tokenmill.cleaning.rejections import MATCHES_FILE
 from tokenmill.cleaning.screening import MATCHES_SCHEMA, find_matches, read_benchmark, write_listing
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.tally import Tally
@@ -62,5 +63,5 @@ class ListMatches(Step[JsonRecord]):
 
     def run(self, store: Store, folder: Path) -> JsonRecord:
         tables = (read_table(store.file(file), schema=MATCHES_SCHEMA) for file in self.files)
-        write_listing(folder / "contaminated.jsonl", tables)
+        write_listing(folder / MATCHES_FILE, tables)
         return JsonRecord()

@@ -13,10 +13,10 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 from tokenmill.growth.contribution import Contribution
-from tokenmill.growth.counted import COUNTS_FILE, join_parts, write_part
+from tokenmill.growth.counted import join_parts, write_part
 from tokenmill.growth.words import ParentWords
 from tokenmill.json_records import JsonRecord
-from tokenmill.sampling.sample import HELD_OUT_FILE
+from tokenmill.sampling.sample import COUNTS_FILE, HELD_OUT_FILE
 from tokenmill.splits import SplitOptions
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tokenmill.growth.counted import COUNTS_FILE
 from tokenmill.growth.grow import Parent, grow_child
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import checked_texts
 from tokenmill.json_records import JsonRecord
+from tokenmill.sampling.sample import COUNTS_FILE
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Step

@@ -53,6 +53,9 @@ def as_json(found: Findings, how: str) -> JsonObject:
         "others": [{"kind": s.kind, "refs": s.refs, "digest": d, "files": files(d)} for d, s in found.others().items()],
         "models": to_json(found.reached_models()),
         "purged": to_json(found.purged()),
+        "near_copies": {"documents": len(found.near_copies), "hashes": hex_of(found.near_copies[:_HASHES_LISTED])},
+        "dropped_by": found.dropped_by,
+        "unsearched": found.unsearched(),
         "takedowns": [takedown.number for takedown in found.takedowns],
         "searched": _scope(found, how),
         "unreadable": list(dict.fromkeys(found.unreadable)),
@@ -83,6 +86,8 @@ def print_findings(found: Findings, how: str) -> None:
     if unnamed := Counter(other.kind for other in others.values() if not other.refs):
         listed = ", ".join(f"{count:,} {kind}" for kind, count in unnamed.items())
         say(f"Stored intermediates with its text, its words or figures made from it: {listed}.")
+    for ref in found.dropped_by:
+        say(f"{ref} left it out, and has its id and any match in its list of dropped documents. A purge keeps that.")
     for takedown in found.takedowns:
         say(f"Takedown {takedown.number} keeps {'it' if found.documents == 1 else 'some or all'} out of every run.")
 

@@ -36,6 +36,7 @@ _Contains = Annotated[
     ),
 ]
 _Loose = Annotated[Switch, Parameter(help="Let --contains match in any case, and across any white space.")]
+_NearCopies = Annotated[Switch, Parameter(help="Add the documents that --near-dedup once dropped for these.")]
 _HASHES_HELP = "A file of document hashes, as --exclude takes."
 
 
@@ -47,6 +48,7 @@ def find(
     text: _Text = None,
     contains: _Contains = None,
     loose: _Loose = False,
+    near_copies: _NearCopies = False,
     hashes: Annotated[str | None, Parameter(help=_HASHES_HELP)] = None,
     out: Path | None = None,
     home: Home = None,
@@ -64,7 +66,9 @@ def find(
         if path is not None:
             find_path(registry, path, json=json)
             return
-        found, how = _search(registry, source, text, hashes, contains or (), loose=loose, everywhere=False)
+        found, how = _search(
+            registry, source, text, hashes, contains or (), loose=loose, near=near_copies, everywhere=False
+        )
     from tokenmill.cli.registry.findings import add_hashes, as_json, print_findings
 
     if out:
@@ -87,6 +91,7 @@ def purge(
     text: _Text = None,
     contains: _Contains = None,
     loose: _Loose = False,
+    near_copies: _NearCopies = False,
     yes: Yes = False,
     why: Why = "",
     home: Home = None,
@@ -105,7 +110,9 @@ def purge(
             return _report(takedown.purge(registry, None), {}, json=json)
     _require_one(choices)
     with open_registry(home) as registry:
-        found, how = _search(registry, source, text, hashes, contains or (), loose=loose, everywhere=True)
+        found, how = _search(
+            registry, source, text, hashes, contains or (), loose=loose, near=near_copies, everywhere=True
+        )
         aliases, unfinished = registry.aliases(), [] if yes else _warn_of_unfinished(registry)
         outcome = takedown.purge(registry, found, why=why) if yes else None
     refs, files = [ref for digest in found.hits for ref in found.stored[digest].refs], found.doomed()
@@ -117,6 +124,8 @@ def purge(
         fate = f"{amount}, and with them {', '.join(refs)}" if refs else amount
         kept_out = f"keep {counted(found.documents, 'document')} out of every later run"
         say(f"Deleted {fate}." if yes else f"Would delete {fate}, and {kept_out}. Add --yes to do it.")
+        if refs:
+            say("Copies outside the store stay as they are: folders of --out and of pipelines, and other registries.")
         for alias in (alias for alias in aliases if alias.ref in refs):
             say(f"The alias {alias.alias} of {alias.ref} {'went' if yes else 'would go'} too.")
     if outcome:
@@ -188,6 +197,7 @@ def _search(
     contains: Sequence[str],
     *,
     loose: bool,
+    near: bool,
     everywhere: bool,
 ) -> "tuple[Findings, str]":
     from tokenmill.storage.upkeep.search import search
@@ -195,6 +205,9 @@ def _search(
     with progress_bars():
         request, how = make_request(registry, source, text, listing, contains, loose)
         found = search(registry, request, everywhere=everywhere)
+        if near and len(found.near_copies):
+            found = search(registry, request.adding(found.near_copies), everywhere=everywhere)
+            how += ", and their near copies"
     if request.domain and source and not (source.startswith(DOMAIN) or len(found.hashes) or len(found.sources)):
         raise InputError(f"{source}: no such file or folder, and no document has this domain. Check the name.")
     for name in dict.fromkeys(found.unreadable):
@@ -203,6 +216,18 @@ def _search(
         warn(
             f"The text is in {counted(len(found.nameless), 'sample')} of which nothing stored says from which "
             "documents. A purge deletes those, and cannot keep the documents out: shard their corpus first."
+        )
+    if len(found.near_copies):
+        warn(
+            f"--near-dedup dropped {counted(len(found.near_copies), 'other document')} for being nearly the same. "
+            "Once these are purged, a run keeps such a copy in their place. Add --near-copies to take them too."
+        )
+    for ref in found.unsearched():
+        warn(f"A model was recorded with {ref}, which `gc` has deleted. The documents may have reached it that way.")
+    if contains and (refs := found.grown()):
+        warn(
+            f"Of what {', '.join(refs)} grew from, only single words are stored, so a longer text is not found there. "
+            "Shard that corpus and search again, or name the document with --text or --source."
         )
     if contains and (refs := [ref for each in found.stored.values() if each.has_sidecars for ref in each.refs]):
         warn(f"Distillation data is found only by way of the dataset that it was made from: {', '.join(refs)}.")

@@ -11,13 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.hash_sets import as_hashes
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
-from tokenmill.arrays.tables import map_table, write_table
+from tokenmill.arrays.tables import TableFile, map_table, write_table
 from tokenmill.cleaning.python_filter import UNSTEADY
 from tokenmill.errors import InputError
 
 REJECTED_SCHEMA = "tokenmill.rejected.v1"
 REJECTED_FILE = "rejected.safetensors"
+MATCHES_FILE = "contaminated.jsonl"  # for people: the documents that hold a benchmark's text
 
 NEAR_DUPLICATE = "near_duplicate"
 
@@ -28,6 +30,18 @@ def write_rejections(folder: Path, documents: Documents, rows: Array, reasons: R
         origins = Documents({name: documents.array(name) for name in ("content_hash", "source", "record")})
         table = origins.adding(row=rows.astype(np.int64), reason=reasons, match=matches)
         write_table(folder / REJECTED_FILE, table.columns, schema=REJECTED_SCHEMA)
+
+
+def near_pairs(table: TableFile) -> dict[str, Array]:
+    """Return the hashes of each near `copy` that a table drops, and of its `keeper`, with which its match ends."""
+    if {"copy", "keeper"} <= table.names:  # the trace of such a table
+        return {name: table.tensor(name) for name in ("copy", "keeper")}
+    if not {"content_hash", "reason", "match"} <= table.names:
+        return {}
+    rows = np.flatnonzero([reason == NEAR_DUPLICATE for reason in table.ragged("reason").strings()])
+    named = (match[-65:-1] for match in _pick(table.ragged("match"), rows).strings())
+    keepers = as_hashes(np.frombuffer(bytes.fromhex("".join(named)), "S32"))
+    return {"copy": table.tensor("content_hash")[rows], "keeper": keepers} if len(rows) else {}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys, is_among
-from tokenmill.arrays.hash_sets import as_hashes
+from tokenmill.arrays.hash_sets import NO_KEYS, as_hashes
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tensors import map_tensors, write_tensors
 from tokenmill.corpus.tally import Tally
@@ -18,14 +18,15 @@ LIST_SCHEMA = "tokenmill.takedown.v1"
 _SOUGHT_IN = {"content_hash": "documents", ORIGINAL_HASH: "documents", "source": "sources"}
 
 
-def write_list(path: Path, documents: Array, sources: Array) -> None:
-    """Both are distinct keys, sorted."""
-    write_tensors(path, {"documents": as_hashes(documents), "sources": as_hashes(sources)}, schema=LIST_SCHEMA)
+def write_list(path: Path, documents: Array, sources: Array, origins: Array = NO_KEYS) -> None:
+    """All are distinct keys, sorted. `origins` are files that held some of the documents, and are not kept out."""
+    keys = {"documents": documents, "sources": sources} | ({"origins": origins} if len(origins) else {})
+    write_tensors(path, {name: as_hashes(each) for name, each in keys.items()}, schema=LIST_SCHEMA)
 
 
 def read_list(path: Path) -> dict[str, Array]:
-    """Return the keys of its `documents` and its `sources`."""
-    return {name: as_keys(hashes) for name, hashes in map_tensors(path, schema=LIST_SCHEMA).items()}
+    """Return the keys of its `documents`, `sources` and `origins`."""
+    return {"origins": NO_KEYS} | {name: as_keys(each) for name, each in map_tensors(path, schema=LIST_SCHEMA).items()}
 
 
 def _prefixes(hashes: Array) -> Array:
@@ -37,8 +38,8 @@ class Takedowns:
 
     def __init__(self, digests: Sequence[str] = (), path_of: Callable[[str], Path] = Path) -> None:
         self._digests, self._path_of = digests, path_of
-        lists = (read_list(path_of(digest)).values() for digest in digests)
-        prefixes = [np.concatenate([_prefixes(as_hashes(keys)) for keys in each]) for each in lists]
+        lists = (read_list(path_of(digest)) for digest in digests)
+        prefixes = [np.concatenate([_prefixes(as_hashes(each[n])) for n in ("documents", "sources")]) for each in lists]
         joined = np.concatenate([np.empty(0, np.uint64), *prefixes])
         order = np.argsort(joined, kind="stable")  # which merges sorted runs
         self._prefixes = joined[order]

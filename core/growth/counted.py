@@ -17,7 +17,6 @@ from tokenmill.sampling import sample
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.training.counts import WordCounts, add_counts
 
-COUNTS_FILE = f"{sample.PASSAGES_PREFIX}_counted.safetensors"
 HELD_OUT_BYTES = 1 << 20  # for each domain
 
 _PART_SCHEMA = "tokenmill.counted.v1"
@@ -47,7 +46,7 @@ def write_part(folder: Path, batches: Iterable[Documents], words: ParentWords, s
     # The words lie beside their documents' hashes, under the name by which a purge knows text.
     columns = {name: np.concatenate(arrays) for name, arrays in origins.items()}
     counts = {"counts": table.counts, "hashes": table.hashes, **columns}
-    write_table(folder / COUNTS_FILE, {"text": table.words, **counts}, schema=_PART_SCHEMA, main="text")
+    write_table(folder / sample.COUNTS_FILE, {"text": table.words, **counts}, schema=_PART_SCHEMA, main="text")
     return len(columns["content_hash"])
 
 
@@ -55,7 +54,7 @@ def join_parts(folder: Path, counted: Sequence[Path], held_out: Sequence[Path]) 
     """Write the sample that the parts' files add up to, and return its counts."""
     parts = [map_table(path, schema=_PART_SCHEMA) for path in counted]
     table = add_counts([WordCounts(p.ragged("text"), p.tensor("counts"), p.tensor("hashes")) for p in parts])
-    table.save(folder / COUNTS_FILE)
+    table.save(folder / sample.COUNTS_FILE)
     trained = np.unique(np.concatenate([as_keys(part.tensor("content_hash")) for part in parts]))
     tables = (read_table(path, schema=_PART_SCHEMA) for path in held_out)
     # With groups, one text can lie in two splits.

@@ -23,6 +23,7 @@ MANIFEST_FILE = "sample.json"
 HELD_OUT_FILE = "held_out.safetensors"
 DOCUMENTS_FILE = "documents.safetensors"
 PASSAGES_PREFIX = "passages"
+COUNTS_FILE = f"{PASSAGES_PREFIX}_counted.safetensors"  # in their place, in the sample of a grown tokenizer
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,7 @@ def _limits(origin: Origin) -> Iterator[str]:
     if run.settings.get("contributions"):
         yield f"{ref} learned from word counts that others contributed, whose text and cleaning are not on record."
     if origin.version.kind == "tokenizer" and origin.outcome.sample and run.settings.get("domain_field"):
-        yield f'In the sample of {ref}, "other" stands for every domain that had no weight, whatever its licence.'
+        yield f'In the sample of {ref}, "other" stands for every domain that had no weight.'
     if origin.version.kind == "tokenizer" and reads_files(origin) and (origin.takes_from or not origin.outcome.sample):
         yield f"The documents counted for {ref} include any that it held out."
     if reads_files(origin) and origin.outcome.funnel is None:

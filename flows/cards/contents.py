@@ -1,9 +1,10 @@
 """What a version holds of each domain, and what has been stated about that domain's source."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tokenmill.cleaning.funnel import REST
+from tokenmill.corpus.domains import OTHER
 from tokenmill.dataset.manifest import Amount
 from tokenmill.flows.cards.history import History, Origin
 from tokenmill.json_records import JsonRecord
@@ -66,9 +67,8 @@ def _shares(origin: Origin) -> list[Share]:
     documents = (facts.documents or 0) - sum(share.documents or 0 for share in shares)
     if documents > 0 or not shares:
         label, tokens = REST if shares else UNKNOWN, facts.tokens and facts.tokens - sum(s.tokens or 0 for s in shares)
-        shares.append(
-            Share(domain=label, sources=[_unstated(origin, label)], documents=documents or None, tokens=tokens)
-        )
+        sources = [*_unlisted(origin, facts.domains), _unstated(origin, label)]
+        shares.append(Share(domain=label, sources=sources, documents=documents or None, tokens=tokens))
     return shares
 
 
@@ -79,6 +79,12 @@ def _counted(domain: str, sources: list[Stated], amount: Amount) -> Share:
 def _stated(origin: Origin, domain: str) -> Stated:
     source = origin.stated.get(domain, Source())
     return Stated(ref=origin.ref, domain=domain, **dict(source) | {"license": source.license or NOT_STATED})
+
+
+def _unlisted(origin: Origin, listed: Collection[str]) -> list[Stated]:
+    """Return the sources of the domains that it may hold under another name, so that no licence is lost."""
+    read = origin.outcome.funnel or {REST: None}
+    return [_stated(origin, name) for name in origin.stated if name not in listed and (name in read or REST in read)]
 
 
 def _unstated(origin: Origin, domain: str) -> Stated:
@@ -99,10 +105,8 @@ def _mixed(mix: Origin) -> Iterator[Share]:
 
 def _sources_of(shares: list[Share], domain: str) -> list[Stated]:
     """A domain that is not listed may be among the rest."""
-    fitting = [share for share in shares if share.domain == domain] or [
-        s for s in shares if s.domain in (REST, UNKNOWN)
-    ]
-    return [source for share in fitting for source in share.sources]
+    sources = [source for share in shares for source in share.sources]
+    return [each for each in sources if each.domain == domain] or [s for s in sources if s.domain in (REST, UNKNOWN)]
 
 
 def _learned(tokenizer: Origin) -> Iterator[Share]:
@@ -110,7 +114,9 @@ def _learned(tokenizer: Origin) -> Iterator[Share]:
     outcome, grown = tokenizer.outcome, bool(tokenizer.takes_from)
     if outcome.sample and not grown:
         for domain, sampled in outcome.sample.domains.items():
-            yield Share(domain=domain, sources=[_stated(tokenizer, domain)], bytes=sampled.bytes)
+            unweighted = domain == OTHER and tokenizer.run.settings.get("domain_field")
+            others = _unlisted(tokenizer, outcome.sample.domains) if unweighted else []
+            yield Share(domain=domain, sources=[_stated(tokenizer, domain), *others], bytes=sampled.bytes)
         return
     kept = Counter({domain: funnel.kept for domain, funnel in (outcome.funnel or {}).items()})
     for file in () if outcome.funnel else filter(is_corpus, tokenizer.inputs):

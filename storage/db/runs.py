@@ -12,7 +12,7 @@ from tokenmill.errors import InputError
 from tokenmill.io.locations import redact
 from tokenmill.json_records import as_time
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, clock, given, insert, rows_of, select_in
+from tokenmill.storage.db.database import Database, clock, given, insert, rows_in, rows_of, select_in
 from tokenmill.storage.db.values import as_json, now
 from tokenmill.storage.records import Check, Filters, Input, Run, RunStep
 from tokenmill.storage.store.leases import is_held
@@ -151,6 +151,19 @@ def readers_of(connection: Connection, hashes: Iterable[str]) -> dict[str, set[s
         map(tuple, select_in(connection, select(inputs.run, inputs.sha256), inputs.sha256, hashes))
     ):
         found.setdefault(run, set()).add(sha256)
+    return found
+
+
+def kept_from(connection: Connection, runs: Iterable[str]) -> dict[str, set[str]]:
+    """Return the input files of which takedowns left these runs nothing."""
+    return emptied_files(row._mapping for row in rows_in(connection, schema.counts.c.run, runs))
+
+
+def emptied_files(counts: Iterable[Mapping[Any, Any]]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for row in counts:
+        if row["records_written"] == 0 and '"takedown"' in row["dropped"]:
+            found.setdefault(row["run"], set()).add(row["sha256"])
     return found
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokenmill import progress
-from tokenmill.arrays.hash_sets import NO_KEYS
+from tokenmill.arrays.hash_sets import NO_KEYS, hex_of
 from tokenmill.cleaning.takedowns import read_list
 from tokenmill.errors import InputError
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Connection
+from tokenmill.storage.db.runs import emptied_files
 from tokenmill.storage.db.takedowns import add_takedown, advance
 from tokenmill.storage.records import TAKEDOWN, TRACE, Artifact
 from tokenmill.storage.registry import Registry
@@ -30,9 +31,8 @@ def _request_for(registry: Registry, lists: Sequence[Artifact]) -> Request:
     return Request(np.sort(np.concatenate(documents)), np.sort(np.concatenate(sources)))
 
 
-def _look_for_takedowns(registry: Registry, found: Findings, open_file: Opener) -> None:
-    if lists := lists_of(registry, standing_takedowns(registry)):
-        Search(open_file, found).run(_request_for(registry, lists))
+def _standing_request(registry: Registry) -> Request:
+    return _request_for(registry, lists_of(registry, standing_takedowns(registry)))
 
 
 def _refusal(registry: Registry, subject: str, remedy: str) -> InputError:
@@ -44,7 +44,7 @@ def _refusal(registry: Registry, subject: str, remedy: str) -> InputError:
 
 def screen_d2(registry: Registry, dataset: Artifact, open_file: Opener, place: str) -> None:
     found = Findings({dataset.digest: Stored(dataset, "dataset", has_sidecars=True)}, {})
-    _look_for_takedowns(registry, found, open_file)
+    Search(open_file, found).run(_standing_request(registry))
     if found.hits:
         raise _refusal(registry, place, "Distill it again without them.")
 
@@ -58,7 +58,14 @@ def screen_bundle(registry: Registry, bundle: Bundle) -> None:
     kinds = {digest: row["kind"] for digest, row in rows.items() if row["kind"] not in (TAKEDOWN, TRACE)}
     found = Findings({digest: Stored(artifacts[digest], kind) for digest, kind in kinds.items()}, dict(children))
     name_artifacts(found, tables.versions())
-    _look_for_takedowns(registry, found, bundle.open)
+    request = _standing_request(registry)
+    # A sample does not name its input files, so the runs that read those of a takedown must tell.
+    sources, found.kept_from = set(hex_of(request.sources)), emptied_files(tables[schema.counts])
+    for row in (row for row in tables[schema.inputs] if row["sha256"] in sources):
+        found.read_by.setdefault(row["run"], set()).add(row["sha256"])
+    for row in (row for row in tables[schema.steps] if row["run"] in found.read_by):
+        found.made_by.setdefault(row["run"], set()).add(row["digest"])
+    Search(bundle.open, found).run(request)
     if refs := [ref for digest in found.hits for ref in found.stored[digest].refs]:
         raise _refusal(registry, refs[0], f"Purge them from {bundle.origin} too, and build it again.")
     for digest in found.hits:

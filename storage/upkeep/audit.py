@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 
 from tokenmill import progress
 from tokenmill.errors import InputError
@@ -65,6 +66,7 @@ class _Replay:
     aliases: dict[str, str] = field(default_factory=dict)
     takedowns: dict[int, tuple[str, str | None, int | None]] = field(default_factory=dict)  # state, digest, documents
     erasures: dict[str, JsonObject] = field(default_factory=dict)  # digest -> detail
+    entries: set[tuple[int | None, str, datetime, str]] = field(default_factory=set)  # takedown, who, when, why
 
     def apply(self, event: EventRow) -> None:
         ref, detail = format_ref(event.kind, event.name, event.version), json.loads(event.detail)
@@ -72,6 +74,8 @@ class _Replay:
             self.versions[ref] = event.digest, {key: detail[key] for key in ("parents", "inputs", "seal")}
         if event.action in ("purge", "erase") and not event.why.startswith("already purged when"):
             self.erasures[event.digest] = detail
+        if event.action in ("purge", "erase", "takedown"):
+            self.entries.add((detail.get("takedown"), event.who, datetime.fromisoformat(event.happened_at), event.why))
         if event.action in STATE_AFTER:
             self.takedowns[detail["takedown"]] = STATE_AFTER[event.action], event.digest or None, detail["documents"]
         elif event.action in _STATE_AFTER:
@@ -169,11 +173,16 @@ def _alias_problems(connection: Connection, replay: _Replay) -> Iterator[str]:
 
 def _takedown_problems(connection: Connection, replay: _Replay, states: Mapping[str, str]) -> Iterator[str]:
     """A takedown of release 0.1.0 has no event of its own until it is lifted, and its erasures do not name it."""
-    found = {each.number: (each.state, each.digest, each.documents) for each in load_takedowns(connection)}
+    found = {each.number: each for each in load_takedowns(connection)}
     for number in sorted(found.keys() | replay.takedowns.keys()):
-        if (row := found.get(number)) != replay.takedowns.get(number, ("standing", None, None)):
+        row = found.get(number)
+        if (
+            row is None
+            or (row.state, row.digest, row.documents) != replay.takedowns.get(number, ("standing", None, None))
+            or (number if row.digest else None, row.who, row.at, row.why) not in replay.entries
+        ):
             yield f"Takedown {number} is not what its events leave it: its row was edited, added or deleted."
-        elif row and row[0] == "unfinished":
+        elif row.state == "unfinished":
             yield f"Takedown {number} is unfinished: files with its documents may remain. Run `tokenmill purge --yes`."
     erasures = load_erasures(connection)
     for digest, detail in replay.erasures.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tokenmill.arrays.hash_sets import NO_KEYS
 from tokenmill.arrays.ragged import Array
+from tokenmill.sampling.sample import COUNTS_FILE
 from tokenmill.storage.records import MODEL, Artifact, StoredFile, Takedown
 
 
@@ -93,12 +94,17 @@ class Findings:
     children: dict[str, list[str]]
     erased: dict[str, Erased] = field(default_factory=dict)
     models: dict[str, list[str]] = field(default_factory=dict)  # their refs, by digest
+    removed: dict[str, list[str]] = field(default_factory=dict)  # the refs of other versions that `rm` took
     read_by: dict[str, set[str]] = field(default_factory=dict)  # the input files asked for that each run read
     made_by: dict[str, set[str]] = field(default_factory=dict)  # what each of those runs made
+    kept_from: dict[str, set[str]] = field(default_factory=dict)  # the files of which takedowns left each nothing
     everywhere: bool = True
     runs_seen: int = 0
     hashes: Array = field(default_factory=lambda: NO_KEYS)
     sources: Array = field(default_factory=lambda: NO_KEYS)
+    origins: Array = field(default_factory=lambda: NO_KEYS)  # the input files that the documents came from
+    near_copies: Array = field(default_factory=lambda: NO_KEYS)  # other documents, which --near-dedup dropped for these
+    dropped_by: list[str] = field(default_factory=list)  # datasets that name some only among what they left out
     documents: int = 0
     hits: dict[str, list[Hit]] = field(default_factory=dict)  # by artifact
     held: dict[str, int | None] = field(default_factory=dict)  # by erased dataset
@@ -128,9 +134,7 @@ class Findings:
         origins = sorted(self.trained.items(), key=lambda item: -(item[1] or 0))
         for origin, count in [*origins, *((digest, None) for digest in sorted(self.read_whole))]:
             for digest in self._below(origin, lambda _: True):
-                for ref in (
-                    self.stored[digest].refs if digest in self.stored and self._kind(digest) == "tokenizer" else ()
-                ):
+                for ref in self._names(digest) if digest in self.stored and self._kind(digest) == "tokenizer" else ():
                     found.setdefault(ref, Learner(ref, digest, origin if origin in self.trained else None, count))
         return list(found.values())
 
@@ -151,7 +155,7 @@ class Findings:
                 for ref in self.models.get(digest, ()):
                     yield found.setdefault(ref, ReachedModel(ref, digest, [], []))
 
-        named = [(ref, digest) for digest in self.hits for ref in self.stored[digest].refs]
+        named = [(ref, digest) for digest in self.hits for ref in self._names(digest)]
         for ref, digest in [*named, *((each.ref, each.digest) for each in self.purged())]:
             for model in below(digest):
                 model.datasets.append(ref)
@@ -159,6 +163,23 @@ class Findings:
             for model in below(learner.digest):
                 model.tokenizers.append(learner.ref)
         return list(found.values())
+
+    def grown(self) -> list[str]:
+        """Return the tokenizers whose sample has word counts in place of passages."""
+        samples = (d for d, each in self.stored.items() if any(f.name == COUNTS_FILE for f in each.artifact.files))
+        children = {child for digest in samples for child in self.children.get(digest, ())}
+        return sorted(ref for child in children if self._kind(child) == "tokenizer" for ref in self._names(child))
+
+    def unsearched(self) -> list[str]:
+        """Return what a model used, and `gc` had deleted before that was recorded."""
+        return [ref for digest in self.removed if self._kind(digest) is None for ref in self._names(digest)]
+
+    def _names(self, digest: str) -> list[str]:
+        """A removed version still counts if a model was recorded with it."""
+        if digest in self.stored and self.stored[digest].refs:
+            return self.stored[digest].refs
+        is_used = digest in self.removed and self.models.keys() & self._below(digest, lambda _: True)
+        return self.removed[digest] if is_used else []
 
     def _kind(self, digest: str) -> str | None:
         known = self.stored.get(digest) or self.erased.get(digest)

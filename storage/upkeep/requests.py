@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,9 @@ class Request:
     @property
     def is_for_files(self) -> bool:
         return bool(len(self.sources)) and not len(self.hashes) and not self.domain
+
+    def adding(self, hashes: Array) -> "Request":
+        return replace(self, hashes=np.union1d(self.hashes, hashes))
 
     def rows_by_key(self, table: TableFile) -> Array:
         """Flag the rows that are asked for by a hash."""

@@ -17,9 +17,10 @@ import numpy as np
 from tokenmill import progress
 from tokenmill.actions.options import MODEL_TYPE
 from tokenmill.arrays.documents import ORIGINAL_HASH, as_keys, is_among
-from tokenmill.arrays.hash_sets import HashSet, hex_of, keys_of
+from tokenmill.arrays.hash_sets import NO_KEYS, HashSet, hex_of, keys_of
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import TableFile
+from tokenmill.cleaning.rejections import MATCHES_FILE, near_pairs
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.cores import available_cores
 from tokenmill.kinds import kind_of
@@ -27,7 +28,7 @@ from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
 from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
 from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.integrity import THREADS
-from tokenmill.storage.db.runs import count_runs, made_by_each, readers_of
+from tokenmill.storage.db.runs import count_runs, kept_from, made_by_each, readers_of
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.takedowns import applied_to, load_erasures
 from tokenmill.storage.db.versions import versions_of
@@ -51,10 +52,12 @@ def search(registry: Registry, request: Request, *, everywhere: bool = False) ->
     found = registry.database.read(_survey, hex_of(request.sources), everywhere or not request.is_for_files)
     with ThreadPoolExecutor(available_cores()) as pool:
         text = TextSearch(registry.store, request.needles, found.stored, pool) if request.needles else None
-        origins = Search(opener(registry.store), found, max(THREADS, available_cores())).run(request, text)
+        Search(opener(registry.store), found, max(THREADS, available_cores())).run(request, text)
     found.takedowns = takedowns_naming(registry, found.hashes, found.sources)
     if any(each.of_actions for each in found.stored.values()):
-        found.read_whole = registry.database.read(_trained_on_files, found, [*origins, *hex_of(request.sources)])
+        found.read_whole = registry.database.read(
+            _trained_on_files, found, hex_of(found.origins) + hex_of(found.sources)
+        )
     return found
 
 
@@ -67,6 +70,7 @@ def _survey(connection: Connection, sources: list[str], everywhere: bool) -> Fin
     erasures = load_erasures(connection, digests=gone)
     files = load_artifacts(connection, [*kinds, *filter(None, (each.trace for each in erasures.values()))])
     found = Findings({}, children, read_by=read_by, made_by=made, everywhere=everywhere)
+    found.kept_from = kept_from(connection, read_by)
     found.runs_seen = count_runs(connection) if everywhere else 0
     found.stored = {d: Stored(files[d], kind) for d, kind in kinds.items() if kind not in (TAKEDOWN, TRACE)}
     for digest, kind in gone.items():
@@ -80,6 +84,8 @@ def _survey(connection: Connection, sources: list[str], everywhere: bool) -> Fin
 
 def name_artifacts(found: Findings, versions: Iterable[VersionRow]) -> None:
     for version in versions:
+        if version.state == "removed" and version.kind != MODEL:
+            found.removed.setdefault(version.digest, []).append(version.ref)
         if version.kind == MODEL and version.state == "stored":
             found.models.setdefault(version.digest, []).append(version.ref)
         elif each := found.stored.get(version.digest):
@@ -121,30 +127,33 @@ class Search:
         self._open, self._found, self._threads = open_file, found, threads
         self._by_file: dict[str, Hit] = {}
         self._origins: set[str] = set()
+        self._copies: list[Array] = []
         artifacts = [each.artifact for each in found.stored.values() if not each.has_sidecars and each.kind != "export"]
         artifacts += [each.trace for each in found.erased.values() if each.trace]
         self._tables = {
             f.sha256: (each, f) for each in artifacts for f in each.files if f.name.endswith(".safetensors")
         }
 
-    def run(self, request: Request, text: TextSearch | None = None) -> set[str]:
-        """Return the hashes of the input files that the documents are known to have come from."""
+    def run(self, request: Request, text: TextSearch | None = None) -> None:
         found = self._found
         self._identify(request, text)
         found.sources, nameless = request.sources, dict(self._by_file)
         self._locate(Request(found.hashes, found.sources))
-        unseen = (found.made_by.get(run, ()) for run, sources in found.read_by.items() if sources - self._origins)
-        blind = set[str]().union(*unseen)
+        found.origins, copies = keys_of(list(self._origins)), np.unique(np.concatenate([NO_KEYS, *self._copies]))
+        found.near_copies = copies[~is_among(copies, found.hashes)]
+        unseen = (run for run, read in found.read_by.items() if read - self._origins - found.kept_from.get(run, set()))
+        blind = set[str]().union(*(found.made_by.get(run, ()) for run in unseen))
         for digest, stored in found.stored.items():
             if stored.kind == "sample":
                 self._search_sample(digest, stored.artifact, blind=digest in blind)
             elif stored.has_sidecars:
                 self._search_d2(stored.artifact)
+            elif stored.kind == PART and [file.name for file in stored.artifact.files] == [MATCHES_FILE]:
+                self._search_matches(stored.artifact.files[0])
             if stored.kind in ("sample", "counts"):
                 self._note_nameless(digest, [file for file in stored.artifact.files if file.sha256 in nameless])
         self._collect()
         self._trace(blind)
-        return self._origins
 
     def _each_table(self, label: str, tables: Iterable[tuple[Artifact, StoredFile]], look: _Look) -> None:
         def visit(pair: tuple[Artifact, StoredFile]) -> None:
@@ -199,6 +208,9 @@ class Search:
 
     def _locate(self, request: Request) -> None:
         def look(_: Artifact, file: StoredFile, table: TableFile) -> None:
+            if (pairs := near_pairs(table)) and (kept := is_among(as_keys(pairs["keeper"]), request.hashes)).any():
+                self._copies.append(as_keys(pairs["copy"][kept]))
+                self._by_file[file.sha256] = Hit(file, content=False)  # a match has its keeper's id
             if "content_hash" in table.names and len(rows := np.flatnonzero(request.rows_by_key(table))):
                 content = bool({"tokens", "text"} & table.names)
                 self._by_file[file.sha256] = Hit(file, len(rows), _describe(table, rows[:DOCUMENTS_LISTED]), content)
@@ -239,6 +251,16 @@ class Search:
         except CheckError:
             self._found.unreadable.append(f"the sidecars of {dataset.digest[:19]}")
 
+    def _search_matches(self, file: StoredFile) -> None:
+        try:
+            with self._open(file.sha256) as stream:
+                keys = keys_of([json.loads(line)["content_hash"] for line in stream])
+        except (ValueError, KeyError, FileNotFoundError):
+            self._found.unreadable.append(f"{file.name} (sha256 {file.sha256[:12]})")
+            return
+        if count := int(is_among(keys, self._found.hashes).sum()):
+            self._by_file[file.sha256] = Hit(file, count, content=False)
+
     def _collect(self) -> None:
         """Credit each file to every artifact that has it, and add what was derived from those without hashes.
 
@@ -246,11 +268,11 @@ class Search:
         """
         found = self._found
         for digest, stored in found.stored.items():
-            hits = (
-                replace(hit, file=file) for file in stored.artifact.files if (hit := self._by_file.get(file.sha256))
-            )
+            hits = [replace(hit, file=f) for f in stored.artifact.files if (hit := self._by_file.get(f.sha256))]
             if counted := [hit for hit in hits if hit.content or stored.kind == PART]:
                 found.hits[digest] = counted
+            elif hits:
+                found.dropped_by += stored.refs
         derived = {
             child
             for digest in found.hits

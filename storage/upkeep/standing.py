@@ -6,9 +6,11 @@ from typing import Self
 
 from tokenmill import progress
 from tokenmill.arrays.documents import as_keys, is_among
-from tokenmill.arrays.hash_sets import NO_KEYS
+from tokenmill.arrays.hash_sets import NO_KEYS, hex_of, keys_of
 from tokenmill.arrays.ragged import Array
-from tokenmill.cleaning.takedowns import read_list
+from tokenmill.cleaning.takedowns import TAKEDOWN, read_list
+from tokenmill.corpus.inputs import InputFile
+from tokenmill.corpus.tally import Tally
 from tokenmill.errors import CheckError, InputError
 from tokenmill.storage.db.artifacts import end_artifacts, held_among, load_artifacts, with_state
 from tokenmill.storage.db.database import Connection
@@ -105,9 +107,24 @@ class Standing:
                     return True
         return False
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, tally: Tally, files: Sequence[InputFile]) -> Iterator[str]:
+        """A file that held a takedown's documents, and now loses none, has been cut into others, with other hashes."""
         for number in self.unlisted:
             yield f"This run may have stored documents that takedown {number} purged. {_remedy(number)}"
+        if not self.lists:
+            return
+        whole = {sha256 for sha256, counts in tally.per_file.items() if TAKEDOWN not in counts["dropped"]}
+        places = {file.sha256: file.location for file in files if file.sha256 in whole}
+        keys = keys_of(list(places))
+        for listing in self.lists:
+            origins = read_list(self.registry.store.file(listing.files[0]))["origins"]
+            if names := [places[sha256] for sha256 in hex_of(keys[is_among(keys, origins)])]:
+                more = f" and {len(names) - 1:,} more files" if names[1:] else ""
+                yield (
+                    f"Takedown {self.numbers[listing.digest]} names documents of {min(names)}{more}, and this run met "
+                    "none of them there. Unless --where or a filter left them out, it has their text in other "
+                    "documents, as with another --text-mode or --text-field. Check with `tokenmill find --contains`."
+                )
 
     def clear_up(self) -> None:
         """Once the run has ended, delete the barred artifacts that it made, and what its steps left unrecorded."""

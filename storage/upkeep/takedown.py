@@ -7,6 +7,7 @@ Then the files go, and a second transaction says so. A purge that dies in betwee
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from tokenmill.arrays.documents import is_among
 from tokenmill.cleaning.takedowns import LIST_FILE, write_list
 from tokenmill.errors import InputError
 from tokenmill.storage.db.artifacts import end_artifacts, held_among, kinds_of, save_artifact, with_state
@@ -56,7 +57,9 @@ def enter(registry: Registry, found: Findings, why: str, number: int | None = No
     store.claim(registry.database.id)
     traces = {digest: trace for digest in found.hits if (trace := tracer.trace(found.stored[digest]))}
     with store.scratch() as folder:
-        write_list(folder / LIST_FILE, found.hashes, found.sources)
+        write_list(
+            folder / LIST_FILE, found.hashes, found.sources, found.origins[~is_among(found.origins, found.sources)]
+        )
         listing = store.put(folder)
     files = {digest: {hit.file.sha256 for hit in hits} & doomed.keys() for digest, hits in found.hits.items()}
 

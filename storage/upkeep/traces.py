@@ -9,6 +9,7 @@ from dataclasses import replace
 from tokenmill.arrays.documents import Column
 from tokenmill.arrays.hash_sets import as_hashes
 from tokenmill.arrays.tables import write_table
+from tokenmill.cleaning.rejections import near_pairs
 from tokenmill.errors import CheckError
 from tokenmill.sampling.sample import DOCUMENTS_FILE
 from tokenmill.storage.records import PART, Artifact, StoredFile
@@ -58,7 +59,8 @@ class Tracer:
     def _trace_table(self, file: StoredFile) -> StoredFile | None:
         with open_table(self._store, file) as table:
             if not {"content_hash", "source"} <= table.names or {"reason", "match"} & table.names:
-                return None  # such a list is of documents that were left out
+                pairs = near_pairs(table)  # such a list is of documents that were left out
+                return self._write(pairs) if pairs else None
             columns: dict[str, Column] = {n: table.tensor(n) for n in (*HASH_COLUMNS, "source") if n in table.names}
             return self._write(columns | ({"domain": table.ragged("domain")} if "domain" in table.names else {}))
 

@@ -12,6 +12,7 @@ from tests.fixtures.corpora import code, prose, write_jsonl
 from tests.fixtures.datasets import all_texts, documents_by_split, texts_by_split
 from tests.released.playing import Site
 from tests.storage.workshop import execute, publish
+from tests.takedowns.people import flow
 from tokenmill import InputError
 from tokenmill.flows.cards.card import make_card
 from tokenmill.flows.settings.sharding import ShardSettings
@@ -89,7 +90,9 @@ def made(built, tmp_path_factory):
     )
     cleaning = ("--dedup", "--mask", "email,ip", "--decontaminate", folder / "bench.txt")
     words = ("shard", essays, "--tokenizer", "web", "--name", "essays", *cleaning)
-    plain, stated = mill(*words), mill(*words, "--sources", folder / "sources.toml")
+    same = {"dedup": True, "mask": ["email", "ip"], "decontaminate": [str(folder / "bench.txt")]}
+    plain = flow(mill, "shard", corpus=essays, tokenizer="web", name="essays", **same)
+    stated = mill(*words, "--sources", folder / "sources.toml")
     assert (stated["dataset"]["ref"], stated["dataset"]["digest"]) == ("dataset/essays@1", plain["dataset"]["digest"])
     assert stated["ranges"]["encoded"] == 0
 
@@ -175,7 +178,7 @@ def test_a_pulled_card_is_the_same_but_for_what_may_have_happened_since(made, tm
         assert json.dumps(there[key]) == json.dumps(here[key]).replace("essays@1", "essays@2")
 
 
-def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(copied):
+def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(made, copied):
     drawn = set(all_texts(copied("show", "blend")["path"]))
     assert "Nothing in its lineage has been purged" in page(copied, "small").text
     before = copied("card", "small")["contents"]
@@ -193,7 +196,7 @@ def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(copied
     assert "by takedown 1" in model.text
     assert "Ada" not in json.dumps(copied("card", "small"))
 
-    [essays] = copied("show", "dataset/essays@1")["settings"]["corpus"]
+    essays = made.home.with_name("essays.jsonl")
     rules = ("--filter", "other=code", "--min-chars", 40, "--language", "en")
     kept = copied("shard", essays, "--tokenizer", "web", "--name", "again", *rules)
     again = page(copied, "again")
@@ -205,6 +208,16 @@ def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(copied
     assert {name: int(count) for name, count in counts.items() if count != "0"} == kept["dropped"]
     assert (again.front_matter["language"], croissant(copied, "again")["inLanguage"]) == (["en"], ["en"])
     assert again.column("Language", "Documents kept") == {"en": str(kept["dataset"]["documents"])}
+
+
+def test_a_domain_that_has_no_row_of_its_own_keeps_its_licence(copied, tmp_path):
+    texts = [{"text": f"Text {n}.", "site": f"s{n // 2}"} for n in range(220)] + [{"text": "A", "site": "tiny"}]
+    (tmp_path / "s.toml").write_text("[tiny]\nlicense = 'CC-BY-NC-4.0'")
+    words = ("--domain-field", "site", "--vocab-size", 280, "--splits", "train=1", "--sources", tmp_path / "s.toml")
+    copied("build", write_jsonl(tmp_path / "a.jsonl", texts), "--name", "sites", *words)
+    with Registry.open(copied.home) as registry:
+        for ref in ("dataset/sites", "tokenizer/sites"):
+            assert make_card(registry, ref).licenses == ["CC-BY-NC-4.0", "not stated"]
 
 
 def test_a_record_of_an_unknown_form_is_refused(copied):

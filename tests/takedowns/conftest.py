@@ -6,7 +6,7 @@ import pytest
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import code, prose, write_jsonl
-from tests.takedowns.people import SECRET, traces_of
+from tests.takedowns.people import SECRET, flow, traces_of
 from tokenmill.storage import Registry
 
 BUILD = {"name": "web", "vocab_size": 500, "splits": {"train": 1}}
@@ -33,7 +33,7 @@ def site(tmp_path_factory, prefect_api):
     write_jsonl(corpus / "web/b.jsonl", prose(30))
     write_jsonl(corpus / "code/c.jsonl", code(10))
     first = mill("build", corpus, "--name", "web", "--vocab-size", 500, "--splits", "train=1")
-    mill("export", "dataset/web", "--format", "npy")
+    flow(mill, "export", ref="dataset/web", format="npy")
     with Registry.open(mill.home) as registry:
         registry.record_model(write_jsonl(folder / "model/weights", ["0.5"]).parent, "small", ["export/web-npy"])
     return Site(corpus, mill.home, traces_of(SECRET, first["tokenizer"]["path"]), first)
@@ -45,7 +45,14 @@ def mill(site, tmp_path):
     return Cli(shutil.copytree(site.home, tmp_path / "home"))
 
 
-@pytest.fixture
-def purged(mill):
+@pytest.fixture(scope="session")
+def purged_home(site, tmp_path_factory):
+    mill = Cli(shutil.copytree(site.home, tmp_path_factory.mktemp("purged") / "home"))
     assert mill("purge", "--text", SECRET, "--yes", "--why", "request 1")["finished"] == [1]
-    return mill
+    return mill.home
+
+
+@pytest.fixture
+def purged(purged_home, tmp_path):
+    """The same, after a purge of SECRET."""
+    return Cli(shutil.copytree(purged_home, tmp_path / "home"))

@@ -34,6 +34,14 @@ def test_push_and_pull_honour_the_receivers_takedowns(site, mill, database, tmp_
     assert refs(receiver("find", "--text", SECRET)["datasets"]) == ["dataset/web@1"] and receiver("audit")["passed"]
 
 
+def test_a_sample_of_an_input_file_that_the_receiver_never_read_stays_out(site, tmp_path):
+    receiver = Cli(tmp_path / "receiver")
+    Registry.open(receiver.home).close()
+    receiver("purge", "--source", site.corpus / "web/people/a.jsonl", "--yes")
+    receiver("pull", "tokenizer/web", "--from", site.home)
+    assert files_with([b"Quixotry"], receiver.home) == [] and receiver("audit")["passed"]
+
+
 def test_a_registry_that_moves_keeps_its_takedowns_and_traces(site, purged, tmp_path):
     flow(purged, "shard", corpus=site.corpus, tokenizer="web", name="web")
     moved, holding = Cli(tmp_path / "moved"), Cli(tmp_path / "holding")

@@ -117,6 +117,17 @@ def test_after_a_purge_find_still_names_all_that_any_document_reached(site, purg
     assert other["purged"] == other["tokenizers"] == other["models"] == []
 
 
+@pytest.mark.parametrize("collected", [False, True])
+def test_a_model_of_a_removed_dataset_is_named_or_warned_of(mill, tmp_path, collected):
+    mill("rm", "model/small@1", "export/web-npy@1", "dataset/web@1", "--yes")
+    if collected:
+        mill("gc", "--yes")
+    mill("record-model", write_jsonl(tmp_path / "late/weights", ["1"]), "--name", "late", "--dataset", "dataset/web@1")
+    found = mill("find", "--text", SECRET)
+    wanted = ([], ["dataset/web@1"]) if collected else (["dataset/web@1"], [])
+    assert (found["models"][0]["datasets"], found["unsearched"]) == wanted
+
+
 def test_what_exclude_leaves_in_an_intermediate_is_found(site, cli, tmp_path):
     cli("pull", "tokenizer/web", "--from", site.home)
     (listing := tmp_path / "list.txt").write_text(sha256("Two."))

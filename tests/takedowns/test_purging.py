@@ -49,9 +49,10 @@ def look_for(registry, text):
 
 def test_it_may_die_at_any_write(site, tmp_path):
     states = []
+    with Registry(site.home) as registry:
+        found = look_for(registry, SECRET)
     while "standing" not in states:
         with Registry(shutil.copytree(site.home, tmp_path / str(len(states)))) as registry:
-            found = look_for(registry, SECRET)
             with pytest.MonkeyPatch.context() as patch, suppress(Killed):
                 kill_at(patch, len(states))
                 takedown.purge(registry, found)
@@ -128,6 +129,10 @@ def test_a_file_that_could_not_be_searched_is_purged_once_it_is_back(site, mill,
         "DELETE FROM tm_takedowns",
         "UPDATE tm_takedowns SET state = 'lifted'",
         "UPDATE tm_takedowns SET digest = NULL, documents = NULL",
+        "UPDATE tm_takedowns SET why = 'request 2'",
+        "UPDATE tm_takedowns SET who = 'another'",
+        "UPDATE tm_takedowns SET happened_at = '2001-01-01T00:00:00+00:00'",
+        "INSERT INTO tm_takedowns SELECT 2, state, who, happened_at, why, NULL, NULL FROM tm_takedowns",
         "UPDATE tm_erasures SET trace = NULL",
         "UPDATE tm_artifacts SET state = 'removed' WHERE kind = 'takedown'",
     ],

@@ -107,6 +107,34 @@ def test_rows_mean_the_same_to_every_step_of_a_unit(mill, tmp_path):
     assert all_texts(after["dataset"]["path"]) == [text for text in before if text != SECRET]
 
 
+def test_near_copies_are_told_of_before_and_after_and_no_list_keeps_a_purged_id(mill, tmp_path):
+    one, other = sorted(prose(), key=len)[-2:]
+    records = [{"id": "the-keeper", "text": one}, f"{one} Yes.", {"id": "the-leak", "text": other}, "Three."]
+    corpus, benchmark = write_jsonl(tmp_path / "near.jsonl", records), write_jsonl(tmp_path / "test.jsonl", [other])
+    settings = {"corpus": corpus, "tokenizer": "web", "name": "near", "near_dedup": True}
+    flow(mill, "shard", **settings, decontaminate=[str(benchmark)])
+    assert mill("purge", "--text", other, "--yes")["dropped_by"] == ["dataset/near@1"]
+    assert len({path.read_bytes() for path in files_with([b"the-leak"], mill.home)}) == 1  # that dataset's list
+    for words in (["find"], ["purge", "--yes"], ["find"]):
+        outcome = mill.run(*words, "--text", one, "--json")
+        assert outcome.json()["near_copies"]["hashes"] == [sha256(f"{one} Yes.")] and "--near-copies" in outcome.stderr
+    assert files_with([b"the-keeper"], mill.home) == []
+    assert mill("purge", "--text", one, "--near-copies", "--yes")["documents"] == 2
+    assert all_texts(flow(mill, "shard", **settings)["dataset"]["path"]) == ["Three."] and mill("audit")["passed"]
+
+
+def test_a_run_warns_if_it_cuts_a_file_so_that_the_documents_are_not_met(mill, tmp_path):
+    (corpus := tmp_path / "a.txt").write_text("One.\nAsk Mary Mallow.\nThree.\n")
+
+    def warned(**settings):
+        result = flow(mill, "shard", corpus=corpus, tokenizer="web", name="a", **settings)
+        return any(f"Takedown 1 names documents of {corpus}" in each for each in result["warnings"])
+
+    assert not warned(text_mode="line")
+    mill("purge", "--contains", "Mallow", "--yes")
+    assert (warned(text_mode="line"), warned()) == (False, True)
+
+
 class SecondRow(ReadingStep[Read]):
     declaration = Declaration("second-row", 1, "pick", "Picking")
 
@@ -167,11 +195,16 @@ def test_distillation_data_that_holds_it_is_not_imported(purged, tmp_path):
         flow(purged, "import", source=str(manifest), name="d2")
 
 
+@pytest.mark.filterwarnings("ignore:Logger .prefect")
 def test_an_input_file_that_was_never_read_stays_out(mill, tmp_path):
     banned = write_jsonl(tmp_path / "new/banned.jsonl", ["One.", "Two."])
     write_jsonl(tmp_path / "new/fine.jsonl", ["Three."])
     assert mill("purge", "--source", shutil.copy(banned, tmp_path / "copy"), "--yes")["versions"] == []
     assert flow(mill, "shard", corpus=banned.parent, tokenizer="web", name="new")["dropped"] == {"takedown": 2}
+    write_jsonl(tmp_path / "new/fine.jsonl", prose(40)[30:])
+    grown = flow(mill, "grow", corpus=banned.parent, ref="web", source="new", add=5, splits={"train": 1})
+    assert mill("find", "--source", banned)["tokenizers"] == []
+    assert f"{grown['tokenizer']['ref']} grew from, only single" in mill.run("find", "--contains", NAME).stderr
 
 
 def test_a_damaged_list_stops_runs_until_it_is_written_again(site, purged):
