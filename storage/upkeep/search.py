@@ -200,8 +200,9 @@ class Search:
             hashes, edited = HashSet(Path(folder)), HashSet(Path(folder))
             hashes.add(request.hashes)
             self._each_table("Searching", self._tables.values(), first)
-            known = hashes.sorted()
-            if with_edits:
+            known, followed = hashes.sorted(), 0
+            while with_edits and len(known) > followed:  # an export's text may have been read, and edited again
+                followed = len(known)
                 self._each_table("Following edits", with_edits, second)
                 known = hashes.sorted()
             self._found.hashes, self._found.documents = known, len(known) - len(edited.sorted())

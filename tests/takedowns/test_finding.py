@@ -117,6 +117,14 @@ def test_after_a_purge_find_still_names_all_that_any_document_reached(site, purg
     assert other["purged"] == other["tokenizers"] == other["models"] == []
 
 
+def test_a_text_is_followed_through_any_number_of_edits(mill, tmp_path):
+    (tmp_path / "edit.py").write_text("def louder(text, *_): return text + '!'")
+    texts = ["Go" + "!" * count for count in range(6)]
+    corpus = write_jsonl(tmp_path / "a.jsonl", [*texts[:-1], "Stay"])
+    flow(mill, "shard", corpus=corpus, tokenizer="web", name="a", python_filter=f"{tmp_path}/edit.py:louder")
+    assert mill("find", "--text", "Go")["hashes"] == sorted(map(sha256, texts))
+
+
 @pytest.mark.parametrize("collected", [False, True])
 def test_a_model_of_a_removed_dataset_is_named_or_warned_of(mill, tmp_path, collected):
     mill("rm", "model/small@1", "export/web-npy@1", "dataset/web@1", "--yes")
