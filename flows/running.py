@@ -17,7 +17,8 @@ from tokenmill.flows.pipeline.forecast import forecast
 from tokenmill.flows.pipeline.inputs import among
 from tokenmill.flows.pipeline.lock import StepState, write_lock
 from tokenmill.flows.pipeline.memory import LastRun, remember_step, surroundings
-from tokenmill.flows.pipeline.plan import Plan, Planned, digests_of
+from tokenmill.flows.pipeline.outcome import digests_of, state_of
+from tokenmill.flows.pipeline.plan import Plan, Planned
 from tokenmill.flows.pipeline.references import MAKES
 from tokenmill.flows.report.summary import versions_of
 from tokenmill.flows.results import ExportResult, FlowResult, ForecastResult, PipelineResult, Published, TokenizerResult
@@ -51,7 +52,7 @@ def run_pipeline(run: RunContext, settings: PipelineSettings) -> PipelineResult 
             run.warn(*(f"{key}: {warning}" for warning in result.warnings))
             if result.passed is False:
                 return PipelineResult(steps=results, passed=False, message=f"{key}: {result.message} {_UNTOUCHED}")
-            states[key] = plan.state(planned)
+            states[key] = state_of(plan, planned)
             remember_step(run.registry, plan.name, key, LastRun(run=result.run, state=states[key], surroundings=around))
 
     with ExitStack() as stack:  # the copies are made first, since a full disk must stop the aliases too

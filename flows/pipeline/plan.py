@@ -12,12 +12,10 @@ from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.pipeline.file import Pipeline, PipelineStep, naming, read_pipeline
 from tokenmill.flows.pipeline.inputs import (
-    Inputs,
     content_hash,
     describe_change,
     hash_inputs,
     reading_hash,
-    summarize_inputs,
 )
 from tokenmill.flows.pipeline.lock import StepState, locked_settings, read_lock
 from tokenmill.flows.pipeline.memory import LastRun, recall_step, stored_version, stored_versions
@@ -104,51 +102,6 @@ class Plan:
         if self.settings.locked:
             return {ref: stored_version(registry, ref, self.lock[step.key].makes.get(ref, "")) for ref in names}
         return {ref: kept_tokenizer(registry, name) for ref, name in names.items()}
-
-    def state(self, planned: Planned) -> StepState:
-        """Describe a step that has run, and warn if its tokenizer may not be the one that was meant."""
-        step, made = planned.step, self.made[planned.step.key]
-        tokenizers = [version for version in made if version.kind == TOKENIZER and planned.on_rerun != "retrain"]
-        for version in tokenizers:
-            self._warn_if_replaced(planned, version)
-        return StepState(
-            flow=step.flow,
-            settings=locked_settings(step.flow, planned.settings),
-            inputs={name: summarize_inputs(files, planned.places) for name, files in planned.files.items()},
-            reading=reading_hash(planned.settings, planned.files.values()),
-            uses={each.given: version.digest for each in step.references if (version := self.meaning(each))},
-            makes=digests_of(made),
-            trained_on=self._trained_on(planned, tokenizers[0]) if tokenizers and "corpus" in planned.files else None,
-        )
-
-    def _warn_if_replaced(self, planned: Planned, version: Version) -> None:
-        key, name = planned.step.key, f"{TOKENIZER}/{version.name}"
-        locked = self.lock[key].makes.get(name, version.digest) if key in self.lock else version.digest
-        if locked == version.digest:
-            return
-        is_here = stored_version(self.run.registry, name, locked)
-        if planned.on_rerun == "keep" or not is_here:
-            self.run.warn(
-                f"{key}: {version.ref} is not the tokenizer that the lock file had ({locked}), so ids may now mean "
-                f"something else. To go back, restore the lock file, {'' if is_here else '`pull` that one, '}"
-                "and use --locked."
-            )
-
-    def _trained_on(self, planned: Planned, tokenizer: Version) -> Inputs | None:
-        key, now = planned.step.key, planned.files["corpus"]
-        corpus = list(filter(is_corpus, self.run.registry.inputs(tokenizer.run)))
-        if (sha256 := content_hash(corpus)) == content_hash(now):
-            return None
-        marks = {mark for file in now for mark in (file.sha256, file.location)}
-        if corpus and marks.isdisjoint(mark for file in corpus for mark in (file.sha256, file.location)):
-            self.run.warn(
-                f"{key}: {tokenizer.ref} is kept, though it was trained on none of this step's files. "
-                "If it is another pipeline's, give the step a name of its own."
-            )
-        # The record has the paths of the machine that trained it, so the lock's own names come first.
-        known = [self.lock[key].trained_on, self.lock[key].inputs.get("corpus")] if key in self.lock else []
-        same = (each for each in known if each and each.sha256 == sha256)
-        return next(same, None) or summarize_inputs(corpus, planned.places)
 
     def differences(self, planned: Planned, then: StepState) -> Iterator[str]:
         """Say how what a step is given now differs from an earlier state."""
@@ -241,7 +194,3 @@ class Plan:
 def _is_of(step: PipelineStep, state: StepState) -> bool:
     """The step may have been renamed since, or the state be that of another pipeline with the same file name."""
     return (state.flow, state.settings.get("name")) == (step.flow, getattr(step.settings, "name", None))
-
-
-def digests_of(versions: Sequence[Version]) -> dict[str, str]:
-    return {f"{version.kind}/{version.name}": version.digest for version in versions}
