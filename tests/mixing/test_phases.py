@@ -73,21 +73,21 @@ def test_a_copy_in_a_domain_that_is_not_mixed_takes_nothing_away(mill):
     assert (all_texts(result["dataset"]["path"]), result["dropped"]) == (sorted(prose(40)), {})
 
 
-def test_a_group_that_an_earlier_phase_holds_out_is_not_trained_on(mill, tmp_path):
-    for name, splits, groups in (("held", "val=1", "x"), ("new", "train=1", "xy")):
-        path = write_jsonl(tmp_path / f"{name}.jsonl", [{"text": f"{name} {g}", "site": g} for g in groups])
-        mill("shard", path, "--tokenizer", "web", "--name", name, "--splits", splits, "--group-field", "site")
-    result = mill("mix", "new=1", "--tokens", 2, "--after", "held", "--name", "m")
-    assert (all_texts(result["dataset"]["path"]), result["dropped"]) == (["new y"], {"split_conflict": 1})
-    assert "no document of the sources is in dataset/held@1" in result["warnings"][0]
-
-
-def test_a_masked_text_is_the_same_document(mill, tmp_path):
-    for name, flags, texts in (
-        ("raw", [], ["Write to me@mail.org"]),
-        ("masked", ["--mask", "email"], ["Write to me@mail.org", "new"]),
+def test_a_held_out_group_is_not_trained_on_and_a_masked_text_is_the_same_document(mill, tmp_path):
+    letter = {"text": "Write to me@mail.org", "site": "z"}
+    for name, flags, records in (
+        ("held", ["--splits", "val=1"], [{"text": "held x", "site": "x"}]),
+        ("raw", ["--splits", "train=1"], [letter]),
+        ("new", ["--splits", "train=1", "--mask", "email"], [letter, *({"text": f"new {g}", "site": g} for g in "xy")]),
     ):
-        path = write_jsonl(tmp_path / f"{name}.jsonl", texts)
-        mill("shard", path, "--tokenizer", "web", "--name", name, "--splits", "train=1", *flags)
-    assert mill("mix", "masked=1", "--tokens", 1, "--after", "raw", "--name", "m")["dropped"] == {"drawn_before": 1}
-    assert mill("mix", "masked=1", "raw=1", "--tokens", 2, "--dedup", "--name", "m")["dropped"] == {"duplicate": 1}
+        path = write_jsonl(tmp_path / f"{name}.jsonl", records)
+        mill("shard", path, "--tokenizer", "web", "--name", name, "--group-field", "site", *flags)
+    words = ("--tokens", 2, "--after", "held", "--name", "m")
+
+    result = mill("mix", "new=1", *words, "--after", "raw")
+    assert all_texts(result["dataset"]["path"]) == ["new y"]
+    assert result["dropped"] == {"split_conflict": 1, "drawn_before": 1}
+
+    result = mill("mix", "new=1", "raw=1", *words, "--dedup")
+    assert result["dropped"] == {"split_conflict": 1, "duplicate": 1}
+    assert "no document of the sources is in dataset/held@1" in result["warnings"][0]

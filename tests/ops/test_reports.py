@@ -99,10 +99,11 @@ def test_a_mistake_in_a_form_is_recorded_and_reported(cli, api, wrong, named):
     assert api("GET", f"/flow_runs/{run.prefect_run_id}")["name"] == f"mix {wrong.get('name', 'a')}"
 
 
-def test_a_pause_is_no_failure(built_cli, api, monkeypatch):
-    def pause(sources):
-        raise Pause
+def pause(sources):
+    raise Pause
 
+
+def test_a_pause_is_no_failure(built_cli, api, monkeypatch):
     monkeypatch.setattr(mixing, "common_encoding", pause)
     with pytest.raises(Pause):
         start_as_from_a_form({"sources": ["web=1"], "name": "a", "tokens": 9, "home": str(built_cli.home)})
@@ -111,28 +112,19 @@ def test_a_pause_is_no_failure(built_cli, api, monkeypatch):
 
 
 def test_a_paused_pipeline_goes_on_when_it_is_resumed(built_cli, api, monkeypatch, tmp_path):
-    steps = (
-        f'[steps.{key}]\nflow = "mix"\nsources = ["{of}=1"]\ntokens = 9\n' for key, of in (("a", "web"), ("b", "a"))
-    )
-    (tmp_path / "two.toml").write_text("".join(steps))
+    steps = '[steps.a]\nflow = "audit"\n[steps.b]\nflow = "mix"\nsources = ["web=1"]\ntokens = 9\n'
+    (tmp_path / "two.toml").write_text(steps)
     parameters = {"settings": {"pipeline": str(tmp_path / "two.toml"), "home": str(built_cli.home)}}
-    go_on = mixing.common_encoding
-
-    def pause_the_second(sources):
-        if sources[0].label == "a":
-            raise Pause
-        return go_on(sources)
-
     with get_client(sync_client=True) as client:
         run = client.create_flow_run(running.run_pipeline, parameters=parameters)
         with monkeypatch.context() as patch, pytest.raises(Pause):
-            patch.setattr(mixing, "common_encoding", pause_the_second)
+            patch.setattr(mixing, "common_encoding", pause)
             run_flow(running.run_pipeline, flow_run=run, parameters=parameters)
         client.set_flow_run_state(run.id, Paused(), force=True)
         result = run_flow(running.run_pipeline, flow_run=client.read_flow_run(run.id), parameters=parameters)
     assert (result["passed"], api("GET", f"/flow_runs/{run.id}")["run_count"]) == (True, 1)
-    mixes = Registry(built_cli.home).runs(flow="mix")
-    states = [(each.status, api.state(each.prefect_run_id)["type"]) for each in mixes]
+    subflows = [each for each in Registry(built_cli.home).runs() if each.pipeline]
+    states = [(each.status, api.state(each.prefect_run_id)["type"]) for each in subflows]
     assert states == [*[("succeeded", "COMPLETED")] * 2, ("paused", "CANCELLED"), ("succeeded", "COMPLETED")]
 
 
@@ -149,3 +141,5 @@ def test_a_run_is_named_by_what_it_made_unless_a_person_named_it(monkeypatch):
         assert named(random) == f"mix a → dataset/a@2 ({random})"
     for given in ("my-test", "second try", "mix a (new data)", "{x}"):
         assert named(given) == given
+    naming.flow_run.parameters["settings"] = {"dataset": "s3://me:hunter2@bucket/a"}
+    assert "hunter2" not in named("brave-otter")
