@@ -83,7 +83,7 @@ def _stated(origin: Origin, domain: str) -> Stated:
 
 def _unlisted(origin: Origin, listed: Collection[str]) -> list[Stated]:
     """Return the sources of the domains that it may hold under another name, so that no licence is lost."""
-    read = origin.outcome.funnel or {REST: None}
+    read = set(origin.outcome.funnel or [REST])
     return [_stated(origin, name) for name in origin.stated if name not in listed and (name in read or REST in read)]
 
 

@@ -117,6 +117,7 @@ def test_after_a_purge_find_still_names_all_that_any_document_reached(site, purg
     assert other["purged"] == other["tokenizers"] == other["models"] == []
 
 
+@pytest.mark.filterwarnings("ignore:Logger .prefect")  # of a task with no flow around it
 def test_a_text_is_followed_through_any_number_of_edits(mill, tmp_path):
     (tmp_path / "edit.py").write_text("def louder(text, *_): return text + '!'")
     texts = ["Go" + "!" * count for count in range(6)]
