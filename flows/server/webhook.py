@@ -34,9 +34,8 @@ def check_webhook(url: str) -> None:
 async def set_webhook(url: str | None, deployments: Sequence[UUID], ui_url: str) -> None:
     """Call this after applying the deployments, which deletes the automation that the last of them owned."""
     from prefect import get_client
+    from prefect.automations import AutomationCore, CallWebhook, EventTrigger
     from prefect.blocks.webhook import Webhook
-    from prefect.events.actions import CallWebhook
-    from prefect.events.schemas.automations import AutomationCore, EventTrigger
     from prefect.exceptions import ObjectNotFound
 
     async with get_client() as client:

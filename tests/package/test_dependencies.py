@@ -34,8 +34,9 @@ INTERNALS = {
     ),
     "prefect": (
         "tasks/prefect_internals.py",
-        r"prefect\.(\w+$|(artifacts|cache_policies|client|context|deployments|exceptions|flows|futures|runner|runtime"
-        r"|schedules|settings|states|task_runners|tasks|types|utilities\.annotations)\.)",
+        r"prefect\.(\w+$|(artifacts|automations|blocks\.webhook|cache_policies|client|context|deployments|exceptions"
+        r"|flows|futures|runner|runtime|schedules|settings|states|task_runners|tasks|types|utilities\.annotations)\."
+        r"|resource\.(id|role)$)",  # the last are labels of events, and no modules
         r"GLOBAL_SETTINGS_CONTEXT|refresh_global_settings_context|SettingsContext|EventsWorker|APILogWorker|drain_all",
     ),
 }
