@@ -12,6 +12,7 @@ READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 SELECT := -m "not slow"
+SUITE = $(BIN)/pytest -n 2 --dist loadfile $(SELECT)
 LOWEST := $(VENV)/lowest
 # Together these run every kernel, which the last one checks.
 KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
@@ -25,22 +26,25 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv then trusts the certificates that the system does, as a proxy needs.
 export UV_SYSTEM_CERTS := true
 
-.PHONY: demo install test test-all suite lint bounds lowest
+.PHONY: demo install test test-all suite checked-suite lint bounds lowest
 
 demo: install
 	$(BIN)/tokenmill demo
 
 install: $(LINKED)
 
-# The suite often waits for its servers, so the other checks run beside it, one after another.
+# Compiling the kernels takes minutes, so the suite runs on those that `bounds` has compiled, checks and all.
 test: $(VENV)/test-tools $(LINKED)
-	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory bounds lint lowest checked-suite
 
-test-all:
-	$(MAKE) test SELECT=
+test-all: $(VENV)/test-tools $(LINKED)
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest SELECT=
 
 suite: $(VENV)/test-tools $(LINKED)
-	$(BIN)/pytest -n 2 --dist loadfile $(SELECT)
+	$(SUITE)
+
+checked-suite: bounds
+	NUMBA_BOUNDSCHECK=1 $(SUITE) $(addprefix --ignore=, $(KERNEL_TESTS))
 
 # Numba checks no index unless it is asked to.
 bounds: $(VENV)/test-tools $(LINKED)

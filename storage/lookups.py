@@ -113,5 +113,10 @@ def last_change(registry: Registry) -> tuple[int, int]:
     return registry.database.read(overview.last_change)
 
 
+def registry_id(registry: Registry) -> str:
+    """Return what tells this registry from every other, wherever it is opened from."""
+    return registry.database.id
+
+
 def is_same(one: Registry, other: Registry) -> bool:
     return one.database.location == other.database.location

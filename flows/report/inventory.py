@@ -20,7 +20,7 @@ from prefect.settings import get_current_settings
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.report.markdown import Link, table, text
 from tokenmill.flows.report.summary import SIZES
-from tokenmill.storage.lookups import last_change, list_stored
+from tokenmill.storage.lookups import last_change, list_stored, registry_id
 from tokenmill.storage.records import Listed
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
@@ -44,7 +44,7 @@ class Inventory:
     """Keeps one registry's page. A server may show several registries, so the key holds the registry's id."""
 
     def __init__(self, registry: Registry) -> None:
-        self._registry, self._key = registry, f"registry-{registry.database.id[:8]}"
+        self._registry, self._key = registry, f"registry-{registry_id(registry)[:8]}"
         self._shown: tuple[int, int] | None = None
         self._id: UUID | None = None
 

@@ -104,14 +104,14 @@ def test_anything_in_the_way_stops_the_whole_copy(stored, tmp_path, obstacle):
 
 
 def test_two_runs_may_make_the_same_new_folder(stored, tmp_path, monkeypatch):
-    copy = delivery._copy
+    copy = delivery.copy_files
 
     def copy_while_another_run_finishes(*arguments):
         monkeypatch.undo()
         deliver(*stored, tmp_path / "out")
         copy(*arguments)
 
-    monkeypatch.setattr(delivery, "_copy", copy_while_another_run_finishes)
+    monkeypatch.setattr(delivery, "copy_files", copy_while_another_run_finishes)
     deliver(*stored, tmp_path / "out")
     assert hash_folder(tmp_path / "out") == {file.name: file.sha256 for file in stored[1].files}
 
