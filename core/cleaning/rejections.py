@@ -32,6 +32,14 @@ def write_rejections(folder: Path, documents: Documents, rows: Array, reasons: R
         write_table(folder / REJECTED_FILE, table.columns, schema=REJECTED_SCHEMA)
 
 
+def keeper_name(place: str, content_hash: Array) -> str:
+    return f"{place} (sha256:{content_hash.tobytes().hex()})"
+
+
+def near_match(similarity: float, keeper: str) -> str:
+    return f"similarity {similarity:.3f} to {keeper}"
+
+
 def near_pairs(table: TableFile) -> dict[str, Array]:
     """Return the hashes of each near `copy` that a table drops, and of its `keeper`, with which its match ends."""
     if {"copy", "keeper"} <= table.names:  # the trace of such a table

@@ -15,7 +15,7 @@ from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.exclusions import Exclusions
-from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections
+from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections, keeper_name, near_match
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard
@@ -101,7 +101,11 @@ def apply_losses(documents: Documents, losses: Losses, rejections: Rejections | 
     described = ("content_hash", "domain", "group", "id", "source", "record", ORIGINAL_HASH)
     dropped = Documents({name: column for name, column in documents.columns.items() if name in described}).take(rows)
     reasons = Ragged.of_strings(REASONS[code] for code in codes[rows].tolist())
-    matches = Ragged.of_strings(losses.matches.get(row, "") for row in rows.tolist())
+    copies = {
+        row: near_match(1, keeper_name("its copy in an equal file", documents.array("content_hash")[row]))
+        for row in np.flatnonzero(codes == REASONS.index(NEAR_DUPLICATE)).tolist()
+    }
+    matches = Ragged.of_strings(losses.matches.get(row) or copies.get(row, "") for row in rows.tolist())
     if rejections:
         chosen = np.where(codes[rows] == _REJECTED, len(rows) + rejections.among(dropped), np.arange(len(rows)))
         reasons = Ragged.concat([reasons, rejections.table.ragged("reason")]).take(chosen)

@@ -115,7 +115,14 @@ def test_equal_files_and_one_text_in_two_splits_leave_one_copy_in_train(built_cl
     result = built_cli("shard", tmp_path / "corpus", "--name", "near", *flags)
     (keeper,) = ids_in(result, "train")
     assert (ids_in(result), sum(result["dropped"].values())) == ([keeper], 23)
-    assert all(sha256(records[int(keeper)]["text"]) in row["match"] for row in built_cli("dropped", "near"))
+    kept, other = (records[(int(keeper) + n) % 2]["text"] for n in (0, 1))
+    assert all(
+        row["match"].endswith(f"(sha256:{sha256(kept)})")
+        for row in built_cli("dropped", "near")
+        if row["reason"] == "near_duplicate"
+    )
+    found = built_cli("find", "--text", kept)
+    assert (found["near_copies"]["hashes"], found["unreadable"]) == ([sha256(other)], [])
 
 
 def test_a_conversation_that_the_encoder_drops_does_not_cost_its_copies(built_cli, tmp_path):

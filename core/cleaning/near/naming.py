@@ -11,7 +11,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.cleaning.near.candidates import Candidates
 from tokenmill.cleaning.near.judging import STAYS, Verdicts
 from tokenmill.cleaning.near.signed import SignedCorpus
-from tokenmill.cleaning.rejections import NEAR_DUPLICATE
+from tokenmill.cleaning.rejections import NEAR_DUPLICATE, keeper_name, near_match
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ def name_losers(corpus: SignedCorpus, losers: Losers, *, dedup: bool) -> Iterato
             table.take(rows),
             rows,
             Ragged.of_strings("duplicate" if is_plain else NEAR_DUPLICATE for is_plain in plain),
-            Ragged.of_strings(
-                "" if is_plain else f"similarity {value:.3f} to {name}" for is_plain, value, name in matches
-            ),
+            Ragged.of_strings("" if is_plain else near_match(value, name) for is_plain, value, name in matches),
         )
 
 
@@ -75,8 +73,8 @@ def _names(table: Documents, rows: Array) -> Ragged:
     """A file is named by its hash, since these words become part of a dataset."""
 
     def name(row: int) -> str:
-        text, source = (table.array(column)[row].tobytes().hex() for column in ("content_hash", "source"))
+        source = table.array("source")[row].tobytes().hex()
         place = table.ragged("id").string(row) or f"record {table.array('record')[row]} of input {source[:12]}"
-        return f"{place} (sha256:{text})"
+        return keeper_name(place, table.array("content_hash")[row])
 
     return Ragged.of_strings(map(name, rows.tolist()))
