@@ -80,7 +80,7 @@ def find(
     if text is not None:
         say(f"The document's hash{'es' * (len(found.hashes) > 1)}: {', '.join(printed['hashes'])}")
     print_findings(found, how)
-    if out:
+    if out and len(found.hashes):
         say(f"Next: run `tokenmill purge {out}`, and then build again.", style="dim")
 
 
@@ -224,6 +224,11 @@ def _search(
         )
     for ref in found.unsearched():
         warn(f"A model was recorded with {ref}, which `gc` has deleted. The documents may have reached it that way.")
+    if contains and (refs := found.made_from_purged()):
+        warn(
+            f"The text may also have reached {', '.join(refs)}, by way of what has been purged. Of that only hashes "
+            "are left, so search with --hashes and the list that was purged, or with --text or --source."
+        )
     if contains and (refs := found.grown()):
         warn(
             f"Of what {', '.join(refs)} grew from, only single words are stored, so a longer text is not found there. "

@@ -170,6 +170,12 @@ class Findings:
         children = {child for digest in samples for child in self.children.get(digest, ())}
         return sorted(ref for child in children if self._kind(child) == "tokenizer" for ref in self._names(child))
 
+    def made_from_purged(self) -> list[str]:
+        """Return the tokenizers and models behind which lies text that is gone, and can no longer be searched."""
+        below = {digest for erased in self.erased for digest in self._below(erased, lambda _: True)}
+        tokenizers = (self._names(digest) for digest in below if self._kind(digest) == "tokenizer")
+        return sorted(ref for refs in (*tokenizers, *(self.models.get(each, []) for each in below)) for ref in refs)
+
     def unsearched(self) -> list[str]:
         """Return what a model used, and `gc` had deleted before that was recorded."""
         return [ref for digest in self.removed if self._kind(digest) is None for ref in self._names(digest)]

@@ -117,6 +117,12 @@ def test_after_a_purge_find_still_names_all_that_any_document_reached(site, purg
     assert other["purged"] == other["tokenizers"] == other["models"] == []
 
 
+def test_contains_names_what_it_can_no_longer_answer_for(looking, purged, tmp_path):
+    after = purged.run("find", "--contains", SECRET, "--out", tmp_path / "list")
+    assert "may also have reached model/small@1, tokenizer/web@1," in after.stderr and "Next:" not in after.stdout
+    assert "may also have reached" not in looking.run("find", "--contains", SECRET).stderr
+
+
 @pytest.mark.filterwarnings("ignore:Logger .prefect")  # of a task with no flow around it
 def test_a_text_is_followed_through_any_number_of_edits(mill, tmp_path):
     (tmp_path / "edit.py").write_text("def louder(text, *_): return text + '!'")
