@@ -110,7 +110,6 @@ def test_sites_agree_on_a_digest_and_refuse_bad_contributions(built_cli, hindi, 
     assert "another parent" in refused(here, "grow", "web", "--from", a, "--again")
 
 
-@pytest.mark.slow
 def test_of_two_runs_on_one_version_one_wins(built_cli, hindi, greek, monkeypatch):
     cli, publish = built_cli, Recorder.publish
 
@@ -165,7 +164,6 @@ def test_a_document_can_be_excluded_found_and_purged(built_cli, tmp_path):
     assert not stored(secrets[1])
 
 
-@pytest.mark.slow
 def test_a_real_model_keeps_its_logits_over_the_old_ids(cli, hindi, tmp_path):
     from huggingface_hub import hf_hub_download
 

@@ -23,7 +23,6 @@ def pretrain(dataset, *flags):
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
 
 
-@pytest.mark.slow
 def test_two_ranks_learn_and_a_resumed_run_gives_the_same_losses(built, built_cli, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_HOME", str(built_cli.home))
     steps_in_epoch = len(TokenDataset(built.dataset, seq_len=32)) // 64

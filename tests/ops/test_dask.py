@@ -6,7 +6,6 @@ import socket
 
 import dask
 import psutil
-import pytest
 from distributed import Client, SchedulerPlugin
 
 from tests.fixtures.corpora import BUILD_FLAGS
@@ -35,7 +34,6 @@ def digests(result):
     return [result[kind]["digest"] for kind in ("sample", "tokenizer", "dataset")]
 
 
-@pytest.mark.slow
 def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(cli, built, start_cluster, prefect_api):
     cluster = start_cluster(2)
     killer = Killer(cluster)

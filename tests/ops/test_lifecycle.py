@@ -17,7 +17,6 @@ def statuses(home):
         return [run.status for run in reversed(registry.runs())]
 
 
-@pytest.mark.slow
 def test_serve_killed_restarted_and_stopped_with_a_run_under_way(tmp_path, corpus, stuck):
     home, recipe = tmp_path / "home", tmp_path / "slow.toml"
     recipe.write_text(f'name = "web"\ncorpus = "corpus"\ndask = "{stuck.scheduler_address}"\n')

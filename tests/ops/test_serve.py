@@ -156,7 +156,6 @@ def test_the_audit_recipe_fails_on_damage(served, built_cli):
     assert failure.endswith("is rebuilt by the command that made it. Restore edited rows from a backup.")
 
 
-@pytest.mark.slow
 def test_prefect_yaml_deploys_and_a_worker_runs_it(served, built_cli, built, tmp_path):
     from prefect.workers.process import ProcessWorker
 

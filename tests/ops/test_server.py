@@ -40,7 +40,6 @@ with prefect_server(Path(sys.argv[1])):
 """
 
 
-@pytest.mark.slow
 def test_two_commands_share_a_new_home_and_one_is_killed(tmp_path):
     home = tmp_path / "odd ?%# home"
     environment = own_environment(HOME=str(tmp_path), http_proxy="http://127.0.0.1:0", no_proxy="", NO_PROXY="")

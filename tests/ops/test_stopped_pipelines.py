@@ -4,8 +4,6 @@ import os
 import signal
 import subprocess
 
-import pytest
-
 from tests.ops.processes import eventually
 from tests.ops.served import TOKENMILL, Api
 from tokenmill.storage.registry import Registry
@@ -22,7 +20,6 @@ bos = true
 """
 
 
-@pytest.mark.slow
 def test_a_stopped_pipeline_is_on_record_and_goes_on_with_one_dask_client(built_cli, corpus, stuck, prefect_api):
     api, path = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"]), corpus.with_name("job.toml")
     path.write_text(PIPELINE)
