@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.arrays.ragged import Array
+from tokenmill.arrays.flags import unpack_flags
 from tokenmill.cleaning.near.candidates import Candidates, find_candidates, read_shingles, write_shingles
 from tokenmill.cleaning.near.judging import judge
 from tokenmill.cleaning.near.naming import Losers, name_losers
@@ -18,15 +18,6 @@ from tokenmill.splits import SplitOptions
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Read, ReadingStep, Step
-
-
-def pack_flags(flags: Array) -> bytes:
-    """Make a flag for each of a unit's documents small enough to send to a worker."""
-    return np.packbits(flags).tobytes()
-
-
-def _unpack(packed: bytes, count: int | None = None) -> Array:
-    return np.unpackbits(np.frombuffer(packed, np.uint8), count=count).view(bool)
 
 
 def _open(store: Store, signed: Sequence[Artifact]) -> SignedCorpus:
@@ -55,7 +46,7 @@ class FindCandidates(Step[JsonRecord]):
 
     def run(self, store: Store, folder: Path) -> JsonRecord:
         corpus = _open(store, self.signed)
-        present = map(_unpack, self.present, np.diff(corpus.starts))
+        present = map(unpack_flags, self.present, np.diff(corpus.starts))
         with store.scratch() as scratch:
             found = find_candidates(corpus, present, self.splits, Bands.at(self.threshold), scratch)
         found.write(folder / "candidates.safetensors")
@@ -70,7 +61,9 @@ class FetchShingles(ReadingStep[Read]):
     wanted: bytes
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Read:
-        write_shingles(folder, self.documents(store, tally), read_signed(store.file(self.signed)), _unpack(self.wanted))
+        write_shingles(
+            folder, self.documents(store, tally), read_signed(store.file(self.signed)), unpack_flags(self.wanted)
+        )
         return Read()
 
 

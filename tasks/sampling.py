@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.flags import unpack_flags
 from tokenmill.cleaning.exclusions import Exclusions
 from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.tally import Tally
@@ -45,7 +46,7 @@ class FetchPassages(ReadingStep[Read]):
     marks: bytes
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Read:
-        chosen = np.unpackbits(np.frombuffer(self.marks, np.uint8))
+        chosen = unpack_flags(self.marks)
         write_chosen(
             folder, self.documents(store, tally), self.rules, [store.file(file) for file in self.index], chosen
         )
@@ -88,7 +89,7 @@ class JoinSample(Step[Sampled]):
     def run(self, store: Store, folder: Path) -> Sampled:
         kept: Iterator[Documents] = (read_index(store.file(file)) for file in self.index)
         if self.kept:
-            marks = (np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8))) for bits in self.kept)
+            marks = (np.flatnonzero(unpack_flags(bits)) for bits in self.kept)
             kept = map(Documents.take, kept, marks)
         else:
             kept = Sieve(self.exclusions, ()).sift(kept)

@@ -10,7 +10,8 @@ from typing import Any
 import orjson
 
 from tokenmill import progress
-from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.hash_sets import hex_of
 from tokenmill.dataset.details import Totals
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.dataset.shard import read_shard
@@ -85,7 +86,7 @@ def _decoded(documents: Documents, engine: Engine, manifest: Manifest) -> list[R
 
 def _described(documents: Documents) -> Iterator[Row]:
     labels = (documents.ragged(name).strings() for name in ("id", "domain", "group"))
-    hashes = (map(bytes.hex, documents.array(name).view("V32")[:, 0].tolist()) for name in ("content_hash", "source"))
+    hashes = (hex_of(as_keys(documents.array(name))) for name in ("content_hash", "source"))
     for values in zip(*labels, *hashes, documents.array("record").tolist(), strict=True):
         yield dict(zip(FIELDS[1:], values, strict=True))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.partitions import in_lots
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.cleaning.python_filter import UNSTEADY
@@ -101,18 +102,9 @@ def read_chosen(path: Path) -> Documents:
 
 def _write_tables(folder: Path, prefix: str, tables: Iterable[Documents], schema: str) -> None:
     """Join tables into files of bounded size, since a compressed file is one unit however large it is."""
-    for number, joined in enumerate(_joined(tables)):
-        write_table(folder / f"{prefix}-{number:06}.safetensors", joined.columns, schema=schema)
+    for number, lot in enumerate(in_lots(filter(len, tables), _FILE_BYTES - 1, _size)):  # a file ends on reaching it
+        write_table(folder / f"{prefix}-{number:06}.safetensors", Documents.concat(lot).columns, schema=schema)
 
 
-def _joined(tables: Iterable[Documents]) -> Iterator[Documents]:
-    waiting: list[Documents] = []
-    size = 0
-    for table in filter(len, tables):
-        waiting.append(table)
-        size += sum(c.data.nbytes if isinstance(c, Ragged) else c.nbytes for c in table.columns.values())
-        if size >= _FILE_BYTES:
-            yield Documents.concat(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield Documents.concat(waiting)
+def _size(table: Documents) -> int:
+    return sum(c.data.nbytes if isinstance(c, Ragged) else c.nbytes for c in table.columns.values())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.flags import pack_flags
 from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.near.candidates import Candidates
 from tokenmill.cleaning.near.judging import MAX_COMPARISONS, MAX_KEEPERS
@@ -21,7 +22,6 @@ from tokenmill.tasks.near_duplicates import (
     JudgeCandidates,
     Signed,
     SignRange,
-    pack_flags,
 )
 from tokenmill.tasks.steps import Done
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.flags import pack_flags, unpack_flags
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.cleaning.exclusions import Exclusions
 from tokenmill.cleaning.funnel import Funnels
@@ -81,7 +82,7 @@ def sample_corpus(
         domains=domains,
         manifest=_manifest(options, quotas, counts),
         shares=_shares(quotas, counts),
-        kept=[bits.tobytes() for bits in kept] if screened.rejections else (),
+        kept=kept if screened.rejections else (),
         sources=screened.sources,
     )
     if (sample := run.executor.find(join)) is None:
@@ -101,7 +102,7 @@ def _sift(
     rules: IndexRules,
     exclusions: Exclusions,
     tally: Tally,
-) -> Iterator[Array]:
+) -> Iterator[bytes]:
     """Yield, for each index file, a bit for each document: whether it stays. Count the others."""
     funnels, names = Funnels(), Ragged.of_strings(rules.domains)
     for unit, index in zip(screened.corpus.units, indexes, strict=True):
@@ -110,22 +111,22 @@ def _sift(
             places = table.array("pool") // 2
             kept = sieve.keep(table.adding(domain=names.take(places)), lost)
             funnels.keep(dict(zip(rules.domains, np.bincount(places[kept]).tolist(), strict=False)))
-            yield np.packbits(kept)
+            yield pack_flags(kept)
         funnels.drop(Tally.total([index.output.tally, lost]), unit.files[0].domain, rules.domains)
         tally.add(lost)
     run.funnel, run.languages = funnels.result(), kept_languages(screened)
 
 
 def _tables(
-    run: RunContext, indexes: Sequence[Done[Indexed]], kept: Sequence[Array]
+    run: RunContext, indexes: Sequence[Done[Indexed]], kept: Sequence[bytes]
 ) -> Iterator[tuple[Documents, Array]]:
     for file, bits in zip(_files_of(indexes), kept, strict=True):
         table = read_index(run.store.file(file))
-        yield table, np.unpackbits(bits, count=len(table)).view(bool)
+        yield table, unpack_flags(bits, len(table))
 
 
 def _sizes(
-    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, kept: Sequence[Array]
+    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, kept: Sequence[bytes]
 ) -> dict[str, int]:
     """Count each domain's passages that may be sampled. Unlike its files' bytes, these follow from its text alone."""
     pools = np.zeros(2 * len(rules.domains), np.int64)
@@ -135,7 +136,7 @@ def _sizes(
 
 
 def _choose(
-    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, quotas: Quotas, kept: Sequence[Array]
+    run: RunContext, indexes: Sequence[Done[Indexed]], rules: IndexRules, quotas: Quotas, kept: Sequence[bytes]
 ) -> tuple[dict[str, Array], Array]:
     """A position numbers a passage in the whole corpus."""
     chooser = Chooser(rules.domains, quotas.capped, held_out=max(1, HELD_OUT_BYTES // rules.passage_bytes))
@@ -158,9 +159,7 @@ def _fetches(
         unit, index = screened.corpus.units[number], indexes[number]
         chosen = np.zeros(index.output.passages, bool)
         chosen[positions[bounds[number] : bounds[number + 1]] - starts[number]] = True
-        yield FetchPassages(
-            unit, screened.reading, rules, index.key, index.artifact.files, np.packbits(chosen).tobytes()
-        )
+        yield FetchPassages(unit, screened.reading, rules, index.key, index.artifact.files, pack_flags(chosen))
 
 
 def _manifest(options: SampleOptions, quotas: Quotas, counts: dict[str, int]) -> JsonObject:
