@@ -211,6 +211,7 @@ def page(served):
 def open_artifact(page, key):
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_role("heading", name=key, exact=True).click()
+    page.wait_for_url("**/artifacts/artifact/**")  # until then, the run's page has text of the same kind
     return page.get_by_test_id("markdown-display")
 
 
@@ -240,7 +241,7 @@ def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, cor
     expect(summary).to_contain_text("700 ids")
     expect(summary).to_contain_text("Verification passed")
     expect(summary).to_contain_text(MARKUP)
-    assert summary.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
+    expect(summary.locator("img, a, strong")).to_have_text(["the registry's page"])
     assert alone(served.home, "alias", dataset.ref, "stable").status == 0
     address = f"/artifacts/{served.ready['registry_url'].rpartition('/')[2]}"
     eventually(lambda: "| @1 | stable | form@1 |" in served.api("GET", address)["data"])
@@ -261,7 +262,7 @@ def test_an_earlier_failed_command_shows_its_cause_as_text(page, served, earlier
     page.get_by_text(f"{MARKUP}.jsonl, line 1").first.wait_for()  # on the page as it opens
     failure = open_artifact(page, "failure")
     expect(failure).to_contain_text(earlier.run.message)
-    assert failure.locator("img, a, strong").all_inner_texts() == ["the registry's page"]
+    expect(failure.locator("img, a, strong")).to_have_text(["the registry's page"])
 
 
 def submit_mix(page, served, *, source, tokens, name):
