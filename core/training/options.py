@@ -9,9 +9,11 @@ from tokenmill.errors import InputError
 from tokenmill.options import Count, Flag, Options
 from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
+from tokenmill.tokenizer.text.patterns import SINGLE_DIGITS
 
 MAX_VOCAB_SIZE = 10_000_000
 DEFAULT_MODEL_MAX_LENGTH = 16_384
+DEFAULT_PATTERN = "o200k"
 
 
 def _parse_sizes(value: Any) -> Any:
@@ -44,6 +46,9 @@ class TrainOptions(Options):
 
     split_by_whitespace: bool = True
     """Keep pieces within words. Off lets them span words, and needs --trainer sentencepiece."""
+
+    split_pattern: Literal["o200k", "code-safe", "gpt2", "cl100k", "llama3", "qwen2"] | None = None
+    """How byte-bpe cuts text into words. By default o200k."""
 
     split_digits: bool = False
     """Give each digit a token of its own."""
@@ -87,6 +92,12 @@ class TrainOptions(Options):
         return self
 
     @property
+    def word_pattern(self) -> str:
+        """The key of `PATTERNS` that gives byte-bpe its words."""
+        name = self.split_pattern or DEFAULT_PATTERN
+        return SINGLE_DIGITS[name] if self.split_digits else name
+
+    @property
     def extras(self) -> Extras:
         return Extras(self.user_symbols, self.special_tokens, self.reserved_tokens)
 
@@ -111,10 +122,23 @@ class TrainOptions(Options):
             )
         return vocab_size - fixed
 
+    def _check_pattern(self) -> None:
+        if self.split_pattern and self.model_type != "byte-bpe":
+            raise InputError(
+                f"{self.model_type} has no split pattern. With --split-pattern, add --model-type byte-bpe."
+            )
+        if self.split_digits and (self.split_pattern or DEFAULT_PATTERN) not in SINGLE_DIGITS:
+            raise InputError(
+                f"{self.split_pattern} keeps digits together. With --split-digits, use --split-pattern qwen2."
+            )
+
     def resolved(self) -> Self:
         """Fold in the environment, so that the recorded settings repeat the run without it."""
         self.room(min(self.vocab_size))  # refused now, and not after the corpus has been sampled
+        self._check_pattern()
         settings = super().resolved()
+        if settings.split_pattern == DEFAULT_PATTERN:  # naming the default changes no key and no digest
+            settings = settings.model_copy(update={"split_pattern": None})
         if settings.model_max_length is not None:
             return settings
         text = os.environ.get("TOKENIZER_MODEL_MAX_LENGTH", "").strip() or str(DEFAULT_MODEL_MAX_LENGTH)

@@ -9,7 +9,6 @@ from tokenmill.tokenizer.model import Normalization, PieceModel
 from tokenmill.tokenizer.text import split
 from tokenmill.tokenizer.text.nfkc import lossy_normalization
 from tokenmill.tokenizer.text.normalize import normalize_texts
-from tokenmill.tokenizer.text.patterns import training_split
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.words import split_words, without_symbols
@@ -32,7 +31,7 @@ class WordRules:
 
     @classmethod
     def of(cls, options: TrainOptions) -> "WordRules":
-        pattern = training_split(split_digits=options.split_digits) if options.model_type == "byte-bpe" else None
+        pattern = options.word_pattern if options.model_type == "byte-bpe" else None
         return cls(pattern, options.split_digits, not options.code_fidelity_mode, (*options.extras.whole_symbols,))
 
     def prepare(self, texts: Ragged) -> Ragged:

@@ -46,11 +46,17 @@ def test_marks_stay_with_their_letters_and_indentation_is_a_word():
     assert words("o200k-digits", "in 2024") == ["in", " ", "2", "0", "2", "4"]
 
 
+def test_code_safe_keeps_punctuation_from_words_and_line_breaks():
+    expected = ["f", "(", "x", ");", "\n", "\t", "it's", " ", " " + "=" * 16, "="]
+    assert words("code-safe", "".join(expected)) == expected
+
+
 @pytest.mark.parametrize("name", PATTERNS)
 def test_random_texts_split_as_the_regex_does(name, monkeypatch):
     monkeypatch.setattr(split, "BLOCK_WORDS", 1000)
     rng, plain = random.Random(name), [part for part in PARTS if part.isascii()]
     texts = ["".join(rng.choices(rng.choice([PARTS, plain]), k=rng.randrange(24))) for _ in range(1500)]
+    texts += ["".join(rng.choice(PARTS) * rng.choice([1, 1, 15, 16, 17, 33]) for _ in range(5)) for _ in range(200)]
     assert words(name, *texts) == [word for text in texts for word in regex_words(name, text)]
 
 

@@ -16,7 +16,7 @@ from tokenmill import InputError, load_tokenizer, progress
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.io.hashing import fingerprint
 from tokenmill.tokenizer.agreement import check_agreement
-from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.model import Kind
 from tokenmill.training.library import train_with_library
 from tokenmill.training.native import train_native
@@ -79,6 +79,22 @@ def test_extra_tokens_and_single_digits(kind, tmp_path):
     assert tokenizer.token_id("paid") in tokenizer.encode("unpaids")
     assert [tokenizer.decode([n]) for n in tokenizer.encode("in 1984")][-4:] == list("1984")
     assert not [token for token in ordinary_tokens(model).values() if "think" in token and "<" not in token]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "digits", "stored"),
+    [("code-safe", False, "code-safe"), ("llama3", True, "qwen2"), ("gpt2", False, "gpt2")],
+)
+def test_a_named_pattern_is_learned_within_and_stored(pattern, digits, stored, tmp_path):
+    model = train(NATIVE[2], split_pattern=pattern, split_digits=digits)
+    checked(model, tmp_path)
+    assert read_folder(tmp_path).split == stored
+    assert (b":\n" in model.tokens or b"):\n" in model.tokens) == (pattern == "llama3")
+
+
+def test_naming_the_default_pattern_changes_no_setting():
+    named, default = (TrainOptions(model_type="byte-bpe", split_pattern=name).resolved() for name in ("o200k", None))
+    assert named == default
 
 
 @pytest.mark.parametrize("kind", PIECES)
@@ -165,6 +181,8 @@ def test_training_stops_when_its_run_does(kind):
         ({"model_type": "byte-bpe", "trainer": "sentencepiece"}, "--trainer native"),
         ({"model_type": "byte-bpe", "code_fidelity_mode": False}, "--no-code-fidelity-mode"),
         ({"split_by_whitespace": False}, "--trainer sentencepiece"),
+        ({"split_pattern": "o200k"}, "add --model-type byte-bpe"),
+        ({"model_type": "byte-bpe", "split_pattern": "cl100k", "split_digits": True}, "qwen2"),
         ({"user_symbols": ["<|eos|>"]}, "two ids"),
     ],
 )

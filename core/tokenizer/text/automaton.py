@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenmill.tokenizer.text.characters import BREAK, LETTER, LOWER, NUMBER, SPACE, SYMBOL, UPPER
-from tokenmill.tokenizer.text.patterns import WITH_MARKS
+from tokenmill.tokenizer.text.patterns import MAX_RUN, WITH_MARKS
 
 
 class Character(NamedTuple):
@@ -24,8 +24,18 @@ class Spaces(NamedTuple):
     blank: bool  # the last character is U+0020
 
 
-State = str | Spaces
+class Run(NamedTuple):
+    """The state within a run of one kind of character, where the pattern caps its length."""
+
+    kind: str
+    length: int
+
+
+State = str | Spaces | Run
 START = "start"
+
+_CONTRACTIONS = ("'s", "'t", "'m", "'d", "'re", "'ve", "'ll")
+_HALF_CONTRACTIONS = ("'r", "'v", "'l")
 
 
 class Move(NamedTuple):
@@ -50,6 +60,7 @@ class Rules:
             character = Character(LETTER, character.text)
         if isinstance(state, Spaces):
             return self._after_space(state, character)
+        assert isinstance(state, str)
         if state == START:
             return Move(self._first(character))
         if state.startswith("'"):
@@ -100,9 +111,9 @@ class Rules:
         """The state is the quote, and the letter after it while that may begin 're, 've or 'll."""
         spelled = state + character.text
         folded = spelled if self.gpt2 else spelled.casefold()
-        if character.text and folded in ("'s", "'t", "'m", "'d", "'re", "'ve", "'ll"):
+        if character.text and folded in _CONTRACTIONS:
             return Move("done", withdrawn=self.cased or (self.gpt2 and state != "'"))
-        if character.text and folded in ("'r", "'v", "'l"):
+        if character.text and folded in _HALF_CONTRACTIONS:
             return Move(spelled, cut=self.gpt2)
         if state == "'":
             return self.move("symbol", character)
@@ -123,6 +134,40 @@ class Rules:
         return self._anew(character)
 
 
+class CodeSafe(Rules):
+    """Letters and digits as in a cased pattern. Only a blank leads a word, and all else comes in runs of one kind."""
+
+    def move(self, state: State, character: Character) -> Move:
+        if not isinstance(state, Run):
+            return super().move(state, character)
+        kind = _kind_of_run(character)
+        on_trial = state.kind == "blanks" and state.length > 1  # a cut before the last blank, which may lead a word
+        if kind == state.kind and state.length < MAX_RUN:
+            return Move(Run(kind, state.length + 1), cut=kind == "blanks", withdrawn=on_trial)
+        if state.kind == "blanks" and character.bits & (LETTER | SYMBOL):
+            return Move(self._first(character))
+        return Move(self._first(character), cut=True, withdrawn=on_trial and not character.bits & NUMBER)
+
+    def _first(self, character: Character) -> State:
+        if self._is_letter(character.bits) or character.bits & NUMBER:
+            return super()._first(character)
+        return Run(_kind_of_run(character), 1)
+
+    def _after_quote(self, state: str, character: Character) -> Move:
+        spelled = state + character.text
+        if character.text and spelled.casefold() in _CONTRACTIONS:
+            return Move("done", withdrawn=len(state))
+        if character.text and spelled.casefold() in _HALF_CONTRACTIONS:
+            return Move(spelled, cut=True)
+        return self.move(Run("symbols", 1) if state == "'" else "upper" if state.isupper() else "lower", character)
+
+
+def _kind_of_run(character: Character) -> str:
+    if character.bits & SPACE:
+        return "blanks" if character.text == " " else "breaks" if character.bits & BREAK else "other spaces"
+    return "symbols" if character.bits & SYMBOL else "none"
+
+
 RULES = {
     "o200k": Rules(3, cased=True),
     "o200k-digits": Rules(1, cased=True, contractions=False),
@@ -130,5 +175,8 @@ RULES = {
     "gpt2-digits": Rules(1, gpt2=True),
     "cl100k": Rules(3, whole_ending=True),
     "llama3": Rules(3),
+    "qwen2": Rules(1),
+    "code-safe": CodeSafe(3, cased=True),
+    "code-safe-digits": CodeSafe(1, cased=True),
 }
 RULES |= {variant: replace(RULES[name], marks=True) for name, variant in WITH_MARKS.items()}

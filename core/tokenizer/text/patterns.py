@@ -7,6 +7,13 @@ _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SYMBOLS = r" ?[^\s\p{L}\p{N}]+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 
+MAX_RUN = 16
+"""The most symbols, spaces or line breaks in a word of `code-safe`."""
+
+_RUN = f"{{1,{MAX_RUN}}}"
+_CAPPED = rf" ?[^\s\p{{L}}\p{{N}}]{_RUN}|[\r\n]{_RUN}|[^\S \r\n]{_RUN}| {_RUN}(?!\S)| "
+_SPACED_WORD = rf" ?{_UPPER}*{_LOWER}+{_CONTRACTION}?| ?{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+
 PATTERNS = {
     "o200k": rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
     rf"|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n/]*|{_SPACES}",
@@ -15,20 +22,22 @@ PATTERNS = {
     "gpt2-digits": rf"'(?:[sdmt]|ll|ve|re)| ?\p{{L}}+|\p{{N}}|{_SYMBOLS}|\s+(?![^\s\p{{N}}])|\s+",
     "cl100k": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n]*|\s+\z|{_SPACES}",
     "llama3": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n]*|{_SPACES}",
+    "qwen2": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}|{_SYMBOLS}[\r\n]*|{_SPACES}",
+    "code-safe": rf"{_SPACED_WORD}|\p{{N}}{{1,3}}|{_CAPPED}",
+    "code-safe-digits": rf"{_SPACED_WORD}|\p{{N}}|{_CAPPED}",
 }
 
-WITH_MARKS = {name: f"{name}-marks" for name in ("gpt2", "gpt2-digits", "cl100k", "llama3")}
+SINGLE_DIGITS = {name: f"{name}-digits" for name in ("o200k", "gpt2", "code-safe")}
+SINGLE_DIGITS |= {"llama3": "qwen2", "qwen2": "qwen2"}
+"""For a pattern to train with, its variant in which each digit is a word."""
+
+WITH_MARKS = {name: f"{name}-marks" for name in ("gpt2", "gpt2-digits", "cl100k", "llama3", "qwen2")}
 """For each pattern that cuts words at combining marks, its variant in which those count as letters."""
 
 PATTERNS |= {
     variant: PATTERNS[name].replace(r"\p{L}+", r"[\p{L}]+").replace(r"\p{L}", r"\p{L}\p{M}")
     for name, variant in WITH_MARKS.items()
 }
-
-
-def training_split(*, split_digits: bool) -> str:
-    """Name the pattern that we train with: it keeps marks with their letters, and indentation in one word."""
-    return "o200k-digits" if split_digits else "o200k"
 
 
 def pattern_named(regex: str) -> str | None:

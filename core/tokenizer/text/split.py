@@ -75,7 +75,7 @@ def _pair_tables(states: Array, moves: Array) -> tuple[Array, ...]:
     _, examples, groups = np.unique(behaviour, axis=1, return_index=True, return_inverse=True)
     examples = np.resize(examples, 32)
     between = states[:, examples] // 256
-    pair_states = 4 * states[between][:, :, examples]
+    pair_states = 4 * states[between][:, :, examples].astype(np.uint32)
     pair_moves = moves[:, examples, None] | moves[between][:, :, examples] << 8
     return groups.astype(np.uint16).ravel(), pair_states.ravel(), pair_moves.ravel()
 
