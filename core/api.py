@@ -13,6 +13,7 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.chat.marks import ESCAPE
 from tokenmill.corpus.conversations import Conversation, read_conversation
 from tokenmill.corpus.messages import BadConversation
+from tokenmill.corpus.supervision import supervise
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine, open_engine
 
@@ -159,7 +160,7 @@ def _conversation(messages: Objects, tools: Objects | None, system_prompt: str |
     try:
         if not isinstance(messages, list | tuple):
             raise BadConversation('give a list of messages, such as [{"role": "user", "content": "Hi"}]')
-        conversation = read_conversation({"messages": list(messages), "tools": tools})
+        conversation = read_conversation(supervise({"messages": list(messages), "tools": tools}).fields or {})
         assert conversation is not None
         yield conversation.with_system_prompt(system_prompt)
     except BadConversation as error:

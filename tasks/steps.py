@@ -170,7 +170,7 @@ class ReadingStep(UnitStep[ReadOutput]):
         return self.permitted(store, read_edited(self.unit, self.reading, tally), tally)
 
     def reader_corrections(self) -> Mapping[str, str]:
-        return corrections_for(self.unit, self.reading.options)
+        return corrections_for(self.unit, self.reading.options, chat=self.reading.chat_fields is not None)
 
     def stand_ins(self, output: ReadOutput | None = None) -> list[Self]:
         options = self.reading.options

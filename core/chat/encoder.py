@@ -72,9 +72,9 @@ class ChatEncoder:
             yield from self._encode_batch(batch, tally)
 
     def _records(self, unit: Unit, tally: Tally, edits: Edits | None) -> Iterator[tuple[Record, bytes]]:
-        if edits is None:
-            return ((record, b"") for record in read_records(unit, self._reading, tally))
         reading = Reading(self._reading, (self._options.prompt_field, self._options.completion_field), edits)
+        if edits is None:
+            return ((record, b"") for record in read_records(unit, self._reading, tally, reading.chat_fields))
         return ((record, original) for record, _, original in edited_conversations(unit, reading, tally))
 
     def _render(self, record: Record, original_hash: bytes) -> _Rendered | None:

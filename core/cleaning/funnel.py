@@ -13,8 +13,8 @@ REST = "(the rest)"
 
 # These take what the user named, or have a warning of their own.
 _NO_RULES = (
-    "bad_record", "contaminated", "duplicate", "empty", "excluded", "nothing_to_train", "overlong", "split_conflict",
-    "takedown", "where",
+    "bad_record", "contaminated", "duplicate", "empty", "excluded", "labelled_false", "nothing_to_train", "overlong",
+    "split_conflict", "takedown", "where",
 )  # fmt: skip
 
 

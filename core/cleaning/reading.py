@@ -73,7 +73,7 @@ def edited_conversations(unit: Unit, reading: Reading, tally: Tally) -> Iterator
 def _filtered(unit: Unit, reading: Reading, edits: Edits, tally: Tally) -> Iterator[Edited]:
     interpreter = Interpreter(reading.options, tally, reading.chat_fields)
     choose = edits.python and LoadedFilter(edits.python, partial(_hide, edits.masks))
-    for record in read_records(unit, reading.options, tally):
+    for record in read_records(unit, reading.options, tally, reading.chat_fields):
         if not (text := interpreter.text(record)):
             continue
         # A conversation is made from its fields afterwards, so the filter gets a copy of those.

@@ -1,11 +1,9 @@
 """The shapes in which conversations are published: `messages`, ShareGPT, Alpaca and prompt/completion."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tokenmill.corpus.fields import Fields
 from tokenmill.corpus.messages import BadConversation, Message, compact_json, parse_json, read_message
-
-Fields = Mapping[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
 
@@ -35,9 +33,8 @@ def read_conversation(
     fields: Fields, prompt_field: str = "prompt", completion_field: str = "completion"
 ) -> Conversation | None:
     """Return a record's conversation, or None when it has none of the shapes. Raises BadConversation."""
-    if not "".join(fields).islower():  # as in a spreadsheet's header; a name spelled exactly still wins
-        fields = {name.lower(): value for name, value in fields.items()} | dict(fields)
-    turns = _turns(fields, prompt_field, completion_field)
+    fields = in_any_case(fields)
+    turns = turns_of(fields, prompt_field, completion_field)
     if turns is None:
         return None
     messages: list[Message] = []
@@ -56,8 +53,15 @@ def conversation_text(fields: Fields, prompt_field: str = "prompt", completion_f
     return None if conversation is None else conversation.text()
 
 
-def _turns(fields: Fields, prompt_field: str, completion_field: str) -> list[Any] | None:
-    """A null counts as absent, since Parquet and CSV give every record every field."""
+def in_any_case(fields: Fields) -> Fields:
+    """Add the names in lower case, as for a spreadsheet's header. A name spelled exactly still wins."""
+    if "".join(fields).islower():
+        return fields
+    return {name.lower(): value for name, value in fields.items()} | fields
+
+
+def turns_of(fields: Fields, prompt_field: str = "prompt", completion_field: str = "completion") -> list[Any] | None:
+    """Return the turns as written. A null counts as absent, since Parquet and CSV give every record every field."""
     if prompt_field == "prompt" and completion_field == "completion":
         for name in ("messages", "conversations", "conversation"):
             if fields.get(name) not in (None, ""):

@@ -17,6 +17,7 @@ class Correction(NamedTuple):
     text: str  # a sentence that says what was wrong
     touches: Callable[[Unit, ReadOptions], bool]  # opens no file, since every run asks
     release: str = ""  # the first that has it
+    only_chat: bool = False
 
 
 CORRECTIONS: list[Correction] = [
@@ -40,11 +41,20 @@ CORRECTIONS: list[Correction] = [
         ),
         "0.2.0",
     ),
+    Correction(
+        "chat",
+        "--chat trained turns and answers that were marked as not to be trained, ignored chosen answers and images, "
+        "and kept the nulls with which Parquet pads tools and their arguments.",
+        lambda *_: True,
+        "0.2.0",
+        only_chat=True,
+    ),
 ]
 
 
-def corrections_for(unit: Unit, options: ReadOptions) -> dict[str, str]:
-    return {each.name: each.text for each in CORRECTIONS if each.touches(unit, options)}
+def corrections_for(unit: Unit, options: ReadOptions, *, chat: bool = False) -> dict[str, str]:
+    found = (each for each in CORRECTIONS if (chat or not each.only_chat) and each.touches(unit, options))
+    return {each.name: each.text for each in found}
 
 
 def corrected_in(release: str) -> set[str]:

@@ -100,6 +100,8 @@ class ReadRequest(NamedTuple):
     text_fields: tuple[str, ...]
     other_fields: tuple[str, ...] | None
     """The further fields that will be looked at, or None for all."""
+    chat: bool = False
+    """Whether records are conversations, so that an array of turns is one record."""
 
 
 Reader = Callable[[InputFile, ReadRequest], Iterator[Item]]

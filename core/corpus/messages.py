@@ -13,6 +13,7 @@ Message = dict[str, Any]
 ROLES = {
     "system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "tool": "tool",
     "human": "user", "gpt": "assistant", "observation": "tool", "function": "tool", "function_call": "assistant",
+    "model": "assistant", "ipython": "tool",
 }  # fmt: skip
 _PLAIN_ROLES = ("user", "assistant", "system", "tool")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")

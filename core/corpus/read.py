@@ -29,10 +29,10 @@ _TURN = threading.Lock()
 Many = TypeVar("Many", Lines, Texts)
 
 
-def read_records(unit: Unit, options: ReadOptions, tally: Tally) -> Iterator[Record]:
+def read_records(unit: Unit, options: ReadOptions, tally: Tally, chat_fields: ChatFields = None) -> Iterator[Record]:
     """Yield the records that can be parsed and pass `--where`, with all their fields."""
-    interpreter = Interpreter(options, tally)
-    for file, item in _items(unit, ReadRequest(unit.part, options.text_fields, None), tally):
+    interpreter = Interpreter(options, tally, chat_fields)
+    for file, item in _items(unit, ReadRequest(unit.part, options.text_fields, None, bool(chat_fields)), tally):
         for parsed in _parsed(item):
             if record := interpreter.record(file, parsed):
                 yield record
@@ -43,9 +43,8 @@ def read_documents(
 ) -> Iterator[Documents]:
     """Yield batches of a few MB with a `text` column, none of them empty, in the order of the files and records."""
     labels = [options.id_field or "id", options.domain_field, options.group_field, *Filter(options.where).fields]
-    items = _items(
-        unit, ReadRequest(unit.part, options.text_fields, None if chat_fields else tuple(filter(None, labels))), tally
-    )
+    others = None if chat_fields else tuple(filter(None, labels))
+    items = _items(unit, ReadRequest(unit.part, options.text_fields, others, bool(chat_fields)), tally)
     interpreter = Interpreter(options, tally, chat_fields)
     names = None if chat_fields else _extractable_fields(options)
     in_bulk = {Lines: names is not None, Texts: not chat_fields and _labels_ignore_text(options)}

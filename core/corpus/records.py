@@ -13,9 +13,11 @@ from tokenmill.corpus.domains import canonical_domain
 from tokenmill.corpus.fields import MISSING, Fields, as_label, find
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, Row
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import place_of
 from tokenmill.corpus.readers.json_records import kind_of
+from tokenmill.corpus.supervision import LABELLED_FALSE, REJECTED_UNUSED, supervise
 from tokenmill.corpus.tally import EMPTY, FILTERED, LONE_SURROGATE, MISSING_FIELD, Tally, Unread
 from tokenmill.corpus.where import Filter
 from tokenmill.errors import InputError
@@ -85,7 +87,7 @@ class Interpreter:
         self._text_fields = options.text_fields
 
     def record(self, file: InputFile, item: Row | Bad) -> Record | None:
-        """Count an item as read. Return None if it is bad or filtered out."""
+        """Count an item as read. Return None if it is bad, filtered out, or an answer that is labelled false."""
         options = self._options
         self._tally.read(file.sha256)
         if isinstance(item, Bad):
@@ -99,7 +101,9 @@ class Interpreter:
         domain = self._label(file, fields, "domain", options.domain_field)
         group = self._label(file, fields, "group", options.group_field)
         name = self._label(file, fields, "id", options.id_field) if options.id_field else as_label(find(fields, "id"))
-        return Record(file, item.number, fields, canonical_domain(domain) if domain else file.domain, group, name)
+        domain = canonical_domain(domain) if domain else file.domain
+        kept = self._supervised(file, item, domain, self._chat_fields) if self._chat_fields else fields
+        return None if kept is None else Record(file, item.number, kept, domain, group, name)
 
     def text(self, record: Record) -> bytes | None:
         """Return the record's text as UTF-8, or None if it is bad or empty."""
@@ -122,6 +126,18 @@ class Interpreter:
         except ValueError as error:
             _reject(file, Bad(row.number, str(error)), self._options, self._tally)
         return False
+
+    def _supervised(self, file: InputFile, row: Row, domain: str, names: tuple[str, str]) -> Fields | None:
+        try:
+            fields, is_preference = supervise(row.fields, *names, columnar=file.format in ("parquet", "arrow"))
+        except BadConversation as error:
+            _reject(file, Bad(row.number, str(error)), self._options, self._tally)
+            return None
+        if fields is None:
+            self._tally.drop(file.sha256, LABELLED_FALSE, domain=domain)
+        elif is_preference:
+            self._tally.repair(file.sha256, REJECTED_UNUSED)
+        return fields
 
     def _label(self, file: InputFile, fields: Fields, role: str, name: str | None) -> str:
         if name is None:

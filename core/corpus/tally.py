@@ -11,6 +11,7 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.readers import FORMATS, place_of
+from tokenmill.corpus.supervision import LABELLED_FALSE, REJECTED_UNUSED
 from tokenmill.errors import InputError
 
 BAD_RECORD = "bad_record"
@@ -160,6 +161,13 @@ class Tally:
         """Name the skipped records by path, and the fields that were asked for and often absent."""
         by_hash = {file.sha256: file for file in files} if self.bad_records else {}
         warnings, repaired = self._skipped(by_hash) + self._lacking_fields(files), self.repaired
+        if REJECTED_UNUSED in repaired:
+            warnings.append(
+                f'{repaired[REJECTED_UNUSED]:,} records hold a preference: "chosen" is their last turn, and "rejected" '
+                "is unused. Earlier answers in them are trained too, unless you pass --train-on last."
+            )
+        if labelled := self.dropped.get(LABELLED_FALSE):
+            warnings.append(f'{labelled:,} conversations were dropped, since their "label" or "kto_tag" is false.')
         return warnings + [
             f"{repaired[reason]:,} documents have no value for --{role}-field, and {_WHEN_MISSING[role]}."
             for role, reason in MISSING_FIELD.items()

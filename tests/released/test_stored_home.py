@@ -10,7 +10,8 @@ from tests.released.versions import pretending
 
 HOME = recorded("home")
 MADE_BY = {ref: name for name, made in reversed(golden("0.1.0").items()) for ref in made["versions"]}
-CORRECTED = {"shard by fields": 1}  # ranges that a correction to reading encodes again, here to the same digests
+# The ranges that a correction to reading encodes again, here to the same digests.
+CORRECTED = {"shard by fields": 1, "shard chat": 1, "shard truncated chat": 1}
 
 
 @pytest.fixture

@@ -4,12 +4,13 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from tokenmill.corpus import items
-from tokenmill.corpus.items import Bad, DamageError, Item, size_of
+from tokenmill.corpus.items import Bad, DamageError, Item, ReadRequest, size_of
 from tokenmill.corpus.readers.json_records import DECODER, not_json, to_row
+from tokenmill.corpus.supervision import is_first_turn
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -88,31 +89,48 @@ class _Window:
         return True
 
 
-def read_values(chunks: Iterator[bytes], text_field: str) -> Iterator[Item]:
+def read_values(chunks: Iterator[bytes], request: ReadRequest) -> Iterator[Item]:
     """Yield records numbered by item. A string stands for a record with that text. Bad syntax ends the file."""
     window = _Window(chunks)
     number = 0
     try:
-        for number, (value, source) in enumerate(_values(window), 1):
+        for number, (value, source) in enumerate(_values(window, request.chat), 1):
             if not source.isascii() and items.UNDECODED.search(source):
                 yield Bad(number, items.NOT_UTF8)
             else:
-                record = {text_field: value} if isinstance(value, str) else value
+                record = {request.text_fields[0]: value} if isinstance(value, str) else value
                 yield to_row(number, record, may_need_repair=bool(_SURROGATE_ESCAPE.search(source)))
     except DamageError as error:
         yield Bad(number + 1, f"at line {window.line}, {error}", error.unread)
 
 
-def _values(window: _Window) -> Iterator[tuple[Any, str]]:
+def _values(window: _Window, chat: bool) -> Iterator[tuple[Any, str]]:
     while start := window.peek():
         if start != "[":
             yield window.take_value()
             continue
-        window.position += 1
-        while window.peek() != "]":
-            yield window.take_value()
-            if window.peek() == ",":
-                window.position += 1
-            elif window.peek() != "]":
-                raise window.broken('the array is cut short, or lacks a ",". Restore or correct the file.')
-        window.position += 1
+        elements = _elements(window)
+        for first in islice(elements, 1):
+            yield _as_one(chain([first], elements), window) if chat and is_first_turn(first[0]) else first
+        yield from elements
+
+
+def _elements(window: _Window) -> Iterator[tuple[Any, str]]:
+    window.position += 1
+    while window.peek() != "]":
+        yield window.take_value()
+        if window.peek() == ",":
+            window.position += 1
+        elif window.peek() != "]":
+            raise window.broken('the array is cut short, or lacks a ",". Restore or correct the file.')
+    window.position += 1
+
+
+def _as_one(elements: Iterator[tuple[Any, str]], window: _Window) -> tuple[list[Any], str]:
+    values, sources, size = [], [], 0
+    for value, source in elements:
+        if (size := size + len(source)) > items.MAX_RECORD_BYTES:
+            raise window.broken(items.TOO_LARGE)
+        values.append(value)
+        sources.append(source)
+    return values, "".join(sources)

@@ -51,7 +51,7 @@ def _read(file: InputFile, request: ReadRequest, has_lines: Callable[[bytes], bo
     except DamageError as error:
         return iter([error.at(1)])
     if not has_lines(head):
-        return read_values(chunks, request.text_fields[0])
+        return read_values(chunks, request)
     return _split_lines(chunks, 1)
 
 

@@ -11,6 +11,7 @@ import orjson
 
 from tokenmill.corpus import items
 from tokenmill.corpus.items import Bad, Lines, Row
+from tokenmill.corpus.supervision import is_first_turn
 from tokenmill.io.files import may_hold_long_integer
 
 DECODER = json.JSONDecoder()
@@ -66,6 +67,8 @@ def not_json(error: ValueError) -> str:
 
 
 def to_row(number: int, value: Any, *, may_need_repair: bool) -> Row | Bad:
+    if isinstance(value, list) and value and is_first_turn(value[0]):
+        value = {"messages": value}
     if not isinstance(value, dict):
         return Bad(number, f'the record is {kind_of(value)}, not an object. Write it as {{"text": "..."}}.')
     if _is_too_deep(value):
