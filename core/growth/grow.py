@@ -8,9 +8,8 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.foreign import extended, inner_model
 from tokenmill.growth.marks import settle_marks
-from tokenmill.growth.merging import GrowthTarget, grow_byte_bpe, grow_piece_bpe
+from tokenmill.growth.merging import grow_byte_bpe, grow_piece_bpe
 from tokenmill.growth.options import GrowthOptions
-from tokenmill.growth.segment import segment
 from tokenmill.growth.sources import credit, weigh
 from tokenmill.growth.unigram import grow_unigram
 from tokenmill.growth.words import ParentWords
@@ -21,6 +20,7 @@ from tokenmill.tokenizer.history import History
 from tokenmill.tokenizer.layout import Extras
 from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model
 from tokenmill.tokenizer.vocabulary import vocabulary_of
+from tokenmill.training.continuing import MergeTarget, segment
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.finish import MANIFEST_FILE
 
@@ -108,14 +108,15 @@ def grow_child(parent: Parent, tables: Mapping[str, WordCounts], options: Growth
     banned = [name.encode() for name in options.special_tokens]
     limit = min(options.add, parent.room(options))
     start, table = settle_marks(parent.model, add_counts([*weighted.values()]), options.join_marks)
-    model = learn_tokens(start, GrowthTarget(table, limit, options.min_frequency, banned))
+    whole_characters = parent.manifest.get("whole_characters") is True
+    model = learn_tokens(start, MergeTarget(table, limit, options.min_frequency, banned, whole_characters))
     tokens = vocabulary_of(model).tokens[parent.model.vocab_size :]
     added = credit(tokens, weighted)
     history = replace(parent.history.adding(added), ceiling=parent.ceiling(options))
     return Child(model.with_controls(options.special_tokens), history, tokens, added)
 
 
-def learn_tokens(parent: Model, target: GrowthTarget) -> Model:
+def learn_tokens(parent: Model, target: MergeTarget) -> Model:
     """Return the parent with new tokens, each of which is what its own text encodes to.
 
     SentencePiece joins any two neighbours that spell a piece, so a new piece can wake an old one that was out of reach,

@@ -1,22 +1,12 @@
-"""Encoding single words and tokens with a model that is only in memory."""
-
-from dataclasses import replace
+"""What a child's new tokens were to its parent."""
 
 import numpy as np
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
-from tokenmill.tokenizer.encode.fast import FastEncoder
-from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.model import MergeModel, Model, Normalization
+from tokenmill.tokenizer.model import Model
 from tokenmill.tokenizer.vocabulary import vocabulary_of
-
-
-def segment(model: Model, words: Ragged) -> Ragged:
-    """Return each row's ids, with no splitting or normalising. Rows for a byte-level model need not be UTF-8."""
-    if isinstance(model, MergeModel):
-        return FastEncoder(replace(model, split=None, whole_words=False), model.tokens).encode(words)
-    return Engine(replace(model, normalization=Normalization())).encode(words)
+from tokenmill.training.continuing import segment
 
 
 def old_pieces(parent: Model, child: Model) -> Ragged:

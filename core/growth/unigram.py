@@ -11,9 +11,9 @@ import numpy as np
 
 from tokenmill import progress
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.growth.merging import GrowthTarget, propose_pieces
-from tokenmill.growth.segment import segment
+from tokenmill.growth.merging import propose_pieces
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, PieceModel
+from tokenmill.training.continuing import MergeTarget, segment
 from tokenmill.training.counts import WordCounts
 from tokenmill.training.lattice import Trie, best_cuts
 from tokenmill.training.native import CANDIDATES_PER_PIECE
@@ -24,7 +24,7 @@ _SCORE_WITHOUT_OLD_PIECES = -10.0
 _EMPTY = PieceModel("unigram", ("\0",), (0.0,), (Kind.UNKNOWN,))
 
 
-def grow_unigram(parent: PieceModel, target: GrowthTarget) -> PieceModel:
+def grow_unigram(parent: PieceModel, target: MergeTarget) -> PieceModel:
     candidates = propose_pieces(parent, replace(target, limit=CANDIDATES_PER_PIECE * target.limit))
     old = _ordinary_pieces(parent)
     # A character earns its id in the order of proposal, and a piece needs ids for all of its characters.

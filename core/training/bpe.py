@@ -4,7 +4,7 @@ Each step takes the most frequent adjacent pair (overlaps count), the smallest (
 from left to right. The result does not depend on the order of the sequences.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import AnyStr
 
@@ -50,13 +50,15 @@ def learn_merges(
     max_size: int,
     min_frequency: int = 1,
     banned: Ragged | None = None,
+    lacking: Array | None = None,
     advance: Callable[[int], object] = lambda merges: None,
 ) -> Merges:
     """Learn up to `limit` merges from sequences of the symbols 0 to `len(sizes) - 1`.
 
     A merged symbol's size is the sum of its halves' sizes, and at most `max_size`. No merge makes one symbol of a whole
     sequence in `banned`. To continue from existing merges, pass sequences that are encoded with them (see
-    `MergeTable.apply`), and the sizes of all existing symbols.
+    `MergeTable.apply`), and the sizes of all existing symbols. With `lacking`, from `lacking_bytes`, a merge must give
+    whole characters or the start of one.
     """
     first_banned = len(sequences.data) + 1
     if banned is not None and len(banned):
@@ -78,6 +80,8 @@ def learn_merges(
     positions, touched = np.empty(3 * total, np.uint32), np.empty(total + 1, np.uint32)
     symbols, state = np.zeros(1 + first + limit, SYMBOL), np.zeros(1, STATE)
     symbols["size"][1 : 1 + first], symbols["span"] = sizes, 1
+    if lacking is not None:
+        symbols["lacking"][1 : 1 + first] = lacking
     state["pairs"] = _index_pairs(cells, np.array(sequences.offsets), first + 1, levels, pairs, positions)
     state["listed"], state["symbols"], state["banned"] = total, 1 + first, first_banned
     state["least"], state["most"] = min(max(min_frequency, 1), 2**62), min(max_size, 2**62)
@@ -91,6 +95,12 @@ def learn_merges(
     usage, used = np.zeros(1 + first + done, np.int64), pairs[: state["pairs"][0]]
     np.add.at(usage, used["left"], used["count"])
     return Merges(taken[:done, :2].astype(np.int32) - 1, taken[:done, 2].copy(), usage[1:], int(state["skipped"][0]))
+
+
+def lacking_bytes(tokens: Iterable[bytes]) -> Array:
+    """Return how many bytes each token lacks of its first character, or -1 for a byte that continues one."""
+    sizes = [1] * 0x80 + [0] * 0x40 + [2] * 0x20 + [3] * 0x10 + [4] * 0x10  # of a character, by its first byte
+    return np.array([max(sizes[token[0]] - len(token), 0) if sizes[token[0]] else -1 for token in tokens])
 
 
 def _index_pairs(cells: Array, offsets: Array, stride: int, levels: Array, pairs: Array, positions: Array) -> int:

@@ -10,7 +10,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, new_merge_model
 from tokenmill.tokenizer.model import MergeModel, Model, PieceModel
 from tokenmill.training.alphabet import Alphabet, covering_characters
-from tokenmill.training.bpe import Merges, learn_merges
+from tokenmill.training.bpe import Merges, lacking_bytes, learn_merges
 from tokenmill.training.counts import WordCounts, by_prefix
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import (
@@ -49,15 +49,20 @@ def train_native(
     return _unigram(alphabet, words, weights, options, room, threads), warnings
 
 
-def _merge(words: Ragged, weights: Array, symbols: int, limit: int, max_size: int, banned: Ragged) -> Merges:
+def _merge(
+    words: Ragged, weights: Array, symbols: int, limit: int, max_size: int, banned: Ragged, lacking: Array | None = None
+) -> Merges:
     with progress.stage("Merging", limit, "merges") as advance:
         sizes = np.ones(symbols, np.int64)
-        return learn_merges(words, weights, sizes, limit=limit, max_size=max_size, banned=banned, advance=advance)
+        return learn_merges(
+            words, weights, sizes, limit=limit, max_size=max_size, banned=banned, lacking=lacking, advance=advance
+        )
 
 
 def _byte_bpe(words: Ragged, weights: Array, options: TrainOptions, room: int) -> MergeModel:
     banned = Ragged.of_strings(options.special_tokens)
-    merges = _merge(words, weights, 256, room, MAX_TOKEN_BYTES, banned)
+    lacking = lacking_bytes(bytes([byte]) for byte in range(256)) if options.whole_characters else None
+    merges = _merge(words, weights, 256, room, MAX_TOKEN_BYTES, banned, lacking)
     pairs = zip(*(merges.pairs + FIRST_BYTE_ID).T.tolist(), strict=True)
     return new_merge_model(pairs, split=WordRules.of(options).pattern, extras=options.extras)
 

@@ -53,6 +53,9 @@ class TrainOptions(Options):
     split_digits: bool = False
     """Give each digit a token of its own."""
 
+    whole_characters: bool = False
+    """Make each byte-bpe token whole characters, or the start of one. The pieces of unigram and bpe always are."""
+
     user_symbols: Annotated[list[str], Flag(text=True)] = Field(default=[])
     """Further strings that are always one ordinary token."""
 

@@ -19,8 +19,8 @@ END = 0
 # Indices are unsigned wherever they can be, which spares Numba a test for negative ones at every use.
 CELL = np.dtype([("pair", "i4"), ("weight", "u4")])  # the weight is an index among the distinct weights
 PAIR = np.dtype([("count", "i8"), ("left", "u4"), ("right", "u4"), ("start", "u4"), ("stop", "u4")])
-SYMBOL = np.dtype([("size", "i8"), ("span", "i8"), ("before", "u4"), ("after", "u4")])
-"""`before` and `after` number the pairs that the symbol forms with the one being made."""
+SYMBOL = np.dtype([("size", "i8"), ("span", "i4"), ("lacking", "i4"), ("before", "u4"), ("after", "u4")])
+"""`before` and `after` number the pairs that the symbol forms with the one being made. For `lacking`, see `bpe.py`."""
 STATE = np.dtype(
     [(name, "i8") for name in ("pairs", "listed", "queued", "floor", "symbols", "skipped", "least", "most", "banned")]
 )
@@ -81,9 +81,10 @@ def merge_pairs(
         left, right, new = symbols[pair.left], symbols[pair.right], now.symbols
         if left.size + right.size > now.most:
             now.skipped += 1
-        elif not _is_banned(cells, symbols, pairs, positions, number, now.banned):
+        elif _keeps_characters(left, right) and not _is_banned(cells, symbols, pairs, positions, number, now.banned):
             taken[new - first, 0], taken[new - first, 1], taken[new - first, 2] = pair.left, pair.right, pair.count
             symbols[new].size, symbols[new].span = left.size + right.size, left.span + right.span
+            symbols[new].lacking = left.lacking + right.lacking
             oldest, work = now.pairs, work + pair.stop - pair.start
             changed = _replace(cells, levels, symbols, pairs, positions, touched, state, number)
             _list_positions(cells, pairs, positions, touched[:changed], oldest, state)
@@ -189,6 +190,12 @@ def _is_banned(cells: Array, symbols: Array, pairs: Array, positions: Array, num
             if before.right == END and _pair_at(cells, pairs, position + symbols[pair.left].span).right == END:
                 return True
     return False
+
+
+@helper
+def _keeps_characters(left: Any, right: Any) -> bool:
+    """Tell whether both are whole characters, or the right one is the next byte of the left one's."""
+    return bool((left.lacking >= 0) & (right.lacking == -min(left.lacking, 1)))
 
 
 @helper

@@ -10,6 +10,7 @@ import tokenizers
 
 from tests.growth.texts import GREEK, grown, language, saved
 from tests.tokenizer.models import MODELS, merge_model, piece_model, random_texts
+from tests.training.test_bpe import keeps_characters
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent, grow_child
@@ -260,3 +261,10 @@ def test_a_word_that_is_cut_again_stays_whole(model):
         rules = ParentWords.of(model, split_digits)
         words = rules.count(texts).words
         assert rules.cut(words).strings() == words.strings()
+
+
+def test_a_parent_that_merges_on_character_boundaries_passes_the_rule_on(tmp_path):
+    parent = saved(bare("o200k"), tmp_path)
+    assert not all(map(keeps_characters, grown(parent, language(), add=60).tokens))
+    (tmp_path / "training_manifest.json").write_text('{"whole_characters": true}')
+    assert [*map(keeps_characters, grown(parent, language(), add=60).tokens)] == [True] * 60

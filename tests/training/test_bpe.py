@@ -1,5 +1,6 @@
 """The BPE kernel against a plain recount after every merge."""
 
+import codecs
 import random
 from collections import Counter
 from itertools import pairwise
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from tokenmill.arrays.ragged import Ragged
-from tokenmill.training.bpe import learn_merges
+from tokenmill.training.bpe import lacking_bytes, learn_merges
 from tokenmill.training.merge_table import MergeTable
 
 
@@ -22,7 +23,16 @@ def replace(row, pair, new):
     return merged
 
 
-def reference(rows, weights, sizes, limit, max_size, min_frequency=1, banned=()):
+def keeps_characters(token):
+    """Whole characters, or the start of one."""
+    try:
+        text, used = codecs.utf_8_decode(token, "strict", False)
+    except UnicodeDecodeError:
+        return False
+    return used == len(token) or not text
+
+
+def reference(rows, weights, sizes, limit, max_size, min_frequency=1, banned=(), spelled=None):
     sizes, merges, skipped, oversized = list(sizes), [], set(), 0
     while len(merges) < limit:
         counts = Counter()
@@ -36,13 +46,15 @@ def reference(rows, weights, sizes, limit, max_size, min_frequency=1, banned=())
             break
         _, pair = min(candidates)
         size = sizes[pair[0]] + sizes[pair[1]]
-        if size > max_size or list(pair) in banned:
+        token = spelled and spelled[pair[0]] + spelled[pair[1]]
+        if size > max_size or list(pair) in banned or (token and not keeps_characters(token)):
             skipped.add(pair)
             oversized += size > max_size
             continue
         rows, banned = ([replace(row, pair, len(sizes)) for row in group] for group in (rows, banned))
         merges.append(list(pair))
         sizes.append(size)
+        spelled = spelled and [*spelled, token]
     return merges, oversized, rows
 
 
@@ -90,6 +102,16 @@ def test_merges_equal_the_reference():
         applied = table.apply(plain)
         assert [row.tolist() for row in applied] == encoded, seed
         assert table.expand(applied.data, len(plain.data)).tolist() == plain.data.tolist(), seed
+
+
+def test_merges_on_character_boundaries_equal_the_reference():
+    alphabet = [bytes([byte]) for byte in range(256)]
+    for seed in range(40):
+        rng = random.Random(seed)
+        rows = [list("".join(rng.choices("a éèж中丮乭🙂🙃", k=rng.randrange(9))).encode()) for _ in range(12)]
+        weights, sizes = [rng.randint(1, 9) for _ in rows], [1] * 256
+        learned = learn(rows, weights, sizes, limit=40, max_size=12, lacking=lacking_bytes(alphabet))
+        assert learned.pairs.tolist() == reference(rows, weights, sizes, 40, 12, spelled=alphabet)[0], seed
 
 
 @pytest.mark.parametrize("seed", range(20))

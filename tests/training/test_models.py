@@ -12,6 +12,8 @@ import tokenizers
 from pydantic import ValidationError
 
 from tests.fixtures.corpora import code, prose
+from tests.growth.texts import language
+from tests.training.test_bpe import keeps_characters
 from tokenmill import InputError, load_tokenizer, progress
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.io.hashing import fingerprint
@@ -90,6 +92,12 @@ def test_a_named_pattern_is_learned_within_and_stored(pattern, digits, stored, t
     checked(model, tmp_path)
     assert read_folder(tmp_path).split == stored
     assert (b":\n" in model.tokens or b"):\n" in model.tokens) == (pattern == "llama3")
+
+
+def test_byte_merges_keep_to_character_boundaries_when_asked(tmp_path):
+    free, kept = (train(NATIVE[2], language(), size=400, whole_characters=flag) for flag in (False, True))
+    assert checked(kept, tmp_path).vocab_size == 400
+    assert all(map(keeps_characters, kept.tokens[266:])) and not all(map(keeps_characters, free.tokens[266:]))
 
 
 def test_naming_the_default_pattern_changes_no_setting():
