@@ -17,7 +17,7 @@ from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import S, check_settings, read_recipe
 from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
-from tokenmill.flows.settings.base import FlowSettings, flag_of, key_of
+from tokenmill.flows.settings.base import FlowSettings, flag_of, items_of, key_of
 from tokenmill.storage.home import resolve_home
 
 _Config = Annotated[
@@ -54,6 +54,9 @@ def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | 
     def command(*positional: Any, **keywords: Any) -> int:
         given = signature.bind(*positional, **keywords).arguments
         config, json = given.pop("config", None), given.pop("json", False)
+        for name, field in model.model_fields.items():
+            if isinstance(given.get(name), list):
+                given[name] = [item for typed in given[name] for item in items_of(field, typed, Path())]
         values = read_recipe(config, flow).values if config else {}
         values |= {key: value for key, value in given.items() if value not in (None, ())}
         return run(check_settings(model, values, config), json)

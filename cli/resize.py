@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.commas import split_all
 from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
@@ -40,7 +41,7 @@ def resize_embeddings(
     old, new = (inner_model(read_folder(folder)) for folder in folders)
     pieces = old_pieces(old, new)
     result = resize_checkpoint(
-        weights, out.absolute(), old.vocab_size, pieces, named=tensor or (), tokenizer=folders[1]
+        weights, out.absolute(), old.vocab_size, pieces, named=split_all(tensor), tokenizer=folders[1]
     )
     if json:
         print_json({"from": versions[0].ref, "to": versions[1].ref, **to_json(result)})

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+from tokenmill.commas import SEPARATOR
+
 _COUNT = re.compile(r"\s*(\d+(?:\.\d+)?) ?([kmbgt]?)\s*")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
@@ -33,6 +35,7 @@ class Flag:
     many: bool = False  # one flag takes every value that follows it
     path: bool = False  # relative paths start at the working folder, or at the recipe's
     text: bool = False  # the user's own text, which names no location even if it looks like one
+    item_start: str = ""  # in a list whose items often hold commas: the pattern that follows a comma between items
 
 
 def _parse_count(value: Any) -> Any:
@@ -45,8 +48,8 @@ def parse_pairs(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     pairs: dict[str, str] = {}
-    for item in filter(str.strip, value.split(",")):
-        name, equals, number = (part.strip() for part in item.rpartition("="))
+    for item in filter(str.strip, re.split(SEPARATOR, value)):
+        name, equals, number = (part.strip() for part in item.replace("\\,", ",").rpartition("="))
         if not (name and equals):
             raise ValueError(f'"{item}" is not NAME=NUMBER; write it like a=0.9,b=0.1')
         if name in pairs:

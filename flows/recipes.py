@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tokenmill.errors import InputError, suggest
 from tokenmill.flows.catalog import FLOWS
-from tokenmill.flows.settings.base import HomeSettings, anchor_paths, flag_of, key_of
+from tokenmill.flows.settings.base import HomeSettings, anchor_paths, flag_of, items_of, key_of
 from tokenmill.io.files import read_toml
 
 S = TypeVar("S", bound=HomeSettings)
@@ -62,8 +62,9 @@ def read_values(
             raise InputError(f'"{key}" is not a setting of {flow}.{suggest(key, [*names, *other_keys])}')
         if name in values:
             raise InputError(f'"{key}" is set twice. Keep one.')
-        takes_list = model.model_fields[name].annotation in (list[str], tuple[str, ...])
-        values[name] = [value] if takes_list and isinstance(value, str) else value
+        field = model.model_fields[name]
+        as_one = field.annotation in (list[str], tuple[str, ...]) and isinstance(value, str)
+        values[name] = items_of(field, value, path.parent) if as_one else value
     return anchor_paths(model, values, path.absolute().parent)
 
 

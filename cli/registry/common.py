@@ -13,6 +13,7 @@ import humanize
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import say, warn
+from tokenmill.commas import SETTING, split_all
 from tokenmill.errors import InputError
 from tokenmill.flows.server.connection import NO_TELEMETRY, prefect_environment
 from tokenmill.io.files import JsonObject
@@ -70,7 +71,7 @@ def shown_to_the_team(registry: Registry) -> Iterator[None]:
 def filters(since: str | None, until: str | None, settings: list[str] | None, limit: int) -> Filters:
     """Turn the flags into `Registry`'s keywords. One more than the limit is fetched, to learn whether any is left."""
     wanted: dict[str, list[str]] = {}
-    for setting in settings or ():
+    for setting in split_all(settings, SETTING):
         name, equals, value = setting.partition("=")
         if not (name and equals):
             raise InputError(f"--setting {setting!r} is not NAME=VALUE. Write it like vocab_size=32000.")

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import counted, open_registry, short, size, version_json
+from tokenmill.commas import split_all
 from tokenmill.storage import models
 from tokenmill.storage.lookups import used_versions
 
@@ -32,7 +33,7 @@ def record_model(
         base: The recorded model that its training started from.
     """
     with open_registry(home) as registry, progress_bars():
-        version, created = models.record_model(registry, path, name, dataset, tokenizer, base)
+        version, created = models.record_model(registry, path, name, split_all(dataset), tokenizer, base)
         used = {link.ref: registry.get(link.ref, gone=True) for link in used_versions(registry, version.run)}
         others = set(registry.lineage(version.ref).node.parents) - {each.digest for each in used.values()}
     warnings = [f"{each.ref} has been {each.state}." for each in used.values() if each.state != "stored"]

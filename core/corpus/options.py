@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tokenmill.commas import SETTING
 from tokenmill.corpus.inputs import TextForm
 from tokenmill.corpus.where import Filter
 from tokenmill.options import Flag, Options, Strings
@@ -82,7 +83,7 @@ class ReadOptions(Options):
     group_field: str | None = Field(default=None, min_length=1)
     """Documents with the same value in this field share a split."""
 
-    where: Annotated[Strings, Flag(text=True)] = Field(default=[])
+    where: Annotated[Strings, Flag(text=True, item_start=SETTING)] = Field(default=[])
     """Keep only records with FIELD=VALUE, or the same with !=, <, <=, > or >=. May be repeated."""
 
     on_bad_record: Literal["fail", "skip"] = "fail"

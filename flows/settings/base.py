@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
+from tokenmill.commas import split_commas, split_paths
 from tokenmill.flows.settings.form import shape_form
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import redact
@@ -40,6 +41,14 @@ def flag_of(field: FieldInfo) -> Flag:
 def key_of(name: str, field: FieldInfo) -> str:
     """Return a setting's name as people write it: after "--", or in a recipe."""
     return (flag_of(field).name or name).replace("_", "-")
+
+
+def items_of(field: FieldInfo, typed: str, base: Path) -> list[str]:
+    """Return the items that one value of a list flag stands for. Relative paths start at `base`."""
+    flag = flag_of(field)
+    if flag.positional:
+        return [typed]
+    return split_paths(typed, base) if flag.path else split_commas(typed, flag.item_start)
 
 
 def anchor_paths(model: type[BaseModel], values: Mapping[str, Any], base: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import pytest
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import write_jsonl
-from tokenmill.cli import making
 from tokenmill.cli.app import COMMANDS, run
 from tokenmill.corpus.discover import discover
 from tokenmill.flows.catalog import FLOWS
@@ -13,18 +12,6 @@ from tokenmill.flows.catalog import FLOWS
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "home")
-
-
-@pytest.fixture
-def settings_of(cli, monkeypatch):
-    def parse(*words):
-        seen = []
-        monkeypatch.setattr(making, "run_flow", lambda name, settings, json: seen.append(settings))
-        outcome = cli.run(*words)
-        assert outcome.status == 0, outcome.stderr
-        return seen[0]
-
-    return parse
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill.cleaning.quality.rules import LANGUAGE, PRESETS, RULES
+from tokenmill.commas import SETTING
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.corpus.passed_over import name_some
 from tokenmill.errors import suggest
@@ -54,11 +55,11 @@ def _from_table(value: Any) -> Any:
 
 
 class QualityOptions(Options):
-    filter: Annotated[Strings, Flag(text=True)] = Field(default=[])
+    filter: Annotated[Strings, Flag(text=True, item_start=SETTING)] = Field(default=[])
     """Quality rules: gopher-quality, gopher-repetition, fineweb, web (those three), code or none.
     DOMAIN=PRESET gives a domain its own instead. May be repeated."""
 
-    rule: Annotated[Strings, BeforeValidator(_from_table), Flag(text=True)] = Field(default=[])
+    rule: Annotated[Strings, BeforeValidator(_from_table), Flag(text=True, item_start=SETTING)] = Field(default=[])
     """Change one rule, as in few_words=20, short_lines=off or code=longest_line=2000. May be repeated."""
 
     min_chars: Count | None = Field(default=None, ge=0)
