@@ -59,6 +59,7 @@ class DomainShare(JsonRecord):
     target_share: float
     share: float
     bytes: int = 0
+    repeats: float | None = None  # how many times a passage counts on average, if more than once
 
 
 class Sampled(JsonRecord):

@@ -15,6 +15,7 @@ from tokenmill.training.finish import write_tokenizer
 from tokenmill.training.library import train_with_library
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
+from tokenmill.training.repeats import count_part
 from tokenmill.training.rules import WordRules
 
 WORD_COUNTS_FILE = "counts.safetensors"
@@ -38,7 +39,7 @@ class CountWords(Step[Counted]):
     sample: Unkeyed[str]
 
     def run(self, store: Store, folder: Path) -> Counted:
-        counts = self.rules.count(read_passages(store.file(self.part)))
+        counts = count_part(self.rules, store.file(self.part))
         counts.save(folder / WORD_COUNTS_FILE)
         return Counted.of(counts)
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys, is_among
+from tokenmill.arrays.documents import Column, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import write_table
 from tokenmill.io.files import write_json
 from tokenmill.sampling.sample import (
     MANIFEST_FILE,
     PASSAGES_PREFIX,
+    REPEATED_COUNTS,
     SCHEMA,
     edited_among,
     write_documents,
@@ -39,10 +40,14 @@ def write_sample(
     sizes = offsets_of(lengths[order[:trained]])
     edges = np.unique([*sizes.searchsorted(np.arange(0, sizes[-1], PART_BYTES)), trained]).tolist()
     members = [order[start:stop] for start, stop in pairwise([*edges, len(order)])]  # the last are the held-out
+    repeats = _repeats(pools, order, domains, manifest[REPEATED_COUNTS]) if REPEATED_COUNTS in manifest else None
 
     for part, text in enumerate(_sorted_parts(folder, chosen(), members, lengths)):
         if part < len(members) - 1:
-            write_table(folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors", {"text": text}, schema=SCHEMA, main="text")
+            columns: dict[str, Column] = {"text": text} | (
+                {} if repeats is None else {"repeats": repeats[members[part]]}
+            )
+            write_table(folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors", columns, schema=SCHEMA, main="text")
         else:
             write_held_out(
                 folder, text, Ragged.of_strings(domains[pool // 2] for pool in pools[members[part]].tolist())
@@ -51,6 +56,16 @@ def write_sample(
     write_documents(folder, **_documents_with(stored, index))
     write_json(folder / MANIFEST_FILE, {"schema": SCHEMA, "sampling": manifest})
     return {name: int(lengths[pools == 2 * place].sum()) for place, name in enumerate(domains)}
+
+
+def _repeats(pools: Array, order: Array, domains: Sequence[str], counted: Mapping[str, int]) -> Array:
+    """Go round each domain's passages in the order of their keys, until they have been `counted` so often in all."""
+    repeats, ordered = np.ones(len(pools), np.int64), pools[order]
+    for name, total in counted.items():
+        if len(rows := order[ordered == 2 * domains.index(name)]):
+            rounds, rest = divmod(total, len(rows))
+            repeats[rows] = rounds + (np.arange(len(rows)) < rest)
+    return repeats
 
 
 def _sorted_parts(

@@ -44,8 +44,9 @@ class SampleOptions(Options):
     quota_overrides: DomainCounts = Field(default={})
     """Set some domains' quotas outright, as in code=400000."""
 
-    on_shortfall: Literal["warn", "scale", "fail"] = "warn"
-    """When a domain cannot fill its quota: warn, shrink the others to keep the shares, or stop."""
+    on_shortfall: Literal["warn", "scale", "repeat", "fail"] = "warn"
+    """When a domain cannot fill its quota: warn; keep the shares by shrinking the others (scale) or by counting its
+    text more than once (repeat); or stop."""
 
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides which passages are sampled. Splits do not depend on it."""

@@ -88,7 +88,7 @@ def settle(quotas: Mapping[str, int], available: Mapping[str, int], on_shortfall
         f"{name} ({available[name]:,} of {quotas[name]:,})" for name in short
     )
     if on_shortfall == "fail":
-        raise InputError(f"{problem}. Add text, lower the quotas, or pass --on-shortfall warn or scale.")
+        raise InputError(f"{problem}. Add text, lower the quotas, or pass --on-shortfall warn, scale or repeat.")
     total = sum(quotas.values())
     if on_shortfall == "scale":
         counts = apportion(min(available[name] * total // quotas[name] for name in short), quotas)
@@ -97,7 +97,20 @@ def settle(quotas: Mapping[str, int], available: Mapping[str, int], on_shortfall
         remedy = "The other domains were shrunk to keep the shares."
     else:
         counts = {name: min(quota, available[name]) for name, quota in quotas.items()}
-        remedy = "--on-shortfall scale keeps the shares." if len(quotas) > 1 else ""
-    achieved = sum(counts.values()) or 1
-    shares = ", ".join(f"{name} {counts[name] / achieved:.1%} (target {quotas[name] / total:.1%})" for name in quotas)
+        remedy = "--on-shortfall scale or repeat keeps the shares." if len(quotas) > 1 else ""
+    counted = counts
+    if on_shortfall == "repeat":
+        counted = repeat_to_shares(quotas, counts)
+        times = [
+            f"{name} {counted[name] / count:,.2f} times" for name, count in counts.items() if counted[name] > count
+        ]
+        remedy = f"The text is counted more than once: {', '.join(times)}." if times else ""
+    achieved = sum(counted.values()) or 1
+    shares = ", ".join(f"{name} {counted[name] / achieved:.1%} (target {quotas[name] / total:.1%})" for name in quotas)
     return counts, f"{problem}. Achieved shares: {shares}. {remedy}".strip()
+
+
+def repeat_to_shares(quotas: Mapping[str, int], counts: Mapping[str, int]) -> dict[str, int]:
+    """Return the passages that each domain counts for. The one nearest its quota counts once; an empty one cannot."""
+    filled = max((Fraction(count, quotas[name]) for name, count in counts.items() if count), default=0)
+    return {name: round(quotas[name] * filled) if count else 0 for name, count in counts.items()}

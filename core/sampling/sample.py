@@ -1,7 +1,8 @@
 """A sample's folder. Nothing in it tells how the documents were spread over files.
 
 sample.json                  the sampling keys of a tokenizer's training manifest
-passages-N.safetensors       the passages in the order of their keys, so shuffled, with the domains mixed
+passages-N.safetensors       the passages in the order of their keys, so shuffled, with the domains mixed; if any
+                             counts more than once, each one's `repeats`
 held_out.safetensors         passages of the held-out splits, with their domains
 documents.safetensors        the sorted hashes of the documents that have a passage in either, and both hashes of those
                              among them that were edited
@@ -19,6 +20,7 @@ from tokenmill.arrays.tables import map_table, write_table
 from tokenmill.io.files import read_json
 
 SCHEMA = "tokenmill.sample.v1"
+REPEATED_COUNTS = "repeated_domain_counts"  # a key of the manifest, if any passage counts more than once
 MANIFEST_FILE = "sample.json"
 HELD_OUT_FILE = "held_out.safetensors"
 DOCUMENTS_FILE = "documents.safetensors"
@@ -53,6 +55,12 @@ class Sample:
 
 def read_passages(path: Path) -> Ragged:
     return map_table(path, schema=SCHEMA).ragged("text").copy()
+
+
+def read_repeats(path: Path) -> Array | None:
+    """Return how many times each passage of a part counts, or None if all of the sample counts once."""
+    table = map_table(path, schema=SCHEMA)
+    return np.array(table.tensor("repeats")) if "repeats" in table.names else None
 
 
 def write_held_out(folder: Path, text: Ragged, domain: Ragged) -> None:

@@ -36,6 +36,15 @@ class TrainSettings(CorpusSettings, SampleOptions, TrainOptions, GateOptions):
         return self
 
     @model_validator(mode="after")
+    def _check_repeats(self) -> Self:
+        if self.on_shortfall == "repeat" and self.trainer != "native":
+            raise ValueError(
+                f"--on-shortfall repeat scales word counts, and --trainer {self.trainer} reads only text. "
+                "Use --trainer native, or --on-shortfall scale"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_promotion(self) -> Self:
         if self.promote is not None:
             check_alias(self.promote)

@@ -23,7 +23,8 @@ from tokenmill.io.files import JsonObject
 from tokenmill.sampling.choose import Chooser
 from tokenmill.sampling.index import IndexRules, read_index
 from tokenmill.sampling.options import SampleOptions
-from tokenmill.sampling.quotas import Quotas, plan_quotas, settle, weighted_domains
+from tokenmill.sampling.quotas import Quotas, plan_quotas, repeat_to_shares, settle, weighted_domains
+from tokenmill.sampling.sample import REPEATED_COUNTS
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.storage.records import StoredFile
 from tokenmill.tasks.sampling import DomainShare, FetchPassages, Indexed, IndexRange, JoinSample, Sampled
@@ -72,6 +73,7 @@ def sample_corpus(
         )
     counts, warning = settle(quotas.capped, {name: len(rows) for name, rows in offered.items()}, options.on_shortfall)
     run.warn(*filter(None, [warning]))
+    counted = repeat_to_shares(quotas.capped, counts) if options.on_shortfall == "repeat" else counts
 
     positions = np.sort(np.concatenate([held_out, *(offered[name][:count] for name, count in counts.items())]))
     join = JoinSample(
@@ -80,8 +82,8 @@ def sample_corpus(
         positions_sha256=hashlib.sha256(positions.tobytes()).hexdigest(),
         exclusions=exclusions,
         domains=domains,
-        manifest=_manifest(options, quotas, counts),
-        shares=_shares(quotas, counts),
+        manifest=_manifest(options, quotas, counts) | ({} if counted == counts else {REPEATED_COUNTS: counted}),
+        shares=_shares(quotas, counts, counted),
         kept=kept if screened.rejections else (),
         sources=screened.sources,
     )
@@ -178,9 +180,15 @@ def _manifest(options: SampleOptions, quotas: Quotas, counts: dict[str, int]) ->
     }
 
 
-def _shares(quotas: Quotas, counts: dict[str, int]) -> dict[str, DomainShare]:
-    wanted, found = sum(quotas.capped.values()), sum(counts.values())
+def _shares(quotas: Quotas, counts: dict[str, int], counted: dict[str, int]) -> dict[str, DomainShare]:
+    wanted, found = sum(quotas.capped.values()), sum(counted.values())
     return {
-        name: DomainShare(quota=quota, passages=counts[name], target_share=quota / wanted, share=counts[name] / found)
+        name: DomainShare(
+            quota=quota,
+            passages=counts[name],
+            target_share=quota / wanted,
+            share=counted[name] / found,
+            repeats=counted[name] / counts[name] if counted[name] > counts[name] else None,
+        )
         for name, quota in quotas.capped.items()
     }
