@@ -22,6 +22,7 @@ from tokenmill.cli.registry.common import (
     when,
 )
 from tokenmill.cli.registry.details import print_facts
+from tokenmill.cli.registry.special_tokens import special_tokens
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import to_json
 from tokenmill.storage.records import MODEL, SUBFLOW, Check, Run, RunStep, State, Status, Version
@@ -86,9 +87,11 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         run = registry.run(version.run)
         checks = _latest(registry.checks(version.ref, limit=_CHECKS_READ))
         history = [event for event in registry.events(digest=version.digest) if event.ref == version.ref]
+        special = to_json(special_tokens(registry.store, version))
     if json:
         origin = {"flow": run.flow, "settings": run.settings, "packages": run.packages, "run_url": run.prefect_url}
         lists = {"files": version.artifact.files, "checks": checks, "history": history}
+        lists |= {"special_tokens": special} if special is not None else {}
         own = version_json(version)
         print_json(own | {key: value for key, value in to_json(origin | lists).items() if key not in own})
         return
@@ -114,7 +117,8 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         {"when": when(e.at), "who": e.who, "what": f"{e.action} {e.detail.get('alias', '')}".strip(), "why": e.why}
         for e in history[:-1]
     ]
-    print_facts({key.replace("_", " "): value for key, value in version.details.items()} | {"history": moves})
+    details = {key.replace("_", " "): value for key, value in version.details.items()}
+    print_facts(details | {"special tokens": special, "history": moves})
 
 
 def _latest(checks: list[Check]) -> list[Check]:

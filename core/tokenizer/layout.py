@@ -1,7 +1,7 @@
 """The ids of the tokenizers that we train: fixed tokens first, then what was learned, then the user's extras."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Literal
 
@@ -21,6 +21,7 @@ MAX_NAME_CHARACTERS = 200  # keeps `symbol_score` within the range where float32
 
 _PIECE_ROLES = {"pad_token": "<|pad|>", "unk_token": "<|unk|>", "bos_token": "<s>", "eos_token": "<|eos|>"}
 _MERGE_ROLES = {"pad_token": "<|pad|>", "bos_token": "<|bos|>", "eos_token": "<|eos|>", "unk_token": "<|unk|>"}
+_UNKNOWN = _PIECE_ROLES["unk_token"]
 _SPARE_TOKENS = ("<|spare_0|>", "<|spare_1|>")
 
 
@@ -31,17 +32,26 @@ class Extras:
     user_symbols: Sequence[str] = ()
     special_tokens: Sequence[str] = ()
     reserved_tokens: int = 0
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """Other spellings of `bos_token`, `eos_token` and `pad_token`, which keep their fixed ids."""
 
     def __post_init__(self) -> None:
-        for name in (*self.user_symbols, *self.special_tokens):
+        for name in (*self.user_symbols, *self.named):
             if not 0 < len(name) <= MAX_NAME_CHARACTERS or "\0" in name or SPACE_MARK in name:
                 raise InputError(
                     f"{name[:40]!r} cannot be a token: give 1 to {MAX_NAME_CHARACTERS} characters, "
                     "with neither NUL nor U+2581."
                 )
-        for name in self.special_tokens:
+        for name in self.named:
             if len(name) == 1 or " " in name:  # sentencepiece would give the id for the character in plain text
                 raise InputError(f"{name!r} cannot be a special token: give two or more characters, and no space.")
+        if _UNKNOWN in self.roles.values():
+            raise InputError(f"{_UNKNOWN} stands for unknown text, and can have no other role. Choose another name.")
+
+    @property
+    def named(self) -> list[str]:
+        """The control tokens that the user has spelled. A trainer must learn none of these as text."""
+        return [*self.special_tokens, *self.roles.values()]
 
     @property
     def whole_symbols(self) -> list[str]:
@@ -70,27 +80,38 @@ def new_piece_model(
     if normalization.name == nfkc.NAME:
         normalization = nfkc.lossy_normalization(tuple(extras.whole_symbols))
     kinds = (Kind.CONTROL, Kind.UNKNOWN, Kind.CONTROL, Kind.CONTROL)
-    model = PieceModel(model_type, (*_PIECE_ROLES.values(),), (0.0,) * 4, kinds, normalization, _settings(_PIECE_ROLES))
+    first = _first_tokens(_PIECE_ROLES, extras.roles)
+    model = PieceModel(model_type, first, (0.0,) * 4, kinds, normalization, _settings({**_PIECE_ROLES, **extras.roles}))
     model = model.with_controls(TURN_TOKENS).with_symbols(THINK_TOKENS)
     if byte_fallback:
         model = model.with_pieces(BYTE_PIECES, [0.0] * 256, Kind.BYTE)
     model = model.with_pieces(pieces, scores).with_symbols(extras.symbols)
-    return model.with_controls([name for name in extras.controls if name not in (*_PIECE_ROLES.values(), *TURN_TOKENS)])
+    return model.with_controls([name for name in extras.controls if name not in (*first, *TURN_TOKENS)])
 
 
 def new_merge_model(pairs: Iterable[Sequence[int]], *, split: str | None, extras: Extras) -> MergeModel:
     """Lay out learned merges of (left id, right id); merge i gets the id FIRST_MERGE_ID + i."""
-    controls = (*_MERGE_ROLES.values(), *TURN_TOKENS)
+    controls = (*_first_tokens(_MERGE_ROLES, extras.roles), *TURN_TOKENS)
     names = (*controls, *THINK_TOKENS, *_SPARE_TOKENS)
     model = MergeModel(
         tokens=(*(name.encode() for name in names), *(bytes([byte]) for byte in range(256))),
         kinds=(*(Kind.USER if name in THINK_TOKENS else Kind.CONTROL for name in names), *(Kind.NORMAL,) * 256),
         merges=(),
         split=split,
-        settings=_settings(_MERGE_ROLES),
+        settings=_settings({**_MERGE_ROLES, **extras.roles}),
     )
     model = model.with_merges(pairs).with_symbols(extras.symbols)
     return model.with_controls([name for name in extras.controls if name not in controls])
+
+
+def _first_tokens(usual: dict[str, str], given: Mapping[str, str]) -> tuple[str, ...]:
+    """Name each role's id. Roles may share a token, or take a chat token; an id left over is spare, so none moves."""
+    roles, names = {**usual, **given}, dict[str, str]()
+    # A shared token has the id that it usually has, or else that of EOS, or else that of BOS.
+    for role in sorted(("eos_token", "bos_token", "pad_token", "unk_token"), key=lambda key: roles[key] != usual[key]):
+        taken = roles[role] in (*names.values(), *TURN_TOKENS)
+        names[role] = f"<|spare_{role.removesuffix('_token')}|>" if taken else roles[role]
+    return tuple(names[role] for role in usual)
 
 
 def _settings(roles: dict[str, str]) -> Settings:

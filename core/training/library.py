@@ -59,7 +59,7 @@ def library_settings(options: TrainOptions, vocab_size: int) -> dict[str, Any]:
 def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_size: int) -> tuple[Model, list[str]]:
     """Return a model of at most `vocab_size` ids, trained on batches of passages, and warnings."""
     rules = WordRules.of(options)
-    rules = replace(rules, symbols=(*rules.symbols, *options.special_tokens, *_UNLEARNABLE))
+    rules = replace(rules, symbols=(*rules.symbols, *options.extras.named, *_UNLEARNABLE))
     settings = library_settings(options, vocab_size)
     batches = filter(None, (_sentences(rules.prepare(part)) for part in parts))
     first = next(batches, None)

@@ -60,7 +60,7 @@ def _merge(
 
 
 def _byte_bpe(words: Ragged, weights: Array, options: TrainOptions, room: int) -> MergeModel:
-    banned = Ragged.of_strings(options.special_tokens)
+    banned = Ragged.of_strings(options.extras.named)
     lacking = lacking_bytes(bytes([byte]) for byte in range(256)) if options.whole_characters else None
     merges = _merge(words, weights, 256, room, MAX_TOKEN_BYTES, banned, lacking)
     pairs = zip(*(merges.pairs + FIRST_BYTE_ID).T.tolist(), strict=True)
@@ -69,7 +69,7 @@ def _byte_bpe(words: Ragged, weights: Array, options: TrainOptions, room: int) -
 
 def _merge_characters(alphabet: Alphabet, words: Ragged, weights: Array, options: TrainOptions, total: int) -> Merges:
     known = len(alphabet.characters)
-    banned = alphabet.spell_whole(options.special_tokens)
+    banned = alphabet.spell_whole(options.extras.named)
     return _merge(words, weights, known, total - known, MAX_PIECE_CHARACTERS, banned)
 
 

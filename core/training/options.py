@@ -62,6 +62,15 @@ class TrainOptions(Options):
     special_tokens: Annotated[list[str], Flag(text=True)] = Field(default=[])
     """Further control tokens, which text never encodes to."""
 
+    bos_token: Annotated[str | None, Flag(text=True)] = None
+    """The spelling of the token that starts a document. By default <s>, or <|bos|> for byte-bpe."""
+
+    eos_token: Annotated[str | None, Flag(text=True)] = None
+    """The spelling of the token that ends a document. By default <|eos|>."""
+
+    pad_token: Annotated[str | None, Flag(text=True)] = None
+    """The spelling of the padding token. By default <|pad|>."""
+
     reserved_tokens: Count = Field(default=0, ge=0, le=100_000)
     """Spare control tokens to keep for later."""
 
@@ -102,7 +111,8 @@ class TrainOptions(Options):
 
     @property
     def extras(self) -> Extras:
-        return Extras(self.user_symbols, self.special_tokens, self.reserved_tokens)
+        roles = self.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True)
+        return Extras(self.user_symbols, self.special_tokens, self.reserved_tokens, roles)
 
     def room(self, vocab_size: int) -> int:
         """Return how many ids are left to learn after the fixed tokens, or refuse the size."""
