@@ -86,7 +86,7 @@ def finished_steps(registry: Registry, keys: Iterable[str]) -> dict[str, StepRec
 
 def remember(registry: Registry, key: str, details: JsonObject) -> None:
     """Keep a note among the steps' results, in place of any with that key."""
-    registry.database.write(recording.save_result, RunStep(key, key, "note", None, False), as_json(details))
+    registry.database.write(recording.save_results, [RunStep(key, key, "note", None, False)], [as_json(details)])
 
 
 def recall(registry: Registry, key: str) -> JsonObject | None:

@@ -3,13 +3,13 @@
 import json
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from tokenmill.errors import CheckError
 from tokenmill.storage.db import integrity, recording, takedowns
-from tokenmill.storage.db.artifacts import save_artifact, with_state
+from tokenmill.storage.db.artifacts import save_artifact, save_artifacts, with_state
 from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.runs import PIPELINE, mark_crashed
 from tokenmill.storage.db.schema import VersionRow
@@ -18,7 +18,20 @@ from tokenmill.storage.db.versions import add_version, as_versions, latest_row, 
 from tokenmill.storage.records import SUBFLOW, AppliedTakedown, Artifact, ReadFile, RunStep, Status, StepRecord, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
+from tokenmill.storage.store.base import object_key
 from tokenmill.storage.store.leases import lease, sweep
+
+
+class FinishedStep(NamedTuple):
+    """`tags` has the ETag of each file that the step wrote, by hash, where the store gives them."""
+
+    name: str
+    key: str
+    kind: str
+    artifact: Artifact | None
+    parents: Sequence[str]
+    details: Mapping[str, Any]
+    tags: Mapping[str, str]
 
 
 class Recorder:
@@ -146,24 +159,33 @@ class Recorder:
         parents: Iterable[str] = (),
         details: Mapping[str, Any] | None = None,
     ) -> StepRecord:
-        """Record a finished step. Its details come back through JSON, just as they will when it is reused."""
-        position, text, listed = self._reserve(), as_json(dict(details or {})), list(parents)
-        step = RunStep(name, key, kind, artifact.digest if artifact else None, reused=False)
-        if artifact:
-            self.registry.store.refresh(artifact)
-            with self._lock:
-                fresh = {file.sha256 for file in artifact.files} - self._intact
-                self._intact |= fresh
-            integrity.remember_objects(self._database, self.registry.store, fresh)
+        """Record a step whose files this process has just stored."""
+        store, files = self.registry.store, artifact.files if artifact else ()
+        tags = {file.sha256: tag for file in files if (tag := store.tag(object_key(file.sha256)))}
+        return self.record_steps([FinishedStep(name, key, kind, artifact, list(parents), details or {}, tags)])[0]
+
+    def record_steps(self, finished: Sequence[FinishedStep]) -> list[StepRecord]:
+        """Record steps in one commit. Their details come back through JSON, just as they will when they are reused."""
+        store, first = self.registry.store, self._reserve(len(finished))
+        steps = [RunStep(f.name, f.key, f.kind, f.artifact.digest if f.artifact else None, False) for f in finished]
+        texts = [as_json(dict(each.details)) for each in finished]
+        made = [(each.artifact, each.kind, each.parents) for each in finished if each.artifact]
+        for artifact, *_ in made:
+            store.refresh(artifact)
+        with self._lock:
+            self._intact.update(file.sha256 for artifact, *_ in made for file in artifact.files)
+        tags = {store.location(object_key(h)): (tag, h) for each in finished for h, tag in each.tags.items()}
 
         def write(connection: Connection) -> None:
-            if artifact:
-                save_artifact(connection, artifact, kind, self.id, listed)
-            recording.save_result(connection, step, text)
-            recording.add_steps(connection, self.id, position, [step])
+            integrity.save_hashes(connection, tags)
+            save_artifacts(connection, made, self.id)
+            recording.save_results(connection, steps, texts)
+            recording.add_steps(connection, self.id, first, steps)
 
-        self._database.write(write)
-        return StepRecord(key, kind, artifact, json.loads(text), reused=False)
+        if finished:
+            self._database.write(write)
+        pairs = zip(finished, texts, strict=True)
+        return [StepRecord(each.key, each.kind, each.artifact, json.loads(text), False) for each, text in pairs]
 
     def record_subflow(self, name: str, run: str) -> None:
         """Record a pipeline's step as its run starts, so that one which never ends is found too."""

@@ -23,7 +23,7 @@ from tokenmill.errors import InputError
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store
-from tokenmill.tasks.executor import local_task
+from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.steps import Declaration, Step, Unkeyed
 from tokenmill.tokenizer.engine import open_engine
 

@@ -1,93 +1,43 @@
-"""Reuse a step, or run it as a Prefect task and record it.
+"""Reuse a step, or have it run and record it.
 
 Reuse is the registry's job, by a key made from content, so Prefect's own cache and result storage are off. Keys are
 looked up in bulk before anything is submitted: a rerun that changes nothing starts no task.
 """
 
-import queue
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import zip_longest
-from typing import Any, TypeVar, cast
-
-from prefect import Task, task
-from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State, TaskRun
-from prefect.futures import PrefectFuture
-from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.utilities.annotations import opaque
+from typing import Any
 
 from tokenmill import progress
 from tokenmill.io.hashing import fingerprint
-from tokenmill.io.locations import RETRY_SECONDS, is_passing
 from tokenmill.json_records import from_json, to_json
 from tokenmill.storage.lookups import packages_of_release
-from tokenmill.storage.recorder import Recorder
-from tokenmill.storage.records import AppliedTakedown, Artifact, StepRecord
-from tokenmill.storage.store.base import Store
+from tokenmill.storage.recorder import FinishedStep, Recorder
+from tokenmill.storage.records import AppliedTakedown, StepRecord
 from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.tasks import legacy
+from tokenmill.tasks.batches import Made, complete
 from tokenmill.tasks.keys import Identifier, step_key
-from tokenmill.tasks.prefect_internals import stop_if_paused
-from tokenmill.tasks.runners import check_version, submit
+from tokenmill.tasks.runners import Runner
 from tokenmill.tasks.steps import Declaration, Done, Output, Read, Step, UnitStep, version_of
 from tokenmill.tasks.takedowns import Encounters
 
-F = TypeVar("F", bound=Callable[..., Any])
-Made = tuple[Any, Artifact | None]  # a step's output, and its files
 Versions = dict[str, str | None]
-
-_MAX_SUBMITTED = 2048  # enough to fill a large cluster, without a future for every range of a huge corpus
 
 
 def _versions(step: Step[Any], installed: Callable[[str], str | None]) -> Versions:
     """Return the versions of all that shapes a step's bytes."""
     assert set(step.libraries()) <= set(step.declaration.libraries), step.declaration.name
-    own = {f"the step {step.declaration.name}": str(step.declaration.version)}
-    return own | {library: installed(library) for library in step.libraries()}
-
-
-def _installation(step: Step[Any], installed: Callable[[str], str | None]) -> Versions:
-    return {"tokenmill": installed("tokenmill"), **_versions(step, installed)}
-
-
-def perform(store: Store, step: Step[Any], expected: Versions) -> Made:
-    """Run a step. A Dask worker is told the flow's versions, since with others it could write other bytes."""
-    for name, found in _installation(step, version_of).items() if expected else ():
-        check_version("A Dask worker", name, found, expected.get(name))
-    with store.scratch() as folder:
-        output, linked = step.run(store, folder), list(step.linked())
-        return output, store.put(folder, linked) if linked or any(folder.iterdir()) else None
-
-
-def _worth_retrying(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
-    return isinstance(state.data, BaseException) and is_passing(state.data)
-
-
-_perform = task(
-    cache_policy=NO_CACHE,
-    persist_result=False,
-    retries=len(RETRY_SECONDS),
-    retry_delay_seconds=list(RETRY_SECONDS),
-    retry_condition_fn=_worth_retrying,
-)(perform)
-
-
-def local_task(function: F) -> F:
-    """Make a Prefect task of work that stores nothing, to run where it is called."""
-    return cast(F, partial(_call, task(cache_policy=NO_CACHE, persist_result=False)(function)))
-
-
-def _call(work: Task[..., Any], *arguments: Any) -> Any:
-    return work(*map(opaque, arguments))  # which spares Prefect a search for futures
+    return step.declaration.version_by_name() | {library: installed(library) for library in step.libraries()}
 
 
 class Executor:
     """Runs the steps of one run. It gathers the declarations, libraries and corrections of those that it meets."""
 
-    def __init__(self, recorder: Recorder, runner: TaskRunner[Any], standing: Standing | None = None) -> None:
+    def __init__(self, recorder: Recorder, runner: Runner, standing: Standing | None = None) -> None:
         self.recorder, self.runner = recorder, runner
         self.standing = standing or Standing.of(recorder.registry)
         self.encounters = Encounters(self.standing.numbers)
@@ -106,17 +56,10 @@ class Executor:
         keys = [self._key(step, identifier) for step in steps]
         by_key = dict(zip(keys, steps, strict=True))
         records = self._reuse(by_key, identifier)
-        missing = {
-            key: by_key[key] for key in sorted(by_key, key=lambda key: -by_key[key].size()) if key not in records
-        }
-        if missing:
+        if missing := {key: step for key, step in by_key.items() if key not in records}:
             if before:
                 before(list(missing.values()))
-            size = sum(step.size() for step in missing.values())
-            with progress.stage(steps[0].declaration.label, size or len(missing), "bytes" if size else "steps") as add:
-                for key, made in self._complete(missing):
-                    records[key] = self._record(missing[key], key, made, identifier)
-                    add(missing[key].size() if size else 1)
+            records |= self._complete(missing, identifier)
         done = {key: _as_done(by_key[key], record) for key, record in records.items()}
         met: Counter[str] = Counter()
         for step, output in ((by_key[key], done[key].output) for key in keys):
@@ -172,8 +115,24 @@ class Executor:
         step = steps[record.key]
         return not isinstance(step, UnitStep) or self.encounters.allow(step.unit, record.details.get("takedowns", {}))
 
-    def _record(self, step: Step[Any], key: str, made: Made, identifier: Identifier) -> StepRecord:
-        (output, artifact), kind = made, step.declaration.kind
+    def _complete(self, steps: Mapping[str, Step[Any]], identifier: Identifier) -> dict[str, StepRecord]:
+        """Record steps as soon as they are ready, in one commit for all that are."""
+        versions: Versions = {}
+        if self.runner.is_remote:
+            versions["tokenmill"] = self._installed("tokenmill")
+            for step in steps.values():
+                versions |= _versions(step, self._installed)
+        records: dict[str, StepRecord] = {}
+        label, size = next(iter(steps.values())).declaration.label, sum(step.size() for step in steps.values())
+        with progress.stage(label, size or len(steps), "bytes" if size else "steps") as advance:
+            for ready in complete(self.runner, self.recorder.registry.store, steps, versions):
+                finished = [self._finished(steps[key], key, made, identifier) for key, made in ready.items()]
+                records.update(zip(ready, self.recorder.record_steps(finished), strict=True))
+                advance(sum(steps[key].size() for key in ready) if size else len(ready))
+        return records
+
+    def _finished(self, step: Step[Any], key: str, made: Made, identifier: Identifier) -> FinishedStep:
+        (output, artifact, tags), kind = made, step.declaration.kind
         if artifact:
             self.standing.admit(artifact, kind, derived=bool(step.parents()))
         if isinstance(step, UnitStep) and (known := self.encounters.of(step.unit)):  # it may have stopped before them
@@ -182,34 +141,7 @@ class Executor:
             key += ":once"  # never looked up
         elif stand_ins := step.stand_ins(output):
             key = self._key(stand_ins[0], identifier)
-        return self.recorder.record_step(step.title(), key, kind, artifact, step.parents(), to_json(output))
-
-    def _complete(self, steps: Mapping[str, Step[Any]]) -> Iterator[tuple[str, Made]]:
-        """Yield each output as soon as it is ready, so that a crash loses only unfinished work."""
-        finished: queue.SimpleQueue[str] = queue.SimpleQueue()
-        futures: dict[str, PrefectFuture[Made]] = {}
-        waiting = list(reversed(list(steps)))
-        while waiting or futures:
-            stop_if_paused()
-            while waiting and len(futures) < _MAX_SUBMITTED and finished.empty():
-                key = waiting.pop()
-                if steps[key].declaration.local:
-                    yield key, _call(_task_of(steps[key]), self.recorder.registry.store, steps[key], {})
-                else:
-                    futures[key] = self._submit(steps[key])
-                    futures[key].add_done_callback(lambda _, key=key: finished.put(key))  # type: ignore[misc]
-            if futures:
-                key = finished.get()
-                yield key, futures.pop(key).result()
-
-    def _submit(self, step: Step[Any]) -> PrefectFuture[Made]:
-        expected = {} if isinstance(self.runner, ThreadPoolTaskRunner) else _installation(step, self._installed)
-        return submit(self.runner, _task_of(step), (self.recorder.registry.store, step, expected))
-
-
-def _task_of(step: Step[Any]) -> Task[..., Made]:
-    title = step.title().replace("{", "{{").replace("}", "}}")  # Prefect reads it as a format string
-    return _perform.with_options(name=step.declaration.name, task_run_name=title)
+        return FinishedStep(step.title(), key, kind, artifact, list(step.parents()), to_json(output), tags)
 
 
 def _as_done(step: Step[Output], record: StepRecord) -> Done[Output]:

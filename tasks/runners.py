@@ -2,10 +2,11 @@
 
 import asyncio
 import copy
-import inspect
 import ipaddress
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -26,14 +27,57 @@ from tokenmill.tasks.steps import version_of
 T = TypeVar("T")
 
 _LOOPBACK = "127.0.0.1"
+_RECOUNT_SECONDS = 1.0
+
+
+class Runner:
+    """This machine's threads, which suffice there, since the kernels release the interpreter lock."""
+
+    is_remote = False
+    task_seconds = (0.1, 2.0)  # the shortest task that is worth its cost, and the longest that a crash should lose
+
+    def __init__(self, tasks: TaskRunner[Any], threads: int) -> None:
+        self._tasks, self._threads = tasks, threads
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+        return self._threads
+
+    def submit(self, task: Task[..., T], batch: object) -> PrefectFuture[T]:
+        """Submit a task, and spare the runner a walk through every file of every unit in search of futures."""
+        return self._tasks.submit(task, {"batch": opaque(batch)})
+
+
+class Cluster(Runner):
+    is_remote = True
+    task_seconds = (1.0, 10.0)
+
+    def __init__(self, tasks: TaskRunner[Any], client: Any) -> None:
+        super().__init__(tasks, 1)
+        self._client, self._counted_at = client, -math.inf
+
+    @property
+    def slots(self) -> int:
+        """Workers come and go, so they are counted again now and then."""
+        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._threads, self._counted_at = max(1, sum(self._client.nthreads().values())), time.monotonic()
+        return self._threads
+
+    def submit(self, task: Task[..., T], batch: object) -> PrefectFuture[T]:
+        sealed = copy.copy(task)
+        sealed.fn = _open_and_call
+        vars(sealed)["__name__"] = task.name  # Dask names its keys after this
+        future: PrefectFuture[T] = self._tasks.submit(sealed, {"call": _SealedCall(task, batch)})
+        return future
 
 
 @contextmanager
-def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> Iterator[TaskRunner[Any]]:
-    """Yield a started runner. Threads suffice on one machine, since the kernels release the interpreter lock."""
+def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> Iterator[Runner]:
+    """Yield a started runner."""
     if dask is None:
-        with ThreadPoolTaskRunner[Any](max_workers=workers) as runner:
-            yield runner
+        with ThreadPoolTaskRunner[Any](max_workers=workers) as threads:
+            yield Runner(threads, workers)
         return
     prefect_dask = require("prefect_dask", extra="dask")
     with ExitStack() as stack:
@@ -50,33 +94,21 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
         _check_workers(client, warn)
         client.submit = partial(client.submit, pure=False)  # or Dask hashes each call, to find none alike
         with settings_serialized_once():
-            yield dask_runner
+            yield Cluster(dask_runner, client)
         with suppress(OSError):
             client.run(_send_workers_events, on_error="ignore")
-
-
-def submit(runner: TaskRunner[Any], task: Task[..., T], arguments: Sequence[Any]) -> PrefectFuture[T]:
-    """Submit a task, and spare the runner a walk through every file of every unit in search of futures."""
-    if isinstance(runner, ThreadPoolTaskRunner):
-        values = inspect.signature(task.fn).bind(*arguments).arguments
-        return runner.submit(task, {name: opaque(value) for name, value in values.items()})
-    sealed = copy.copy(task)
-    sealed.fn = _open_and_call
-    vars(sealed)["__name__"] = task.name  # Dask names its keys after this
-    future: PrefectFuture[T] = runner.submit(sealed, {"call": _SealedCall(task, arguments)})
-    return future
 
 
 class _SealedCall:
     """A call that Dask cannot look into: it would rebuild `opaque` as a plain tuple. The function goes by name."""
 
-    def __init__(self, task: Task[..., Any], arguments: Sequence[Any]) -> None:
+    def __init__(self, task: Task[..., Any], argument: object) -> None:
         self.target = f"{task.fn.__module__}:{task.fn.__name__}"
-        self.arguments = arguments
+        self.argument = argument
 
 
 def _open_and_call(call: _SealedCall) -> Any:
-    return load(call.target)(*call.arguments)
+    return load(call.target)(call.argument)
 
 
 def _local_cluster(workers: int) -> Any:

@@ -60,6 +60,9 @@ class Declaration:
     def __post_init__(self) -> None:
         assert sorted(self.corrections) == list(range(2, self.version + 1)), f"{self.name}: explain each version"
 
+    def version_by_name(self) -> dict[str, str | None]:
+        return {f"the step {self.name}": str(self.version)}
+
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Step(ABC, Generic[Output]):

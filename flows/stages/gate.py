@@ -16,8 +16,8 @@ from tokenmill.json_records import to_json
 from tokenmill.storage.records import Version
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.upkeep.aliases import GATE, Move
+from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.comparing import choose_text
-from tokenmill.tasks.executor import local_task
 from tokenmill.tokenizer.engine import open_engine
 
 R = TypeVar("R", bound=TokenizerResult)

@@ -20,8 +20,8 @@ from tokenmill.io.hashing import fingerprint
 from tokenmill.sampling.sample import Sample
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.storage.records import Artifact, Version
+from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.counting import CountedRange, CountRange, JoinCounts
-from tokenmill.tasks.executor import local_task
 from tokenmill.tasks.growing import Grown, GrowTokenizer, MakeBlank
 from tokenmill.tasks.steps import Done
 from tokenmill.tokenizer.ancestry import read_ancestors

@@ -4,7 +4,7 @@ These rows outlive the files. An artifact that was collected or purged keeps the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, delete, select, update
 
@@ -18,14 +18,26 @@ def save_artifact(
     connection: Connection, artifact: Artifact, kind: str, run: str, parents: Iterable[str] = (), state: str = "stored"
 ) -> None:
     """Record an artifact whose files are in the store, unless its state is external."""
-    table, digest = schema.artifacts, artifact.digest
-    known = connection.execute(select(table.c.kind, table.c.state).where(table.c.digest == digest)).first()
-    if known is None:
-        insert(connection, table, [(digest, kind, artifact.size, state, run, now())])
-        insert(connection, schema.files, [(digest, file.name, file.sha256, file.size) for file in artifact.files])
-    elif known.state != state or (known.kind != kind and kind != PART):
-        change(connection, table, {"state": state, "kind": known.kind if kind == PART else kind}, digest=digest)
-    insert(connection, schema.parents, [(digest, parent) for parent in parents if parent != digest])
+    save_artifacts(connection, [(artifact, kind, parents)], run, state)
+
+
+def save_artifacts(
+    connection: Connection, made: Sequence[tuple[Artifact, str, Iterable[str]]], run: str, state: str = "stored"
+) -> None:
+    """Do the same for many, each with its kind and its parents."""
+    table, moment = schema.artifacts, now()
+    rows = rows_in(connection, table.c.digest, {artifact.digest for artifact, *_ in made})
+    known, new = {row.digest: (row.kind, row.state) for row in rows}, {}
+    for artifact, kind, _ in made:
+        if (before := known.get(artifact.digest)) is None:
+            new[artifact.digest] = artifact, kind
+        elif before != (after := (before[0] if kind == PART else kind, state)):
+            change(connection, table, {"kind": after[0], "state": state}, digest=artifact.digest)
+    insert(connection, table, [(digest, kind, a.size, state, run, moment) for digest, (a, kind) in new.items()])
+    files = ((digest, f.name, f.sha256, f.size) for digest, (artifact, _) in new.items() for f in artifact.files)
+    insert(connection, schema.files, files)
+    edges = ((a.digest, parent) for a, _, parents in made for parent in parents if parent != a.digest)
+    insert(connection, schema.parents, edges)
 
 
 def load_artifacts(connection: Connection, digests: Iterable[str]) -> dict[str, Artifact]:

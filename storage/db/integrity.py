@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, insert, rows_in
+from tokenmill.storage.db.database import Connection, Database, insert, rows_in
 from tokenmill.storage.store.base import Store, object_key
 
 THREADS = 8
@@ -28,8 +28,13 @@ def known_hashes(database: Database, tags: Mapping[str, str]) -> dict[str, str]:
 
 def remember_hashes(database: Database, hashes: Mapping[str, tuple[str, str]]) -> None:
     """Record location -> (ETag or version id, SHA-256)."""
-    if rows := [(_location_hash(location), tag, sha256) for location, (tag, sha256) in hashes.items()]:
-        database.write(insert, schema.known_hashes, rows, replace=True)
+    if hashes:
+        database.write(save_hashes, hashes)
+
+
+def save_hashes(connection: Connection, hashes: Mapping[str, tuple[str, str]]) -> None:
+    rows = [(_location_hash(location), tag, sha256) for location, (tag, sha256) in hashes.items()]
+    insert(connection, schema.known_hashes, rows, replace=True)
 
 
 def remember_objects(database: Database, store: Store, hashes: Iterable[str]) -> None:

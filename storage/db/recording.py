@@ -89,8 +89,10 @@ def add_steps(connection: Connection, run: str, first: int, steps: Iterable[RunS
     insert(connection, schema.steps, rows)
 
 
-def save_result(connection: Connection, step: RunStep, details: str) -> None:
-    insert(connection, schema.results, [(step.key, step.kind, details, step.digest)], replace=True)
+def save_results(connection: Connection, steps: Iterable[RunStep], details: Iterable[str]) -> None:
+    """Steps may share a key, through a stand-in. Postgres would refuse to replace one row twice in a statement."""
+    rows = {step.key: (step.key, step.kind, text, step.digest) for step, text in zip(steps, details, strict=True)}
+    insert(connection, schema.results, rows.values(), replace=True)
 
 
 def load_results(connection: Connection, keys: Iterable[str]) -> dict[str, StepRecord]:

@@ -8,7 +8,7 @@ import pytest
 from tokenmill import InputError
 from tokenmill.flows.results import FlowResult
 from tokenmill.json_records import JsonRecord
-from tokenmill.tasks import executor
+from tokenmill.tasks import batches
 from tokenmill.tasks.steps import Declaration, Step
 
 
@@ -17,7 +17,7 @@ def run_task(prefect_api, tmp_path, monkeypatch):
     from tokenmill.flows.base import recorded_flow
     from tokenmill.flows.settings.base import FlowSettings
 
-    monkeypatch.setattr(executor, "_perform", executor._perform.with_options(retry_delay_seconds=0))
+    monkeypatch.setattr(batches, "_perform", batches._perform.with_options(retry_delay_seconds=0))
 
     def call(work):
         class Probe(Step[JsonRecord]):

@@ -8,7 +8,7 @@ import errno
 import os
 import shutil
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Barrier
@@ -17,6 +17,7 @@ from unittest import mock
 import pytest
 
 from tests.fixtures.corpora import prose, write_jsonl
+from tests.fixtures.reading import call_at_once
 from tokenmill.flows import base
 from tokenmill.flows.building import build
 from tokenmill.flows.settings.building import BuildSettings
@@ -26,17 +27,11 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
 from tokenmill.storage.upkeep.audit import audit
-from tokenmill.tasks.executor import Executor, perform
+from tokenmill.tasks.runners import Runner
 
 # Files are written into scratch folders, get their names by a rename or a link, and are then named by a commit.
 POINTS = [(Store, "put"), (Path, "replace"), (Path, "hardlink_to"), (Database, "commit")]
 SOURCES = tuple(str(Path(base.__file__).parents[1] / folder) for folder in ("core", "flows", "storage", "tasks"))
-
-
-def call_at_once(executor, step):
-    future = Future()
-    future.set_result(perform(executor.recorder.registry.store, step, {}))
-    return future
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +47,7 @@ def run_build(tmp_path_factory):
         return {result[kind]["ref"]: result[kind]["digest"] for kind in ("tokenizer", "dataset")}
 
     with (
-        mock.patch.object(Executor, "_submit", call_at_once),
+        mock.patch.object(Runner, "submit", call_at_once),
         mock.patch.object(os, "fsync"),
         mock.patch.object(runs, "SILENCE_SECONDS", 0),  # a run that has lost its lock file is known by its heartbeat
     ):

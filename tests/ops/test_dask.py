@@ -12,7 +12,8 @@ from tests.fixtures.corpora import BUILD_FLAGS
 from tests.ops.processes import eventually, is_alive, listening_hosts
 from tests.ops.served import Api
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks.executor import Executor
+from tokenmill.tasks import batches
+from tokenmill.tasks.runners import Cluster
 
 
 class Killer(SchedulerPlugin):
@@ -34,7 +35,10 @@ def digests(result):
     return [result[kind]["digest"] for kind in ("sample", "tokenizer", "dataset")]
 
 
-def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(cli, built, start_cluster, prefect_api):
+def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(
+    cli, built, start_cluster, prefect_api, monkeypatch
+):
+    monkeypatch.setattr(batches, "MAX_STEPS", 1)  # so that tasks can be counted as steps
     cluster = start_cluster(2)
     killer = Killer(cluster)
     cluster.scheduler.add_plugin(killer)
@@ -52,14 +56,14 @@ def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(cli, buil
 
 def test_a_local_cluster_stays_on_loopback_and_ends_with_the_run(built_cli, built, monkeypatch):
     before, seen = set(psutil.Process().children(recursive=True)), {}
-    submit = Executor._submit
+    submit = Cluster.submit
 
     def looking(*arguments):
         started = set(psutil.Process().children(recursive=True)) - before
         seen.update({process: listening_hosts([psutil.Process(), process]) for process in started})
         return submit(*arguments)
 
-    monkeypatch.setattr(Executor, "_submit", looking)
+    monkeypatch.setattr(Cluster, "submit", looking)
     assert built_cli("verify", "web", "--dask", "local", "--workers", 1)["passed"]
     monkeypatch.undo()
     assert set().union(*seen.values()) == {"127.0.0.1"}
