@@ -9,9 +9,9 @@ With --record, the result enters the registry of TOKENMILL_HOME as model/NAME.
 import argparse
 from collections.abc import Sequence
 
-from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments, default_data_collator, set_seed
+from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments, set_seed
 
-from tokenmill.loader import TokenDataset
+from tokenmill.loader import TokenDataset, flatten
 from tokenmill.storage import Registry
 
 
@@ -47,7 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         save_strategy="no",
         report_to="none",
     )
-    trainer = Trainer(model, settings, train_dataset=dataset, data_collator=default_data_collator)
+    # FlashAttention keeps documents apart only in a batch of one row.
+    trainer = Trainer(model, settings, train_dataset=dataset, data_collator=flatten)
     trainer.train()
     trainer.save_model()
     trainer.save_state()
