@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.arrays.gather import gather
-from tokenmill.arrays.kernels import inlined, kernel
+from tokenmill.arrays.kernels import bare_kernel, helper
 from tokenmill.arrays.ragged import Array, Ragged
 
 ABSENT, STRING, INTEGER, OTHER = range(4)
@@ -54,21 +54,21 @@ def extract(data: bytes, lines: int, names: Sequence[str]) -> Extracted:
     return result
 
 
-@inlined
+@helper
 def _skip_space(data: Array, at: int) -> int:
     while data[at] == 32 or data[at] == 9 or data[at] == 13:
         at += 1
     return at
 
 
-@inlined
+@helper
 def _skip_digits(data: Array, at: int) -> int:
     while _ZERO <= data[at] <= _ZERO + 9:
         at += 1
     return at
 
 
-@kernel
+@helper
 def _code_unit(data: Array, at: int) -> int:
     """Return the value of the \\uXXXX at `at`, or -1."""
     if data[at] != _BACKSLASH or data[at + 1] != _LETTER_U:
@@ -81,7 +81,7 @@ def _code_unit(data: Array, at: int) -> int:
     return value
 
 
-@kernel
+@helper
 def _copy_string(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
     """Append the string whose quote is at `at` to `out[:end]`. Return both new positions, the first -1 on a fault."""
     at += 1
@@ -122,7 +122,7 @@ def _copy_string(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
             at, end = at + size, end + size
 
 
-@kernel
+@helper
 def _skip_scalar(data: Array, at: int) -> int:
     """Return the end of the number, true, false or null at `at`, or -1."""
     for word in range(3):
@@ -144,7 +144,7 @@ def _skip_scalar(data: Array, at: int) -> int:
     return end if end > at else -1
 
 
-@kernel
+@helper
 def _field_named(out: Array, start: int, end: int, names: Array, name_offsets: Array) -> int:
     for field in range(len(name_offsets) - 1):
         first = name_offsets[field]
@@ -157,7 +157,7 @@ def _field_named(out: Array, start: int, end: int, names: Array, name_offsets: A
     return -1
 
 
-@kernel
+@helper
 def _scan_object(
     data: Array, at: int, names: Array, name_offsets: Array, kinds: Array, spans: Array, out: Array, end: int
 ) -> tuple[int, int]:
@@ -205,7 +205,7 @@ def _scan_object(
             at = _skip_space(data, at + 1)
 
 
-@kernel
+@bare_kernel
 def _scan_lines(
     data: Array,
     names: Array,

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.arrays.kernels import kernel
+from tokenmill.arrays.kernels import bare_kernel, helper, read_only
 from tokenmill.arrays.ragged import Array, Ragged
 
 
@@ -16,7 +16,9 @@ def cut_passages(texts: Ragged, limit: int) -> Ragged:
     next word; failing that, between two characters. With a limit of 6, "ab\\ncd ef gh" gives "ab\\n", "cd ef", " gh".
     """
     assert limit >= 4
-    return Ragged(texts.data, _cut(texts.data, texts.offsets, limit))
+    # A short passage ends at its window's only break, so any three in a row cover a whole window.
+    cuts = np.zeros(4 * len(texts.offsets) + 3 * (len(texts.data) // (limit - 3)), np.int64)
+    return Ragged(texts.data, cuts[: _cut(read_only(texts.data), read_only(texts.offsets), limit, cuts)])
 
 
 def passage_keys(passages: Ragged, seed: int) -> Array:
@@ -30,10 +32,8 @@ def passage_keys(passages: Ragged, seed: int) -> Array:
     return np.frombuffer(keys, "<u8")
 
 
-@kernel
-def _cut(data: Array, offsets: Array, limit: int) -> Array:
-    # A short passage ends at its window's only break, so any three in a row cover a whole window.
-    cuts = np.zeros(len(offsets) + 3 * (len(data) // (limit - 3) + len(offsets)), np.int64)
+@bare_kernel
+def _cut(data: Array, offsets: Array, limit: int, cuts: Array) -> int:
     count = 1
     for row in range(len(offsets) - 1):
         start, end = offsets[row], offsets[row + 1]
@@ -41,10 +41,10 @@ def _cut(data: Array, offsets: Array, limit: int) -> Array:
             start = end if end - start <= limit else _best_cut(data, start, start + limit)
             cuts[count] = start
             count += 1
-    return cuts[:count]
+    return count
 
 
-@kernel
+@helper
 def _best_cut(data: Array, start: int, last: int) -> int:
     for cut in range(last, start, -1):
         if data[cut - 1] == 10:

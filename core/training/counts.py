@@ -41,8 +41,9 @@ class WordCounts:
     @classmethod
     def of(cls, words: Ragged, weights: Array | None = None) -> "WordCounts":
         """Count the rows of `words`, each once or with its weight. Empty rows are passed over."""
-        padded = np.concatenate([words.data, np.zeros(8, np.uint8)])
-        # Eight bytes from every position: most words are then hashed and compared in one step.
+        padded = np.concatenate([words.data, np.zeros(9, np.uint8)])
+        # Eight bytes from every position: most words are then hashed and compared in one step. With a single
+        # position the view would count as contiguous, and be compiled for apart.
         blocks = np.ndarray(len(padded) - 7, "<i8", padded, strides=(1,))
         offsets = np.require(words.offsets, np.int64, ["C", "W"])
         given = np.empty(0, np.int64) if weights is None else np.array(weights, np.int64)

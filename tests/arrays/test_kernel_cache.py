@@ -42,12 +42,18 @@ def compute(values, at):
 }
 SCRIPT = """
 import json, sys, numpy
+from tokenmill import progress
 from tokenmill.example import compute
-try:
-    result = compute(numpy.array([3, 4])[:1], int(sys.argv[1]))
-except IndexError:
-    result = "IndexError"
-print(json.dumps([result, "compiled" if compute.stats.cache_misses else "cached"]))
+with progress.noticing((notices := []).append):
+    try:
+        result = compute(numpy.array([3, 4])[:1], int(sys.argv[1]))
+    except IndexError:
+        result = "IndexError"
+    compute(numpy.array([3], numpy.uint8), 0)
+compiled = bool(compute.stats.cache_misses)
+assert len(notices) == compiled, "one line, however much is compiled"
+assert ("numba.np.arraymath" in sys.modules) == compiled, "loading needs none of what Numba can compile"
+print(json.dumps([result, "compiled" if compiled else "cached", *(["not kept"] * ("NUMBA_CACHE_DIR" in str(notices)))]))
 """
 
 
@@ -99,6 +105,11 @@ def test_bounds_checks_have_a_cache_of_their_own(package):
     assert run(package, at=1, NUMBA_BOUNDSCHECK="1") == ["IndexError", "compiled"]
     assert run(package, at=1) == [108, "cached"]
     assert run(package, at=1, NUMBA_BOUNDSCHECK="1") == ["IndexError", "cached"]
+
+
+def test_with_no_writable_folder_a_kernel_is_compiled_for_each_run(package):
+    (package / "__pycache__").touch()
+    assert run(package, XDG_CACHE_HOME=str(package / "example.py")) == [106, "compiled", "not kept"]
 
 
 def imported_files(path):
