@@ -15,6 +15,7 @@ from statistics import median
 from benchmarks.harness import CORES, Measured, factor, measure, print_table, tokenmill
 
 KINDS = ("sample", "tokenizer", "dataset")
+HEADERS = ["Run", "This tree, s", "The other, s", "Ratio of best", "Ratio of medians", "Our peak MB", "Its peak MB"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ def location(env: Mapping[str, str]) -> Path:
     return Path(measure([sys.executable, "-c", script], env).stdout.strip()).resolve()
 
 
+def environments(other: Path) -> list[dict[str, str]]:
+    """Return what to add to the environment to run this tree, and the other install."""
+    both = [{}, {"PYTHONPATH": str(other.absolute())}]
+    here, there = map(location, both)
+    if there == here or there != (other / "tokenmill").resolve():
+        raise SystemExit(f"{other} must hold another install of tokenmill, in a folder of that name.")
+    return both
+
+
 def row(label: str, ours: Sequence[Measured], theirs: Sequence[Measured]) -> list[object]:
     seconds = [[run.seconds for run in runs] for runs in (ours, theirs)]
     listed = [", ".join(f"{each:.2f}" for each in side) for side in seconds]
@@ -48,20 +58,17 @@ def main() -> None:
     parser.add_argument("flags", nargs="*", help="for `build`, after --")
     options = parser.parse_intermixed_args()
     words = ["build", options.corpus, "--name", "web", *options.flags]
-    environments = [{}, {"PYTHONPATH": str(options.other.absolute())}]
-    here, there = map(location, environments)
-    if there == here or there != (options.other / "tokenmill").resolve():
-        raise SystemExit(f"{options.other} must hold another install of tokenmill, in a folder of that name.")
-    for env in environments:
+    installs = environments(options.other)
+    for env in installs:
         trial(words, env)
     ours, theirs = trials = list[Trial](), list[Trial]()
     for repeat in range(options.repeats):
         for side in (repeat % 2, 1 - repeat % 2):
-            trials[side].append(trial(words, environments[side]))
+            trials[side].append(trial(words, installs[side]))
 
-    print(f"{here} against {there}, {CORES} cores\n")
+    print(f"{CORES} cores\n")
     print_table(
-        ["Run", "This tree, s", "The other, s", "Ratio of best", "Ratio of medians", "Our peak MB", "Its peak MB"],
+        HEADERS,
         [
             row("build", [each.build for each in ours], [each.build for each in theirs]),
             row("unchanged rerun", [each.rerun for each in ours], [each.rerun for each in theirs]),

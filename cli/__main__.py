@@ -1,6 +1,6 @@
 """`python -m tokenmill.cli`."""
 
-from tokenmill.cli.app import main
+from tokenmill.cli.start import main
 
 if __name__ == "__main__":
     main()

@@ -101,7 +101,7 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool, subflows: Iterabl
     # Prefect's log, with a traceback for every mistake in the input, goes to its UI but not to the terminal.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     settings = settings.resolved()
-    with prefect_server(resolve_home(settings.home)), progress_bars():
+    with prefect_server(resolve_home(settings.home), "trimmed"), progress_bars():
         from tokenmill.flows.base import typed_result  # only now, so that the server boots meanwhile
 
         for subflow in subflows:

@@ -67,6 +67,12 @@ class RecordedFlow(Flow[..., JsonObject]):
         with prefect_server(resolve_home(settings.home)), interrupts_as_cancellations():
             return super().__call__(settings, **options)
 
+    def serialize_parameters(self, parameters: dict[str, Any]) -> JsonObject:
+        """Give what Prefect would, without its import of FastAPI."""
+        if isinstance(settings := parameters.get("settings"), FlowSettings):
+            return {"settings": settings.model_dump(mode="json", by_alias=True)}
+        return super().serialize_parameters(parameters)
+
 
 def typed_result(flow: RecordedFlow, settings: FlowSettings) -> FlowResult:
     """Run a flow, and return its result as the body gave it, also if it has not passed."""

@@ -5,13 +5,28 @@ Prefect is imported only inside the functions, since the server boots while a co
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _DRAIN_SECONDS = 60
+_JOB_MODULES = ("docket", "docket.dependencies", "docket.execution", "prefect.server.api.background_workers")
+_NOTIFYING_MODULES = ("prefect.blocks.notifications", "prefect.blocks.webhook")
+_ROUTES_OF_A_RUN = {
+    "admin": "read_server_default_result_storage read_version",
+    "artifacts": "create_artifact delete_artifact read_artifact read_artifacts read_latest_artifact update_artifact",
+    "events": "create_events",  # and the websockets, which are no API routes
+    "flow_runs": "create_flow_run read_flow_run read_flow_runs set_flow_run_state update_flow_run "
+    "update_flow_run_labels",
+    "flows": "count_flows create_flow read_flow",
+    "logs": "create_logs",
+    "root": "hello",
+    "task_runs": "create_task_run read_task_run read_task_runs set_task_run_state update_task_run",
+}
 
 
 @contextmanager
@@ -60,6 +75,58 @@ def create_server_app(*, ui: bool) -> Any:
     from prefect.server.api.server import create_app
 
     return create_app(ephemeral=not ui)
+
+
+def _stand_in(name: str, get: Callable[[str], Any]) -> None:
+    sys.modules[name] = module = ModuleType(name)
+    vars(module).update(__file__=None, __path__=[], __getattr__=get)
+
+
+def postpone_notifiers() -> None:
+    """Before Prefect is imported: let its blocks for notifications, a seventh of that import, load on first use."""
+
+    def get(name: str, attribute: str) -> Any:
+        if sys.modules[name].__file__ is None:
+            del sys.modules[name]
+        return getattr(import_module(name), attribute)
+
+    for name in _NOTIFYING_MODULES:
+        _stand_in(name, partial(get, name))
+
+
+class _Absent(nullcontext[None]):
+    """Stands for each name of a module that the trimmed server leaves out."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__()
+
+    @classmethod
+    def forever(cls, **options: Any) -> None:
+        """Some jobs' signatures ask to be retried so."""
+
+
+def trim_server() -> None:
+    """Leave out of the server all that our own flows never call, which is over a third of its start. Call it first.
+
+    The routes that stay are Prefect's own, with its rules for states and its check of the password.
+    """
+    for name in (*_JOB_MODULES, *_NOTIFYING_MODULES):
+        _stand_in(name, lambda attribute: _Absent)
+
+    from prefect.server import api
+    from prefect.server.utilities.server import PrefectRouter
+    from prefect.settings import Settings
+
+    add_route, empty = PrefectRouter.add_api_route, SimpleNamespace(router=PrefectRouter())
+
+    def add_if_called(router: PrefectRouter, path: str, endpoint: Any, **options: Any) -> None:
+        if endpoint.__name__ in _ROUTES_OF_A_RUN.get(endpoint.__module__.rpartition(".")[2], "").split():
+            add_route(router, path, endpoint, **options)
+
+    PrefectRouter.add_api_route = add_if_called  # type: ignore[assignment, method-assign]
+    vars(api).update(dict.fromkeys(set(api.__all__) - {*_ROUTES_OF_A_RUN, "dependencies", "server"}, empty))
+    vars(api)["ui"] = SimpleNamespace(flows=empty, flow_runs=empty, schemas=empty, task_runs=empty)
+    Settings.hash_key = lambda settings: ""  # type: ignore[assignment, method-assign]  # it keys a cache of apps
 
 
 async def migrate_server_database() -> None:

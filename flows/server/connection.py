@@ -13,8 +13,9 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
@@ -28,9 +29,21 @@ UI_PATH = "/v2"  # the older UI, at the root, cannot draw the lineage graph
 STOP_SECONDS = 60
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
+Mode = Literal["ui", "api", "trimmed"]
+"""What a server offers: everything; all but the UI; or only what our own flows call."""
+
+
+class _Private(NamedTuple):
+    running: ExitStack
+    api_url: str
+    password: str
+
+
+_ahead: dict[Path, _Private] = {}
+
 
 @contextmanager
-def prefect_server(home: Path) -> Iterator[str]:
+def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
     """Point Prefect, here and in child processes, at a server for the block's duration, and yield its API URL.
 
     That is PREFECT_API_URL if set, else a running `tokenmill serve` of this home, else a private loopback server
@@ -47,11 +60,29 @@ def prefect_server(home: Path) -> Iterator[str]:
         with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
             yield served["api_url"]
         return
-    password = _new_password()
-    listener = socket.create_server((LOOPBACK, 0))
-    api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
-    with server_process(folder, listener, password, ui=False), connected(folder, api_url, password, ui_url):
+    running, api_url, password = _ahead.pop(folder, None) or _start_private(folder, mode)
+    with running, connected(folder, api_url, password, ui_url):
         yield api_url
+
+
+@contextmanager
+def server_ahead(home: Path) -> Iterator[None]:
+    """Start the trimmed server that a command would start later, unless that would make a new home."""
+    folder = home / "prefect"
+    if folder.is_dir() and not os.environ.get("PREFECT_API_URL") and not _is_served(folder):
+        _ahead[folder] = _start_private(folder, "trimmed")
+    try:
+        yield
+    finally:
+        if unused := _ahead.pop(folder, None):
+            unused.running.close()
+
+
+def _start_private(folder: Path, mode: Mode) -> _Private:
+    running, password, listener = ExitStack(), _new_password(), socket.create_server((LOOPBACK, 0))
+    api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
+    running.enter_context(server_process(folder, listener, password, mode))
+    return _Private(running, api_url, password)
 
 
 @contextmanager
@@ -100,12 +131,11 @@ def _new_password() -> str:
 
 @contextmanager
 def server_process(
-    folder: Path, listener: socket.socket, password: str, *, ui: bool
+    folder: Path, listener: socket.socket, password: str, mode: Mode
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run a server on `listener`, which it takes over. It may still be booting when the block starts."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= {**NO_TELEMETRY, "PREFECT_HOME": str(folder), "PREFECT_SERVER_API_AUTH_STRING": password}
-    mode = "ui" if ui else "lean"
     with listener, (folder / "server.log").open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tokenmill.flows.server.main", str(listener.fileno()), mode],

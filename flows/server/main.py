@@ -19,7 +19,7 @@ from uuid import UUID
 from tokenmill.flows.server.connection import LOOPBACK
 from tokenmill.flows.server.retry import with_retries
 from tokenmill.io.files import atomic_file
-from tokenmill.tasks.prefect_internals import create_server_app, migrate_server_database
+from tokenmill.tasks.prefect_internals import create_server_app, migrate_server_database, trim_server
 
 if TYPE_CHECKING:
     import uvicorn
@@ -92,12 +92,17 @@ class _Supervisor:
             mark_crashed(client, unfinished_runs(client, self._flow_runs.copy()))
 
 
-def main(listener: socket.socket, *, ui: bool) -> None:
+def main(listener: socket.socket, mode: str) -> None:
+    ui = mode == "ui"
     os.environ.update(SETTINGS | (UI_SETTINGS if ui else LEAN_SETTINGS))
     supervisor = _Supervisor(listener)
     threading.Thread(target=supervisor.watch_parent, daemon=True).start()
 
     gc.disable()  # the imports make many objects and no garbage
+    if mode == "trimmed":
+        os.environ.pop("SSL_CERT_FILE", None)  # it calls nobody, and Prefect would parse that file four times
+        os.environ.update(SSL_CERT_DIR=".", PYDANTIC_DISABLE_PLUGINS="__all__")
+        trim_server()
     import uvicorn
 
     _prepare_database()
@@ -147,4 +152,4 @@ def _create_database(template: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])), ui=sys.argv[2] == "ui")
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2])

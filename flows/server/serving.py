@@ -93,7 +93,7 @@ def _open_server(home: Path, host: str, port: int) -> Iterator[_Server]:
         api_url, ui_url = f"{origin}/api", origin + server.UI_PATH
         password = given or server.kept_password(folder)
         with (
-            server.server_process(folder, listener, password, ui=True) as process,
+            server.server_process(folder, listener, password, "ui") as process,
             server.announced(folder, api_url, password, ui_url),
             server.connected(folder, api_url, password, ui_url),
         ):

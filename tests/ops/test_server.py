@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import httpx
+import psutil
 import pytest
 
 from tests.ops.processes import eventually, family, is_alive, listening_hosts, own_environment, prefect_rows
+from tokenmill.cli import app, start
 from tokenmill.errors import InputError
 from tokenmill.flows.server.connection import prefect_server
 
@@ -16,10 +18,15 @@ COMMAND = """
 import sys
 from pathlib import Path
 from tokenmill.flows.server.connection import prefect_server
+from tokenmill.tasks.prefect_internals import postpone_notifiers
 
-with prefect_server(Path(sys.argv[1])):
+postpone_notifiers()
+with prefect_server(Path(sys.argv[1]), "trimmed" if sys.argv[2] == "killed" else "api"):
     assert "prefect" not in sys.modules
     from prefect import flow, task
+    from prefect.blocks.webhook import Webhook
+
+    assert Webhook.get_block_type_slug() == "webhook"
 
     @task
     def small():
@@ -71,6 +78,32 @@ def test_two_commands_share_a_new_home_and_one_is_killed(tmp_path):
     tasks = prefect_rows(home, "select state_type, count(*) from task_run group by 1 order by 1")
     assert tasks == [("COMPLETED", 81), ("CRASHED", 1)]
     assert not (tmp_path / ".prefect").exists()
+
+
+@pytest.mark.parametrize(("words", "started"), [
+    ("shard a --home HOME", 1), ("actions train a --home=HOME", 1), ("shard a --home HOME/new", 0),
+    ("shard --help --home HOME", 0), ("ls --home HOME", 0), ("run a --dry-run --home HOME", 0),
+])  # fmt: skip
+def test_a_server_is_started_ahead_only_for_a_flow_and_stopped_if_unused(monkeypatch, tmp_path, words, started):
+    (tmp_path / "prefect").mkdir()
+    monkeypatch.delenv("PREFECT_API_URL", raising=False)
+    monkeypatch.setattr(sys, "argv", ["tokenmill", *words.replace("HOME", str(tmp_path)).split()])
+    monkeypatch.setattr("tokenmill.tasks.prefect_internals.postpone_notifiers", lambda: None)
+    before, servers = set(psutil.Process().children()), []
+    monkeypatch.setattr(app, "main", lambda: servers.extend(set(psutil.Process().children()) - before))
+    start.main()
+    assert len(servers) == started
+    assert not any(map(is_alive, servers))
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_parameters_on_show_are_those_that_prefect_would_give():
+    from prefect import Flow
+
+    from tokenmill.flows import BuildSettings, build
+
+    parameters = {"settings": BuildSettings(corpus=["a"], name="b", vocab_size="2k", splits="train=0.9,val=0.1")}
+    assert build.serialize_parameters(parameters) == Flow.serialize_parameters(build, parameters)
 
 
 def test_the_server_wants_its_password_and_allows_no_other_origin(prefect_api):

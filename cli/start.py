@@ -1,0 +1,37 @@
+"""The program's first moments. A flow's server takes longest to boot, so it starts before the flags are parsed."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+
+from tokenmill.errors import TokenmillError
+from tokenmill.flows.catalog import FLOWS
+
+_NO_RUN = {"--help", "-h", "--dry-run", "--signature"}
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        if _runs_flow(words := sys.argv[1:]):
+            from tokenmill.flows.server.connection import server_ahead
+            from tokenmill.storage.home import resolve_home
+            from tokenmill.tasks.prefect_internals import postpone_notifiers
+
+            postpone_notifiers()
+            with suppress(TokenmillError, OSError):  # the command meets these again, and reports them
+                stack.enter_context(server_ahead(resolve_home(_home_flag(words))))
+        from tokenmill.cli import app
+
+        app.main()
+
+
+def _runs_flow(words: Sequence[str]) -> bool:
+    """Guess. A wrong guess costs only time: the command starts the server that it needs, and stops any other."""
+    named = any(name.split() == list(words[: name.count(" ") + 1]) for name in FLOWS if name != "audit")
+    return named and not _NO_RUN & set(words)
+
+
+def _home_flag(words: Sequence[str]) -> str | None:
+    parts = [part for word in words for part in (word.split("=", 1) if word.startswith("--home=") else [word])]
+    return dict(pairwise(parts)).get("--home")
