@@ -11,6 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
+_KERNEL_BYTES = 1 << 20  # hashing less is not worth loading a kernel for
+_ROW_BYTES = 1 << 10  # as many take as long to hash as a call of hashlib does
+
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
     """Return the int64 running sum of `lengths`, from 0: [2, 3] gives [0, 2, 5]."""
@@ -92,12 +95,19 @@ class Ragged:
 
     def sha256(self) -> Array:
         """Return each row's SHA-256, as uint8 [rows, 32]."""
+        if self.data.dtype == np.uint8 and len(self) > 1 and len(self.data) + _ROW_BYTES * len(self) >= _KERNEL_BYTES:
+            from tokenmill.arrays import sha256
+
+            if sha256.IS_SUPPORTED:
+                return sha256.sha256_rows(self)
         view = np.ascontiguousarray(self.data).data
         digests = (hashlib.sha256(view[start:end]).digest() for start, end in pairwise(self.offsets.tolist()))
         return np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, 32)
 
     def categories(self) -> tuple[list[str], Array]:
         """Return the distinct strings, sorted, and each row's index among them."""
+        if len(self) and not np.ptp(self.lengths) and self.data.tobytes() == self[0].tobytes() * len(self):
+            return [self.string(0)], np.zeros(len(self), np.int64)  # as a shard's domains mostly are
         strings = self.strings()
         names = sorted(set(strings))
         index = {name: number for number, name in enumerate(names)}

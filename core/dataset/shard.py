@@ -52,8 +52,12 @@ def narrow_ids(tokens: Ragged, vocab_size: int) -> Ragged:
     if tokens.data.dtype == dtype:
         return tokens
     if len(tokens.data) and not 0 <= tokens.data.min() <= tokens.data.max() < vocab_size:
-        raise CheckError(f"The encoder gave an id outside the vocabulary of {vocab_size}. Check the tokenizer's files.")
+        raise outside_vocabulary(vocab_size)
     return Ragged(tokens.data.astype(dtype), tokens.offsets)
+
+
+def outside_vocabulary(vocab_size: int) -> CheckError:
+    return CheckError(f"The encoder gave an id outside the vocabulary of {vocab_size}. Check the tokenizer's files.")
 
 
 def write_shard(folder: Path, documents: Documents, *, split: str, encoding: Encoding) -> tuple[ShardEntry, Sidecar]:

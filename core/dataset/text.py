@@ -14,6 +14,7 @@ from tokenmill.arrays.memory import release_free_memory
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.corpus.tally import EMPTY, Tally, count_sources
 from tokenmill.dataset.checking import Problem
+from tokenmill.dataset.framing import frame, unframe
 from tokenmill.dataset.options import FramingOptions
 from tokenmill.dataset.overlap import overlapped
 from tokenmill.dataset.shard import narrow_ids, token_dtype
@@ -23,35 +24,6 @@ from tokenmill.tokenizer.engine import open_engine
 # A longer text goes in stretches. Neither size divides the other, so the library reads across the encoder's cuts.
 _ENCODER_BYTES = 6 << 20
 _REFERENCE_BYTES = 250_000  # a library needs some tens of bytes for each
-
-
-def _body_mask(offsets: Array, before: int, after: int) -> Array:
-    """Return True at each position of the framed rows that is not a BOS or an EOS."""
-    mask = np.ones(offsets[-1], bool)
-    if before:
-        mask[offsets[:-1]] = False
-    if after:
-        mask[offsets[1:] - 1] = False
-    return mask
-
-
-def frame(ids: Ragged, bos: int | None, eos: int | None) -> Ragged:
-    before, after = int(bos is not None), int(eos is not None)
-    offsets = offsets_of(ids.lengths + before + after)
-    data = np.empty(offsets[-1], ids.data.dtype)
-    data[_body_mask(offsets, before, after)] = ids.data
-    if bos is not None:
-        data[offsets[:-1]] = bos
-    if eos is not None:
-        data[offsets[1:] - 1] = eos
-    return Ragged(data, offsets)
-
-
-def unframe(tokens: Ragged, bos: int | None, eos: int | None) -> Ragged:
-    before, after = int(bos is not None), int(eos is not None)
-    alone = len(tokens) == 1  # as a long document is, which is then not copied
-    body = tokens.data[slice(before, -after or None) if alone else _body_mask(tokens.offsets, before, after)]
-    return Ragged(body, offsets_of(tokens.lengths - before - after))
 
 
 class TextEncoder:
@@ -93,7 +65,7 @@ class TextEncoder:
     def _tokens(self, texts: Ragged) -> Ragged:
         """Return the framed ids in their stored type. A span that is too long is one text."""
         parts = [
-            frame(self._ids(span), **self.framing)
+            frame(self._engine.encode(span), self.vocab_size, **self.framing)
             if len(span.data) <= _ENCODER_BYTES or self.library
             else self._long_tokens(span.data)
             for span in (texts.slice(*rows) for rows in texts.spans(_ENCODER_BYTES))
@@ -104,16 +76,14 @@ class TextEncoder:
         """There is room for an id for each byte, the framing and a dummy prefix. Unused, it takes no memory."""
         ends = (self.framing["bos"], self.framing["eos"])
         first, last = (np.array([] if token is None else [token], np.uint32) for token in ends)
-        body = (self._ids(stretch).data for stretch in self._engine.stretches(text, _ENCODER_BYTES))
+        stretches = self._engine.stretches(text, _ENCODER_BYTES)
+        body = (narrow_ids(self._engine.encode(stretch), self.vocab_size).data for stretch in stretches)
         tokens, size = np.empty(len(text) + 3, token_dtype(self.vocab_size)), 0
         for ids in chain([first], body, [last]):
             tokens[size : size + len(ids)] = ids
             size += len(ids)
             release_free_memory()
         return Ragged(tokens[:size], offsets_of([size]))
-
-    def _ids(self, texts: Ragged) -> Ragged:
-        return narrow_ids(self._engine.encode(texts), self.vocab_size)
 
 
 class TextChecker:
@@ -123,8 +93,7 @@ class TextChecker:
         self._engine = open_engine(tokenizer)
         self._bos, self._eos = framing.get("bos"), framing.get("eos")
         self.vocab_size = self._engine.vocab_size
-        self._is_control = np.zeros(self.vocab_size, bool)
-        self._is_control[[token for token in self._engine.control_ids if token != self._engine.unk_id]] = True
+        self._controls = sorted(token for token in self._engine.control_ids if token != self._engine.unk_id)
 
     def check(self, documents: Documents, reference_rows: Array) -> Iterator[Problem]:
         tokens = documents.ragged("tokens")
@@ -132,10 +101,16 @@ class TextChecker:
             yield from problems
             return
         ids = unframe(tokens, self._bos, self._eos)
-        controls = np.flatnonzero(self._is_control[ids.data])  # take() would first widen every id to 64 bits
-        for row in np.unique(np.searchsorted(ids.offsets, controls, "right") - 1).tolist():
+        for row in np.unique(np.searchsorted(ids.offsets, self._find_controls(ids.data), "right") - 1).tolist():
             yield Problem("framing", row, "a control token stands inside the text")
         yield from self._check_text(documents, ids, reference_rows)
+
+    def _find_controls(self, ids: Array) -> Array:
+        """Control ids mostly lie side by side, and comparing every id costs far less than looking it up."""
+        if not self._controls:
+            return np.empty(0, np.int64)
+        near = np.flatnonzero((self._controls[0] <= ids) & (ids <= self._controls[-1]))
+        return near[np.isin(ids[near], self._controls)]
 
     def _check_ends(self, tokens: Ragged) -> Iterator[Problem]:
         ends = [("BOS", self._bos, self._engine.bos_id, tokens.offsets[:-1])]

@@ -13,9 +13,9 @@ from tokenmill import progress
 from tokenmill.arrays.documents import Documents, as_keys
 from tokenmill.arrays.hash_sets import hex_of
 from tokenmill.dataset.details import Totals
+from tokenmill.dataset.framing import unframe
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.dataset.shard import read_shard
-from tokenmill.dataset.text import unframe
 from tokenmill.errors import CheckError, InputError
 from tokenmill.exports.export import DatasetExport, write_record
 from tokenmill.exports.options import ExportOptions

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tokenmill
+from tokenmill.arrays import sha256
 from tokenmill.arrays.intrinsics import least_of_sixteen, load_eight, sixteen_within, store_eight
 from tokenmill.arrays.kernels import bare_kernel, helper, inlined, kernel, unsigned
 from tokenmill.imports import load
@@ -49,4 +50,5 @@ def test_the_tests_before_this_one_ran_every_kernel():
         for name in re.findall(r"^@(?:bare_)?kernel\ndef (\w+)", path.read_text(), re.MULTILINE):
             kernels[f"{module}.{name}"] = load(f"{module}:{name}")
     assert len(kernels) > 30
-    assert [name for name, compiled in kernels.items() if not compiled.signatures] == []
+    unused = [name for name, compiled in kernels.items() if not compiled.signatures]
+    assert [name for name in unused if sha256.IS_SUPPORTED or not name.startswith(sha256.__name__)] == []
