@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.arrays.gather import gather
+from tokenmill.arrays.intrinsics import load_eight, sixteen_within, store_eight, trailing_zeros
 from tokenmill.arrays.kernels import bare_kernel, helper
 from tokenmill.arrays.ragged import Array, Ragged
 
 ABSENT, STRING, INTEGER, OTHER = range(4)
 
 _MAX_DEPTH = 60  # the open brackets are the bits of one integer
+_STRIDE = 32  # bytes of a string that are copied at once
 _NEWLINE, _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _DOT, _ZERO = b'\n"\\,:-+.0'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY, _LETTER_U, _LETTER_E = b"{}[]ue"
 _WORDS = np.frombuffer(b"true\0\0false\0null\0\0", np.uint8).reshape(3, 6)
@@ -69,6 +71,13 @@ def _skip_digits(data: Array, at: int) -> int:
 
 
 @helper
+def _plain_bytes(data: Array, at: int) -> int:
+    """Set a bit for each of sixteen bytes that stands for itself in a string."""
+    special = sixteen_within(data, at, _QUOTE, _QUOTE) | sixteen_within(data, at, _BACKSLASH, _BACKSLASH)
+    return sixteen_within(data, at, 32, 127) & ~special
+
+
+@helper
 def _code_unit(data: Array, at: int) -> int:
     """Return the value of the \\uXXXX at `at`, or -1."""
     if data[at] != _BACKSLASH or data[at + 1] != _LETTER_U:
@@ -87,7 +96,12 @@ def _copy_string(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
     at += 1
     while True:
         byte = data[np.uint64(at)]  # an unsigned index spares Numba's test for a negative one
-        if _PLAIN[byte]:
+        if _PLAIN[byte] and at + _STRIDE <= len(data):
+            for step in range(0, _STRIDE, 8):  # what follows the plain bytes is overwritten, or never looked at
+                store_eight(out, end + step, load_eight(data, at + step))
+            size = trailing_zeros(~(_plain_bytes(data, at) | _plain_bytes(data, at + 16) << 16))
+            at, end = at + size, end + size
+        elif _PLAIN[byte]:
             out[np.uint64(end)] = byte
             at, end = at + 1, end + 1
         elif byte == _QUOTE:

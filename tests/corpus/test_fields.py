@@ -4,6 +4,7 @@ import datetime
 import json
 import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pydantic
@@ -131,3 +132,16 @@ def test_documents_are_the_same_with_and_without_the_kernel(tmp_path, monkeypatc
     plain, plain_tally = read(tmp_path, on_bad_record="skip", **options)
     assert len(plain) > 100
     assert (fast, fast_tally.to_json()) == (plain, plain_tally.to_json())
+
+
+@pytest.mark.parametrize("odd", ['\\"', "\\\\", "\\n", "\\u00e9", "é", "😀", "\x7f", "\x1f", "\udcff", '"', "\\x"])
+def test_the_kernel_meets_each_odd_byte_at_every_place_in_a_long_string(odd):
+    texts = [f"{'a' * before}{odd}{'b' * after}" for before in range(70) for after in (0, 1, 31, 32, 33)]
+    for lines in (texts, *([text] for text in texts)):  # alone, a line ends where the data does
+        data = "".join(f'{{"text":"{text}"}}\n' for text in lines).encode(errors="surrogateescape")
+        found = extract(data, len(lines), ["text"])
+        if odd in ("\x1f", "\udcff", '"', "\\x"):
+            assert not found.vouched.any()
+        else:
+            assert found.vouched.all()
+            assert found.column(np.arange(len(lines)), 0).strings() == [json.loads(f'"{text}"') for text in lines]
