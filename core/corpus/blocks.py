@@ -3,9 +3,10 @@
 import hashlib
 import io
 import os
-import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+
+from zlib_ng import zlib_ng
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
@@ -26,7 +27,7 @@ class ChangedError(InputError):
 
 
 def checksum(block: bytes) -> bytes:
-    return zlib.crc32(block).to_bytes(4, "little")
+    return zlib_ng.crc32(block).to_bytes(4, "little")  # zlib's value, several times as fast
 
 
 def fetch(address: str, start: int, length: int, origin: "WebFile | None" = None) -> bytes:
