@@ -1,7 +1,7 @@
 """The steps that turn one unit of text or of conversations into shards."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,6 +64,9 @@ class EncodeText(ReadingStep[EncodedRange]):
         with closing(encoder.encode(self.documents(store, tally), tally, self.threads)) as batches:
             encoded = self.spec.write(folder, batches, tally)
         return replace(encoded, typed_control_tokens=dict(encoder.typed_controls))
+
+    def hashes(self, output: EncodedRange) -> Mapping[str, str]:
+        return {entry.file: entry.sha256 for entry, _ in output.shards}
 
     def libraries(self) -> Sequence[Library]:
         return [cast(Library, self.library)] if self.library else []

@@ -95,6 +95,10 @@ class Step(ABC, Generic[Output]):
         """Files already in the store that belong to its artifact too."""
         return ()
 
+    def hashes(self, output: Output) -> Mapping[str, str]:
+        """The SHA-256, by name, of the files that it has read back and hashed. The store hashes the others."""
+        return {}
+
     def libraries(self) -> Sequence[Library]:
         """Those of the declared libraries that this input needs."""
         return self.declaration.libraries

@@ -9,7 +9,7 @@ A store is a small value that can be sent to a worker on another machine. It kno
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
@@ -48,11 +48,15 @@ class Store(ABC):
     def sweep(self, *, other_hosts: bool = False) -> None:
         sweep(self._temporary(), other_hosts=other_hosts)
 
-    def put(self, folder: Path, linked: Iterable[StoredFile] = ()) -> Artifact:
-        """Move a scratch folder's files in, mending damaged copies. `linked` adds stored files under any names."""
+    def put(self, folder: Path, linked: Iterable[StoredFile] = (), hashes: Mapping[str, str] | None = None) -> Artifact:
+        """Move a scratch folder's files in, mending damaged copies. `linked` adds stored files under any names.
+
+        `hashes` has, by name, the SHA-256 of the files that have been read back and hashed already.
+        """
         files = list(linked)
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-            file = StoredFile(path.relative_to(folder).as_posix(), sha256_file(path), path.stat().st_size)
+            name = path.relative_to(folder).as_posix()
+            file = StoredFile(name, (hashes or {}).get(name) or sha256_file(path), path.stat().st_size)
             self.write_object(path, file.sha256)
             files.append(file)
         return Artifact.of(files)
