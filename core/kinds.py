@@ -23,7 +23,7 @@ class DatasetKind:
     is_text: bool = False
     folder_checks: tuple[str, ...] = ("manifest", "paths", "tokenizer")
     folder_checker: str = "tokenmill.dataset.verify:check_folder"
-    describer: str = "tokenmill.dataset.details:describe_dataset"
+    describer: str | None = None  # for a kind with no sidecars to add up
 
     @property
     def has_documents(self) -> bool:
@@ -42,6 +42,7 @@ class DatasetKind:
         return checker
 
     def describe(self, folder: Path) -> "DatasetDetails":
+        assert self.describer, self.name
         details: DatasetDetails = load(self.describer)(folder)
         return details
 

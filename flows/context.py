@@ -16,6 +16,7 @@ from tokenmill.errors import CheckError
 from tokenmill.flows.results import AliasMove, Published, TokenizerResult, UnreadPart, VersionSummary
 from tokenmill.io.downloads import Downloads
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.spread import Spread
 from tokenmill.json_records import Details, to_json
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, Input, Version
@@ -81,6 +82,11 @@ class RunContext:
     @property
     def store(self) -> Store:
         return self.registry.store
+
+    @property
+    def spread(self) -> Spread:
+        """For reading many files outside a step. On Dask the workers do that too."""
+        return self.recorder.spread
 
     @property
     def takedowns(self) -> Takedowns:

@@ -2,14 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from tokenmill.arrays.documents import Documents, is_among
-from tokenmill.arrays.ragged import Array
-from tokenmill.cleaning.rejections import origins_of
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import SourceOptions
-from tokenmill.dataset.shard import read_shard
 from tokenmill.dataset.text import TextEncoder
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
@@ -22,8 +16,7 @@ from tokenmill.flows.stages.datasets import make_dataset, shard_spec
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.datasets import shards_of
-from tokenmill.tasks.encoding import EncodeChat, EncodedRange, EncodeText
-from tokenmill.tasks.steps import Done
+from tokenmill.tasks.encoding import EncodeChat, EncodeText
 
 _SWELLING = 4  # such a file is most often compressed, and has about this many times its size in text
 
@@ -50,7 +43,7 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
         if screened.among and any(
             part.output.drops for part in parts
         ):  # such as an overlong one, whose near copy must then stay
-            screened = screened.among(lambda number, documents: _encoded(run, parts[number], documents))
+            screened = screened.among([[shard.file for shard in shards_of(part)] for part in parts])
     else:
         text = TextEncoder(folder, sharding.framing)
         spec = shard_spec("text", text, tokenizer, sharding.dataset)
@@ -59,13 +52,6 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
             for unit, threads in zip(units, _threads(units, run.workers), strict=True)
         )
     return make_dataset(run, screened.corpus, parts, spec, sharding.dataset, screened)
-
-
-def _encoded(run: RunContext, part: Done[EncodedRange], documents: Documents) -> Array:
-    """Flag which of a unit's documents are in its shards."""
-    origins = origins_of(documents)
-    written = (origins_of(read_shard(run.store.file(shard.file))) for shard in shards_of(part))
-    return is_among(origins, np.sort(np.concatenate([origins[:0], *written])))
 
 
 def _threads(units: Sequence[Unit], workers: int) -> Iterator[int]:

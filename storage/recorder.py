@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, Self
 
 from tokenmill.errors import CheckError
+from tokenmill.io.spread import HERE
 from tokenmill.storage.db import integrity, recording, takedowns
 from tokenmill.storage.db.artifacts import save_artifact, save_artifacts, with_state
 from tokenmill.storage.db.database import Connection
@@ -40,6 +41,7 @@ class Recorder:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.id = secrets.token_hex(8)
+        self.spread = HERE  # who reads and links the stored files
         self._database = registry.database
         self._alive = ExitStack()
         self._stopped = threading.Event()
@@ -171,7 +173,7 @@ class Recorder:
         texts = [as_json(dict(each.details)) for each in finished]
         made = [(each.artifact, each.kind, each.parents) for each in finished if each.artifact]
         for artifact, *_ in made:
-            store.refresh(artifact)
+            store.refresh(artifact, self.spread)
         with self._lock:
             self._intact.update(file.sha256 for artifact, *_ in made for file in artifact.files)
         tags = {store.location(object_key(h)): (tag, h) for each in finished for h, tag in each.tags.items()}
@@ -211,7 +213,7 @@ class Recorder:
         """
         check_name(kind, "kind")
         check_name(name)
-        self.registry.store.publish(artifact)
+        self.registry.store.publish(artifact, self.spread)
         position, text = self._reserve(), as_json(without_passwords(dict(details)))
 
         def write(connection: Connection) -> tuple[Version, bool]:
@@ -252,13 +254,13 @@ class Recorder:
     def _whole(self, artifacts: Iterable[Artifact]) -> set[str]:
         """Return the digests of the undamaged artifacts. Each file is checked once in a run."""
         listed, store = list(artifacts), self.registry.store
-        unknown = {file.sha256 for artifact in listed for file in artifact.files if file.sha256 not in self._intact}
-        found = integrity.intact_objects(self._database, store, unknown)
+        sizes = {f.sha256: f.size for artifact in listed for f in artifact.files if f.sha256 not in self._intact}
+        found = integrity.intact_objects(self._database, store, sizes, self.spread, sizes)
         with self._lock:
             self._intact |= found
         whole = [artifact for artifact in listed if all(file.sha256 in self._intact for file in artifact.files)]
         for artifact in whole:
-            store.refresh(artifact)
+            store.refresh(artifact, self.spread)
         return {artifact.digest for artifact in whole}
 
 

@@ -39,6 +39,7 @@ class Executor:
 
     def __init__(self, recorder: Recorder, runner: Runner, standing: Standing | None = None) -> None:
         self.recorder, self.runner = recorder, runner
+        recorder.spread = runner
         self.standing = standing or Standing.of(recorder.registry)
         self.encounters = Encounters(self.standing.numbers)
         self.declarations: dict[str, Declaration] = {}

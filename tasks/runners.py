@@ -6,7 +6,7 @@ import ipaddress
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -18,22 +18,30 @@ from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
+from tokenmill.arrays import partitions
+from tokenmill.arrays.partitions import in_lots
 from tokenmill.errors import InputError
 from tokenmill.imports import load, require
 from tokenmill.io.locations import redact
+from tokenmill.io.spread import Spread
 from tokenmill.tasks.prefect_internals import send_events, settings_serialized_once
 from tokenmill.tasks.steps import version_of
 
 T = TypeVar("T")
+R = TypeVar("R")
+P = TypeVar("P")
 
 _LOOPBACK = "127.0.0.1"
 _RECOUNT_SECONDS = 1.0
+_ITEM_BYTES = 256 << 10  # what opening a file costs, in bytes read
+_LOT_BYTES = (8 << 20, 1 << 30)
+_ENTRIES_PER_SLOT = 4_000_000
+_MAX_PARTITIONS = 256  # Dask has a task for each piece, and there are as many pieces as the square of this
 
 
-class Runner:
+class Runner(Spread):
     """This machine's threads, which suffice there, since the kernels release the interpreter lock."""
 
-    is_remote = False
     task_seconds = (0.1, 2.0)  # the shortest task that is worth its cost, and the longest that a crash should lose
 
     def __init__(self, tasks: TaskRunner[Any], threads: int) -> None:
@@ -50,6 +58,8 @@ class Runner:
 
 
 class Cluster(Runner):
+    """Work that is no step goes to Dask directly, at a small part of the cost of a Prefect task."""
+
     is_remote = True
     task_seconds = (1.0, 10.0)
 
@@ -68,8 +78,84 @@ class Cluster(Runner):
         sealed = copy.copy(task)
         sealed.fn = _open_and_call
         vars(sealed)["__name__"] = task.name  # Dask names its keys after this
-        future: PrefectFuture[T] = self._tasks.submit(sealed, {"call": _SealedCall(task, batch)})
+        future: PrefectFuture[T] = self._tasks.submit(
+            sealed, {"call": _Sealed((f"{task.fn.__module__}:{task.fn.__name__}", batch))}
+        )
         return future
+
+    def over(
+        self, work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T], size: Callable[[T], int] | None = None
+    ) -> Iterator[R]:
+        def weigh(item: T) -> int:
+            return _ITEM_BYTES + (size(item) if size else 0)
+
+        if not items:
+            return iter(())
+        lot_bytes = min(max(sum(map(weigh, items)) // (4 * self.slots), _LOT_BYTES[0]), _LOT_BYTES[1])
+        lots = [_Sealed(lot) for lot in in_lots(items, lot_bytes, weigh)]
+        # `work` may be large, as with a long list of exclusions. But Dask keeps a few tasks beside what they share.
+        shared = self._client.submit(copy.copy, _seal(work)) if len(lots) > 2 * self.slots else _seal(work)
+        return _in_order(self._map(_work_on, lots, work=shared))
+
+    def partitions(self, entries: int) -> int:
+        """A shuffle lies in the workers' memory, so a cluster that is too small for it gets none."""
+        fits = entries <= self.slots * _ENTRIES_PER_SLOT
+        return min(_MAX_PARTITIONS, self.slots, -(-entries // partitions.PARTITION_ENTRIES)) if fits else 1
+
+    def shuffle(
+        self, split: Callable[[T], Mapping[int, P]], lots: Sequence[T], join: Callable[[Sequence[P]], Iterable[R]]
+    ) -> Iterator[R]:
+        """The pieces go from worker to worker. If one dies, Dask makes its pieces again."""
+        wholes = self._map(_split, list(map(_Sealed, lots)), split=_seal(split))
+        present = self._client.gather(self._map(set, wholes))
+        joined, shared = [], _seal(join)
+        for partition in sorted(set().union(*present)):
+            holders = [whole for whole, found in zip(wholes, present, strict=True) if partition in found]
+            joined.append(self._client.submit(_join, shared, *self._map(_piece, holders, partition=partition)))
+        return _in_order(joined)
+
+    def _map(self, function: Callable[..., Any], items: Sequence[Any], **common: Any) -> list[Any]:
+        return list(self._client.map(function, items, pure=False, **common))
+
+
+def _in_order(futures: list[Any]) -> Iterator[Any]:
+    """Let go of each result once it is fetched."""
+    futures.reverse()
+    while futures:
+        yield from futures.pop().result()
+
+
+class _Sealed:
+    """A value that Dask does not look into. It would search it for futures, and rebuild named tuples as plain ones."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _seal(work: Callable[..., Any]) -> _Sealed:
+    return _Sealed((work, version_of("tokenmill")))
+
+
+def _opened(shared: _Sealed) -> Any:
+    work, release = shared.value
+    check_version("A Dask worker", "tokenmill", version_of("tokenmill"), release)
+    return work
+
+
+def _work_on(lot: _Sealed, work: _Sealed) -> list[Any]:
+    return list(_opened(work)(lot.value))
+
+
+def _split(lot: _Sealed, split: _Sealed) -> Any:
+    return _opened(split)(lot.value)
+
+
+def _piece(whole: Mapping[int, P], partition: int) -> P:
+    return whole[partition]
+
+
+def _join(join: _Sealed, *pieces: Any) -> list[Any]:
+    return list(_opened(join)(pieces))
 
 
 @contextmanager
@@ -99,16 +185,10 @@ def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> 
             client.run(_send_workers_events, on_error="ignore")
 
 
-class _SealedCall:
-    """A call that Dask cannot look into: it would rebuild `opaque` as a plain tuple. The function goes by name."""
-
-    def __init__(self, task: Task[..., Any], argument: object) -> None:
-        self.target = f"{task.fn.__module__}:{task.fn.__name__}"
-        self.argument = argument
-
-
-def _open_and_call(call: _SealedCall) -> Any:
-    return load(call.target)(call.argument)
+def _open_and_call(call: _Sealed) -> Any:
+    """The function goes by name."""
+    target, batch = call.value
+    return load(target)(batch)
 
 
 def _local_cluster(workers: int) -> Any:

@@ -43,6 +43,9 @@ class TableFile:
     names: Set[str]
     tensor: Callable[[str], Array]
 
+    def array(self, name: str) -> Array:
+        return self.tensor(name)
+
     def ragged(self, name: str) -> Ragged:
         return Ragged(self.tensor(name), self.tensor(self._offsets_name(name)))
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
 
-from tokenmill.arrays.documents import Documents
 from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.tally import Tally
 from tokenmill.json_records import JsonRecord
@@ -47,9 +46,9 @@ class Funnels:
             rest[reason] -= count
         self._dropped[domain].update(+rest)
 
-    def drop_listed(self, dropped: Documents) -> None:
-        pairs = zip(dropped.ragged("domain").strings(), dropped.ragged("reason").strings(), strict=True)
-        for (domain, reason), count in Counter(pairs).items():
+    def drop_listed(self, counts: Mapping[tuple[str, str], int]) -> None:
+        """`counts` go by (domain, reason)."""
+        for (domain, reason), count in counts.items():
             self._dropped[domain][reason] += count
 
     def result(self) -> dict[str, Funnel]:

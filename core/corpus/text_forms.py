@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Container, Iterable, Sequence
+from itertools import compress
 from operator import attrgetter
 
 from tokenmill.corpus.found import Found
@@ -13,6 +14,7 @@ from tokenmill.corpus.readers.text import HOW_TO_SPLIT
 from tokenmill.corpus.remote import name_in
 from tokenmill.corpus.streams import count_line_breaks, open_text, with_line_feeds
 from tokenmill.corpus.tally import Tally
+from tokenmill.io.spread import HERE, Spread
 
 _DECODED_FORMATS = frozenset({"jsonl", "json", "csv", "tsv", "text"})
 LARGE_BYTES, MANY_LINES, _FILES_LOOKED_AT = 1 << 20, 500, 10
@@ -38,7 +40,9 @@ def with_forms(files: list[Found], sources: SourceOptions) -> list[Found]:
     ]
 
 
-def splitting_warnings(files: Iterable[InputFile], sources: SourceOptions, unread: Container[str] = ()) -> list[str]:
+def splitting_warnings(
+    files: Iterable[InputFile], sources: SourceOptions, unread: Container[str] = (), spread: Spread = HERE
+) -> list[str]:
     """Warn of text files that look like many documents. Those whose addresses are in `unread` are not opened."""
     plain = list(filter(is_plain_text, files))
     if sources.text_form.mode != "file" and not plain:
@@ -49,9 +53,9 @@ def splitting_warnings(files: Iterable[InputFile], sources: SourceOptions, unrea
     if sources.text_mode or sources.text_separator:
         return []
     largest = heapq.nlargest(_FILES_LOOKED_AT, plain, attrgetter("size", "address"))
-    long = [
-        file for file in largest if file.size >= LARGE_BYTES or (file.address not in unread and _has_many_lines(file))
-    ]
+    smaller = [file for file in largest if file.size < LARGE_BYTES and file.address not in unread]
+    long = [file for file in largest if file.size >= LARGE_BYTES]
+    long += compress(smaller, spread.each(_has_many_lines, smaller))
     if not long:
         return []
     names = ", ".join(file.location for file in long[:3]) + (" and more" if len(long) > 3 else "")

@@ -1,8 +1,8 @@
 """What a dataset's version records."""
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import zip_longest
-from pathlib import Path
 
 from tokenmill.dataset.manifest import Amount, Manifest, Sidecar
 from tokenmill.io.files import JsonObject
@@ -56,14 +56,13 @@ class DomainTotals:
         return {name: Amount(**self._totals[name]) for name in sorted(names)}
 
 
-def describe_dataset(folder: Path) -> DatasetDetails:
+def add_up(manifest: Manifest, sidecars: Iterable[bytes]) -> DatasetDetails:
     """Add up the sidecars of a dataset that has been verified."""
-    manifest = Manifest.read(folder)
     by_split = {name: Counter(documents=0, tokens=0, shards=0) for name in in_precedence(manifest.splits)}
     by_domain = DomainTotals()
     lengths: list[int] = []
-    for split, entry in manifest.shards():
-        sidecar = Sidecar.parse((folder / entry.sidecar).read_bytes(), entry.sidecar)
+    for (split, entry), data in zip(manifest.shards(), sidecars, strict=True):
+        sidecar = Sidecar.parse(data, entry.sidecar)
         by_split[split].update(documents=sidecar.documents, tokens=sidecar.tokens, shards=1)
         by_domain.add(sidecar)
         lengths = [sum(pair) for pair in zip_longest(lengths, sidecar.lengths, fillvalue=0)]

@@ -5,7 +5,7 @@ rewritten from its own tokens.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.exclusions import Exclusions
 from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections, keeper_name, near_match
 from tokenmill.dataset.manifest import DroppedEntry
-from tokenmill.dataset.repeats import ShardSet, content_keys
+from tokenmill.dataset.repeats import Keys, ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard
 from tokenmill.io.hashing import sha256_file
 
@@ -47,9 +47,6 @@ class Listed:
     matches: Sequence[Documents]
     rejections: Rejections | None
 
-    def __bool__(self) -> bool:
-        return bool(len(self.excluded) or self.matches or self.rejections)
-
     def codes(self, documents: Documents) -> Array:
         codes = np.zeros(len(documents), np.uint8)
         if self.rejections:
@@ -59,32 +56,28 @@ class Listed:
         return codes
 
 
-def find_repeats(shards: ShardSet, scratch: Path, reason: str, listed: Iterable[Listed] = ()) -> Iterator[Array]:
+def find_repeats(
+    shards: ShardSet, scratch: Path, reason: str, listed: Mapping[int, Losses] = {}, keys: Keys = content_keys
+) -> Iterator[Array]:
     """Yield each shard's codes. `reason` is that of a copy in the same split, or empty if it stays.
 
-    The first copy that is not in its shard's `listed` stays, so the shards' order decides, never the workers'.
+    The first copy that is not `listed`, by its shard's number, stays. So the shards' order decides, never the workers'.
     """
     with (scratch / "codes").open("wb") as file:
         file.write(bytes(1))
         file.truncate(shards.documents + 1)
-    codes, of_each_shard = np.memmap(scratch / "codes", np.uint8, "r+"), iter(listed)
-
-    def keys(documents: Documents) -> tuple[Array, Array]:
-        rows, hashes = content_keys(documents)
-        if own := next(of_each_shard, None):
-            rows = rows[own.codes(documents) == 0]
-        return rows, hashes[rows]
-
-    for later, _, crosses in shards.repeats(keys, scratch):
+    codes = np.memmap(scratch / "codes", np.uint8, "r+")
+    absent = {number: losses.packed for number, losses in listed.items()}
+    for later, _, crosses in shards.repeats(keys, scratch, absent, within_splits=bool(reason)):
         codes[later] = np.where(crosses, _SPLIT_CONFLICT, REASONS.index(reason))
     for start, stop in zip(shards.starts, shards.starts[1:], strict=False):
         yield np.array(codes[start:stop])
 
 
-def plan_losses(path: Path, repeats: Array, listed: Listed) -> Losses | None:
-    """Add the listed documents to a shard's codes. Return None if it loses nothing."""
+def listed_losses(path: Path, listed: Listed) -> Losses | None:
+    """Return the listed documents of a shard, or None if it has none."""
     documents = read_shard(path)
-    codes = listed.codes(documents) | repeats  # no listed document is a repeat
+    codes = listed.codes(documents)
     texts = {
         key: match
         for table in listed.matches
@@ -92,6 +85,14 @@ def plan_losses(path: Path, repeats: Array, listed: Listed) -> Losses | None:
     }
     keys, rows = as_keys(documents.array("content_hash")), np.flatnonzero(codes == _CONTAMINATED).tolist()
     return Losses(zlib.compress(codes.tobytes()), {row: texts[keys[row]] for row in rows}) if codes.any() else None
+
+
+def with_repeats(listed: Losses | None, repeats: Array) -> Losses | None:
+    """Add the codes of a shard's repeats, none of which is listed."""
+    if not repeats.any():
+        return listed
+    codes = repeats | listed.codes if listed else repeats
+    return Losses(zlib.compress(codes.tobytes()), listed.matches if listed else {})
 
 
 def apply_losses(documents: Documents, losses: Losses, rejections: Rejections | None) -> tuple[Documents, Documents]:

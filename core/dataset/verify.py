@@ -1,10 +1,11 @@
 """The checks of a dataset folder. They need no registry, and trust nothing that they can work out again."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,22 +39,29 @@ _BATCH_TOKENS = 2_000_000
 _REFERENCE_TOKENS = (4_000, 50_000)  # bounds on the 1% of a shard that the slower reference library encodes
 
 
-def check_folder(folder: Path) -> Iterator[Failure]:
+class Apart(NamedTuple):
+    """The files of a dataset whose folder holds only its manifest and tokenizers, as one in a store may."""
+
+    hashes: Mapping[str, str]  # under which they are stored, by name
+    hash_again: Callable[[Sequence[str]], Iterable[str | None]]  # reads those with these names
+
+
+def check_folder(folder: Path, apart: Apart | None = None) -> Iterator[Failure]:
     """Check the manifest, its paths and the tokenizers. No other check is safe until this one has passed."""
     try:
         manifest = Manifest.read(folder)
     except CheckError as error:
         yield Failure.at("manifest", MANIFEST_FILE, None, str(error))
         return
-    names = [name for _, entry in manifest.shards() for name in (entry.file, entry.sidecar)]
-    names += [entry.file for entry in manifest.dropped]
-    if failures := list(_check_paths(folder, names)):
+    if failures := list(_check_paths(folder, manifest, apart)):
         yield from failures
         return
     if not any(entry.documents for _, entry in manifest.shards()):
         yield Failure.at("manifest", MANIFEST_FILE, None, "it lists no documents")
-    for dropped in manifest.dropped:
-        if sha256_file(folder / dropped.file) != dropped.sha256:
+    names = [dropped.file for dropped in manifest.dropped]
+    hashes = apart.hash_again(names) if apart else (sha256_file(folder / name) for name in names)
+    for dropped, sha256 in zip(manifest.dropped, hashes, strict=True):
+        if sha256 != dropped.sha256:
             yield Failure.at("hashes", dropped.file, None, "its SHA-256 is not the manifest's")
     for digest, name in tokenizer_folders(folder, manifest).items():
         paths = [name, *(path.relative_to(folder).as_posix() for path in (folder / name).rglob("*"))]
@@ -65,14 +73,19 @@ def check_folder(folder: Path) -> Iterator[Failure]:
             yield Failure.at("tokenizer", name, None, "the dataset's tokenizer was not grown from it")
 
 
-def _check_paths(folder: Path, names: list[str]) -> Iterator[Failure]:
-    for name, count in Counter(names).items():
-        if not is_inside(folder, name):
+def _check_paths(folder: Path, manifest: Manifest, apart: Apart | None) -> Iterator[Failure]:
+    listed = [pair for _, e in manifest.shards() for pair in ((e.file, e.sha256), (e.sidecar, e.sidecar_sha256))]
+    listed += [(entry.file, entry.sha256) for entry in manifest.dropped]
+    counts = Counter(name for name, _ in listed)
+    for name, sha256 in dict(listed).items():
+        if not apart and not is_inside(folder, name):
             yield Failure.at("paths", name, None, "it lies outside the dataset's folder")
-        elif not (folder / name).is_file():
+        elif not (name in apart.hashes if apart else (folder / name).is_file()):
             yield Failure.at("paths", name, None, "the file is missing")
-        elif count > 1:
-            yield Failure.at("paths", name, None, f"the manifest lists it {count} times")
+        elif counts[name] > 1:
+            yield Failure.at("paths", name, None, f"the manifest lists it {counts[name]} times")
+        elif apart and apart.hashes[name] != sha256:
+            yield Failure.at("hashes", name, None, "its SHA-256 is not the manifest's")
 
 
 def tokenizer_folders(folder: Path, manifest: Manifest) -> dict[str, str]:
@@ -178,24 +191,18 @@ def _document_problems(documents: Documents, checker: Checker, reference: Array)
             yield Problem(check, None if row is None else start + row, message)
 
 
-def check_across(folder: Path, scratch: Path) -> Iterator[Failure]:
+def check_across(shards: ShardSet, names: Sequence[str], scratch: Path) -> Iterator[Failure]:
     """Check that no document and no group lies in two splits. The shards must have passed their own checks."""
-    listed = list(Manifest.read(folder).shards())
-    shards = ShardSet(
-        [folder / entry.file for _, entry in listed],
-        [split for split, _ in listed],
-        [entry.documents for _, entry in listed],
-    )
 
     def place(number: Array) -> tuple[str, int]:
         shard = int(shards.shard_of(number))
-        return listed[shard][1].file, int(number - shards.starts[shard])
+        return names[shard], int(number - shards.starts[shard])
 
     for check, keys, noun in (("splits", content_keys, "its content"), ("groups", group_keys, "its group")):
         pairs = (
             pair
-            for later, first, crosses in shards.repeats(keys, scratch)
-            for pair in zip(later[crosses], first[crosses], strict=True)
+            for later, first, _ in shards.repeats(keys, scratch, within_splits=False)
+            for pair in zip(later, first, strict=True)
         )
         for later, first in islice(pairs, MAX_FAILURES):
             file, row = place(first)

@@ -1,38 +1,42 @@
 """Deciding which documents are left out, once, for both the sample and the shards."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents, as_keys
+from tokenmill.arrays.documents import as_keys
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import read_table
 from tokenmill.cleaning.exclusions import Exclusions, read_exclusions
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.cleaning.python_filter import LoadedFilter, read_filter
 from tokenmill.cleaning.screening import MATCHES_SCHEMA
-from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import Edits, PythonFilter, Reading
 from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.server.trust import check_filter
-from tokenmill.flows.stages.near_duplicates import Present, find_near_duplicates
+from tokenmill.flows.stages.near_duplicates import find_near_duplicates
 from tokenmill.flows.stages.quality import judge_units
 from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.io.hashing import fingerprint
+from tokenmill.io.spread import Spread
 from tokenmill.splits import SplitOptions
 from tokenmill.storage.records import StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.cleaning import IndexBenchmarks, KeepFilter, ListMatches, ScreenRange
+from tokenmill.tasks.left_out import LeftOut, UnitLists
 
 BENCHMARK_DOMAIN = "(benchmark)"
 EXCLUSIONS_DOMAIN = "(exclude)"
 
 NO_HASHES = np.empty(0, "S32")
+
+Among = Sequence[Sequence[StoredFile]]
+"""The shards of each unit."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +48,27 @@ class ScreenedCorpus:
     excluded: Array
     tables: Mapping[str, StoredFile]
     store: Store
+    spread: Spread
     sources: tuple[str, ...] = ()  # the digest of the Python filter, which is in the lineage of all that is made
     rejections: Mapping[int, tuple[StoredFile, ...]] = field(default_factory=dict)  # by id(unit): units may be equal
     languages: Sequence[StoredFile | None] | None = None  # each unit's table, with --language
     drops_copies: bool = False  # whether the rejections include exact copies, as near-duplicates
-    among: Callable[[Present], "ScreenedCorpus"] | None = None  # judges near-duplicates again, among these documents
+    among: Callable[[Among], "ScreenedCorpus"] | None = None  # judges near-duplicates again, among these documents
 
-    def matches(self, units: Iterable[Unit]) -> Iterator[Documents]:
-        files = (self.tables.get(fingerprint(unit.identity())) for unit in units if self.tables)
-        return (read_table(self.store.file(file), schema=MATCHES_SCHEMA) for file in files if file)
+    @property
+    def left_out(self) -> LeftOut:
+        return LeftOut(self.store, self.excluded)
+
+    def lists(self, unit: Unit) -> UnitLists:
+        rejected = self.rejected(unit)
+        return UnitLists(self._matches(unit), rejected, [file.sha256 for file in unit.files] if rejected else ())
+
+    def _matches(self, unit: Unit) -> StoredFile | None:
+        return self.tables.get(fingerprint(unit.identity())) if self.tables else None
 
     def exclusions(self, units: Iterable[Unit]) -> Exclusions:
-        return Exclusions.of(self.excluded, self.matches(units))
+        files = filter(None, map(self._matches, units))
+        return Exclusions.of(self.excluded, (read_table(self.store.file(f), schema=MATCHES_SCHEMA) for f in files))
 
     def rejecting(self, files: Iterable[StoredFile | None]) -> "ScreenedCorpus":
         """Add a table of rejections, or None, for each unit. Earlier tables give the reason first."""
@@ -65,13 +78,6 @@ class ScreenedCorpus:
 
     def rejected(self, unit: Unit) -> tuple[StoredFile, ...]:
         return self.rejections.get(id(unit), ())
-
-    def sieve(self, unit: Unit) -> Sieve:
-        return Sieve(self.exclusions([unit]), list(map(self.store.file, self.rejected(unit))))
-
-    def gone(self, unit: Unit, documents: Documents) -> Array:
-        """Flag which of all the unit's documents are left out so far. They need their hashes, and `original_hash`."""
-        return ~self.sieve(unit).keep(documents)
 
 
 def screen_corpus(
@@ -88,7 +94,7 @@ def screen_corpus(
         excluded = run.executor.standing.excluded = as_keys(read_exclusions(file))
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
     sources = (run.step(KeepFilter(python.source)).artifact.digest,) if python else ()
-    screened = ScreenedCorpus(corpus, reading, excluded, tables, run.store, sources)
+    screened = ScreenedCorpus(corpus, reading, excluded, tables, run.store, run.spread, sources)
     if options.policy().rules():
         rejected, languages = judge_units(run, corpus.units, reading, options)
         screened = replace(screened.rejecting(rejected), languages=languages if options.language else None)
@@ -96,14 +102,14 @@ def screen_corpus(
 
 
 def _without_near_duplicates(
-    run: RunContext, screened: ScreenedCorpus, options: CleanOptions, splits: SplitOptions, among: Present | None = None
+    run: RunContext, screened: ScreenedCorpus, options: CleanOptions, splits: SplitOptions, among: Among | None = None
 ) -> ScreenedCorpus:
     """This comes last, so that no document goes for one that something else then drops."""
     units = screened.corpus.units
 
-    def present(number: int, documents: Documents) -> Array:
-        flags = ~screened.gone(units[number], documents)
-        return flags & among(number, documents) if among else flags
+    def present(signed: Mapping[int, StoredFile]) -> list[bytes]:
+        jobs = [(screened.lists(units[n]), file, among[n] if among else None) for n, file in signed.items()]
+        return list(run.spread.each(screened.left_out.present, jobs))
 
     files = find_near_duplicates(run, units, screened.reading, options, splits, present)
     again = partial(_without_near_duplicates, run, screened, options, splits)

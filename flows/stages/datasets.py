@@ -1,33 +1,34 @@
 """From encoded units to a registered dataset: drop what must go, check the counts, join, verify and publish."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
-import numpy as np
-
-from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.funnel import Funnel, Funnels
-from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections
+from tokenmill.cleaning.rejections import NEAR_DUPLICATE
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.tally import Tally
 from tokenmill.corpus.text_forms import empty_split_advice, unsplit_warnings
-from tokenmill.dataset.losses import Listed, Losses, find_repeats, plan_losses, read_dropped
+from tokenmill.dataset.losses import Losses, find_repeats, with_repeats
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
 from tokenmill.dataset.repeats import ShardSet
 from tokenmill.errors import CheckError, list_counts
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import DatasetResult, Ranges
 from tokenmill.flows.settings.corpus import DatasetPlan
-from tokenmill.flows.stages.cleaning import NO_HASHES, ScreenedCorpus
+from tokenmill.flows.stages.cleaning import ScreenedCorpus
 from tokenmill.flows.stages.languages import kept_languages
 from tokenmill.flows.stages.verifying import publish_dataset
 from tokenmill.io.files import JsonObject
 from tokenmill.kinds import KINDS
 from tokenmill.storage.records import Artifact, StoredFile
+from tokenmill.storage.store.tables import open_table
 from tokenmill.tasks.datasets import Cleaned, DropDocuments, StoredShard, WriteManifest, shards_of
 from tokenmill.tasks.encoding import EncodedRange, ShardSpec
+from tokenmill.tasks.left_out import count_dropped
 from tokenmill.tasks.steps import Done
 
 
@@ -107,26 +108,35 @@ def _typed_control_tokens(run: RunContext, parts: Sequence[Done[EncodedRange]]) 
 def _plan_losses(
     run: RunContext, placed: Sequence[tuple[Unit, StoredShard]], screened: ScreenedCorpus | None, *, dedup: bool
 ) -> Iterator[Losses | None]:
-    counts = [shard.entry.documents for _, shard in placed]
+    listed = _listed_losses(run, placed, screened) if screened else {}
     copies = "duplicate" if dedup else NEAR_DUPLICATE if screened and screened.drops_copies else ""
-
-    def listed(unit: Unit) -> Listed:
-        if screened is None:
-            return Listed(NO_HASHES, [], None)
-        paths = list(map(run.store.file, screened.rejected(unit)))
-        rejections = Rejections.read(paths).of_all_copies(file.sha256 for file in unit.files) if paths else None
-        return Listed(screened.excluded, list(screened.matches([unit])), rejections)
-
+    # Without groups a text's own hash decides its split, so it cannot lie in two.
+    if not copies and not (screened and screened.reading.options.group_field):
+        yield from map(listed.get, range(len(placed)))
+        return
+    files, splits = [shard.file for _, shard in placed], [shard.sidecar.split for _, shard in placed]
+    counts = [shard.entry.documents for _, shard in placed]
+    shards = ShardSet(files, splits, counts, partial(open_table, run.store), run.spread)
     with run.store.scratch() as scratch:
-        codes: Iterator[Array] = (np.zeros(count, np.uint8) for count in counts)
-        # Without groups a text's own hash decides its split, so it cannot lie in two.
-        if copies or (screened and screened.reading.options.group_field):
-            paths = [run.store.file(shard.file) for _, shard in placed]
-            shards = ShardSet(paths, [shard.sidecar.split for _, shard in placed], counts)
-            codes = find_repeats(shards, scratch, copies, (listed(unit) for unit, _ in placed))
-        for (unit, shard), repeats in zip(placed, codes, strict=True):
-            own = listed(unit)
-            yield plan_losses(run.store.file(shard.file), repeats, own) if own or repeats.any() else None
+        for number, repeats in enumerate(find_repeats(shards, scratch, copies, listed)):
+            yield with_repeats(listed.get(number), repeats)
+
+
+def _listed_losses(
+    run: RunContext, placed: Sequence[tuple[Unit, StoredShard]], screened: ScreenedCorpus
+) -> dict[int, Losses]:
+    """Return, by its place, what each shard loses whatever the others hold. A unit's lists are read once."""
+    places = defaultdict[int, list[int]](list)
+    for number, (unit, _) in enumerate(placed):
+        places[id(unit)].append(number)
+    jobs, numbers = [], []
+    for own in places.values():
+        lists = screened.lists(placed[own[0]][0])
+        if len(screened.excluded) or lists.matches or lists.rejected:
+            jobs.append((lists, [placed[number][1].file for number in own]))
+            numbers += own
+    found = run.spread.each(screened.left_out.losses, jobs, lambda job: sum(file.size for file in job[1]))
+    return {number: losses for number, losses in zip(numbers, chain.from_iterable(found), strict=True) if losses}
 
 
 def _funnel(
@@ -139,8 +149,9 @@ def _funnel(
     funnels = Funnels()
     for unit, part in zip(corpus.units, parts, strict=True):
         funnels.drop(part.output.tally, unit.files[0].domain)
-    for done in rewrites:
-        funnels.drop_listed(read_dropped(run.store.file(done.artifact.file(done.output.dropped.file))))
+    tables = [done.artifact.file(done.output.dropped.file) for done in rewrites]
+    for counts in run.spread.each(partial(count_dropped, run.store), tables):
+        funnels.drop_listed(counts)
     for shard in shards:
         funnels.keep({name: amount.documents for name, amount in shard.sidecar.domains.items()})
     return funnels.result()

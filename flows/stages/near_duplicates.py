@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.flags import pack_flags
 from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.near.candidates import Candidates
 from tokenmill.cleaning.near.judging import MAX_COMPARISONS, MAX_KEEPERS
-from tokenmill.cleaning.near.signed import read_signed
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Reading
@@ -25,8 +23,8 @@ from tokenmill.tasks.near_duplicates import (
 )
 from tokenmill.tasks.steps import Done
 
-Present = Callable[[int, Documents], Array]
-"""Given a unit's number and all its documents, flags those that nothing else drops."""
+Present = Callable[[Mapping[int, StoredFile]], list[bytes]]
+"""Given some units' tables of all their documents, by number, flags in each those that nothing else drops."""
 
 
 def find_near_duplicates(
@@ -44,8 +42,7 @@ def find_near_duplicates(
         return [None] * len(units)
     artifacts, threshold = [done.artifact for done in signed.values()], options.near_threshold
 
-    tables = (read_signed(run.store.file(artifact.files[0])) for artifact in artifacts)
-    flags = list(map(pack_flags, map(present, signed, tables)))
+    flags = present({number: done.artifact.files[0] for number, done in signed.items()})
     (candidates,) = run.step(FindCandidates(artifacts, flags, splits, threshold)).artifact.files
 
     fetched = run.steps(_fetches(units, reading, signed, Candidates.read(run.store.file(candidates)).positions))

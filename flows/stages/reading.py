@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill import progress
 from tokenmill.corpus.discover import Listing, discover
 from tokenmill.corpus.domains import OTHER
 from tokenmill.corpus.found import Found
@@ -17,6 +20,7 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.stages.remote import make_room
 from tokenmill.io.hashing import fingerprint
 from tokenmill.io.locations import is_url, redact
+from tokenmill.storage.recorder import FinishedStep
 from tokenmill.storage.records import PART, Input, is_corpus
 
 
@@ -61,7 +65,7 @@ def scan_corpus(
     result = arrange([replace(file, domain=domain) for file in files] if domain else run.select(files))
     run.recorder.record_inputs(result.files)
     if sources:
-        run.warn(*splitting_warnings(result.files, sources, recalled))
+        run.warn(*splitting_warnings(result.files, sources, recalled, run.spread))
     return result
 
 
@@ -82,12 +86,25 @@ def hash_corpus(
         make_room(run, new)
         recalled = _recall(run, new) if run.trust_etags else {}
         unknown = [found for found in new if found.address not in recalled]
-        scanned = scan_files(unknown, run.workers) if unknown or not seen else []
+        scanned = _scan(run, unknown) if unknown or not seen else []
         if versions := {found.address: found.version for found in unknown if found.version}:
             _remember(run, [(file, versions[file.address]) for file in scanned if file.address in versions])
         scans.files |= seen | recalled | {file.address: file for file in scanned}
         scans.corpora[key] = Scan(listing, [scans.files[found.address] for found in listing.files], recalled)
     return scans.corpora[key]
+
+
+def _scan(run: RunContext, listed: Sequence[Found]) -> list[InputFile]:
+    """Return the files in any order. A cluster starts with the largest, since one file is hashed by one core."""
+    if not run.spread.is_remote:
+        return scan_files(listed, run.workers)
+    origins, size = {found.address: found.origin for found in listed if found.origin}, attrgetter("size")
+    scanned = []
+    with progress.stage("Hashing", sum(map(size, listed))) as advance:
+        for file in run.spread.over(partial(scan_files, workers=1), sorted(listed, key=size, reverse=True), size):
+            scanned.append(replace(file, origin=origins[file.address]) if file.origin else file)  # not a worker's copy
+            advance(file.size)
+    return scanned
 
 
 def _was_read(recorded: Sequence[Input], role: str | None) -> Callable[[Found], bool]:
@@ -118,10 +135,11 @@ def _recall(run: RunContext, listed: Sequence[Found]) -> dict[str, InputFile]:
 
 def _remember(run: RunContext, tagged: Sequence[tuple[InputFile, str]]) -> None:
     """A large object's blocks and ranges are learnt while hashing too, so they are kept as a step."""
-    for file, _ in tagged:
-        if file.size > BLOCK_BYTES:
-            layout = {"checksums": file.checksums.hex(), "ranges": file.ranges}
-            run.recorder.record_step(_layout_name(file), _layout_key(file), PART, None, details=layout)
+    large = [file for file, _ in tagged if file.size > BLOCK_BYTES]
+    layouts = ((file, {"checksums": file.checksums.hex(), "ranges": file.ranges}) for file in large)
+    run.recorder.record_steps(
+        [FinishedStep(_layout_name(file), _layout_key(file), PART, None, (), layout, {}) for file, layout in layouts]
+    )
     run.recorder.remember_hashes({_known_as(file): (f"{tag}/{file.size}", file.sha256) for file, tag in tagged})
 
 

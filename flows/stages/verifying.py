@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.details import DatasetDetails, add_up
+from tokenmill.dataset.manifest import MANIFEST_FILE, Manifest
 from tokenmill.dataset.verify import tokenizer_folders
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import CheckOutcome, DatasetResult, Verification
@@ -12,7 +14,16 @@ from tokenmill.kinds import DatasetKind
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Done
-from tokenmill.tasks.verifying import Checked, Folder, VerifyFolder, VerifyShard, VerifySplits, local_path
+from tokenmill.tasks.verifying import (
+    Checked,
+    Folder,
+    VerifyFolder,
+    VerifyShard,
+    VerifySplits,
+    in_folder,
+    outline,
+    read_all,
+)
 
 
 def publish_dataset(
@@ -23,7 +34,7 @@ def publish_dataset(
     result = DatasetResult(**vars(record_checks(run, check_dataset(run, dataset, kind), dataset.digest)))
     if not result.passed:
         return result
-    details = replace(kind.describe(run.store.folder(dataset)), **more)
+    details = replace(_describe(run, dataset, kind), **more)
     for split, totals in details.splits.items() if kind.has_documents else ():
         if not totals.documents:
             advice = f"{why_few} Otherwise give the split" if why_few else "Give it"
@@ -31,27 +42,39 @@ def publish_dataset(
     return replace(result, dataset=run.publish("dataset", name, dataset, details, reused=made.reused))
 
 
+def _describe(run: RunContext, dataset: Artifact, kind: DatasetKind) -> DatasetDetails:
+    if not kind.has_documents:
+        return run.spread.one(partial(in_folder, run.store, kind.describe), dataset)
+    stored = {file.name: file for file in dataset.files}
+    manifest = Manifest.parse(run.store.file(stored[MANIFEST_FILE]).read_bytes(), MANIFEST_FILE)
+    sidecars = [stored[entry.sidecar] for _, entry in manifest.shards()]
+    return add_up(manifest, run.spread.over(partial(read_all, run.store), sidecars))
+
+
 def check_dataset(run: RunContext, dataset: Folder, kind: DatasetKind, *, deep: bool = False) -> list[Checked]:
     """Each round relies on the one before. At a path every shard is checked; in the store, those not yet passed."""
-    checked = [run.step(VerifyFolder(dataset, kind)).output]
+    checked = [run.step(VerifyFolder(dataset, kind, run.spread)).output]
     if kind.has_documents and not checked[0].failures:
-        checked += (done.output for done in run.steps(_shard_checks(run.store, dataset, deep)))
+        shards = list(_shard_checks(run.store, dataset, deep))
+        checked += (done.output for done in run.steps(shards))
         if not any(each.failures for each in checked):
-            checked.append(run.step(VerifySplits(dataset)).output)
+            checked.append(run.step(VerifySplits(shards, run.spread)).output)
     return checked
 
 
 def _shard_checks(store: Store, dataset: Folder, deep: bool) -> Iterator[VerifyShard]:
-    folder = local_path(store, dataset)
-    manifest = Manifest.read(folder)
+    with outline(store, dataset) as folder:
+        manifest = Manifest.read(folder)
+        names = tokenizer_folders(folder, manifest)
     stored = {file.name: file for file in dataset.files} if isinstance(dataset, Artifact) else {}
     tokenizers = {
         digest: dataset.subfolder(name) if isinstance(dataset, Artifact) else folder / name
-        for digest, name in tokenizer_folders(folder, manifest).items()
+        for digest, name in names.items()
     }
+    encoding, digests = manifest.encoding, sorted(tokenizers)
     for split, entry in manifest.shards():
-        shard, sidecar = (stored.get(name, folder / name) for name in (entry.file, entry.sidecar))
-        yield VerifyShard(entry, split, manifest.encoding, sorted(tokenizers), deep, tokenizers, shard, sidecar)
+        shard, sidecar = (stored.get(name) or folder / name for name in (entry.file, entry.sidecar))
+        yield VerifyShard(entry, split, encoding, digests, deep, tokenizers, shard, sidecar)
 
 
 def record_checks(run: RunContext, checked: Sequence[Checked], digest: str | None) -> Verification:

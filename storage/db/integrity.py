@@ -1,9 +1,11 @@
 """Whether stored files are still what they were, and hashes remembered by ETag so that asking needs no download."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Connection, Database, insert, rows_in
 from tokenmill.storage.store.base import Store, object_key
@@ -43,13 +45,34 @@ def remember_objects(database: Database, store: Store, hashes: Iterable[str]) ->
     remember_hashes(database, {store.location(key): (tag, keys[key]) for key in keys if (tag := store.tag(key))})
 
 
-def intact_objects(database: Database, store: Store, hashes: Iterable[str]) -> set[str]:
+def intact_objects(
+    database: Database, store: Store, hashes: Iterable[str], spread: Spread = HERE, sizes: Mapping[str, int] = {}
+) -> set[str]:
     """Return the hashes whose objects are whole. Each is read in full, unless its tag shows it to be unchanged."""
-    keys = {object_key(sha256): sha256 for sha256 in hashes}
+    locations = {sha256: store.location(object_key(sha256)) for sha256 in hashes}
+    if not locations:
+        return set()
+    hashed = {_location_hash(location): sha256 for sha256, location in locations.items()}
+    rows = database.read(rows_in, schema.known_hashes.c.location_hash, hashed)
+    tags = {row.sha256: row.tag for row in rows if row.sha256 == hashed[row.location_hash]}
+    sought = [(sha256, tags.get(sha256)) for sha256 in locations]
+    seen = spread.over(partial(_look_at_all, store), sought, lambda each: 0 if each[1] else sizes.get(each[0], 0))
+    intact, learnt = set(), {}
+    for (sha256, known), (found, tag) in zip(sought, seen, strict=True):
+        if found == sha256:
+            intact.add(sha256)
+        if found and tag and tag != known:
+            learnt[locations[sha256]] = tag, found
+    remember_hashes(database, learnt)
+    return intact
+
+
+def _look_at_all(store: Store, sought: Sequence[tuple[str, str | None]]) -> Iterator[tuple[str | None, str | None]]:
+    """Given hashes, and the tags that their objects had when they were whole, yield each one's hash and tag now."""
+
+    def look(sha256: str, known: str | None) -> tuple[str | None, str | None]:
+        tag = store.tag(object_key(sha256))
+        return sha256 if tag and tag == known else store.hash(object_key(sha256)), tag
+
     with ThreadPoolExecutor(THREADS) as pool:
-        tags = {key: tag for key, tag in zip(keys, pool.map(store.tag, keys), strict=True) if tag}
-        known = known_hashes(database, {store.location(key): tag for key, tag in tags.items()})
-        unsure = [key for key in keys if not known or known.get(store.location(key)) != keys[key]]
-        found = dict(zip(unsure, pool.map(store.hash, unsure), strict=True))
-    remember_hashes(database, {store.location(k): (tags[k], h) for k, h in found.items() if h and k in tags})
-    return {sha256 for key, sha256 in keys.items() if found.get(key, sha256) == sha256}
+        yield from pool.map(look, *zip(*sought, strict=True))

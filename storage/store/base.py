@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from tokenmill.errors import CheckError
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.leases import leased_folder, sweep
 
@@ -69,6 +70,10 @@ class Store(ABC):
         """Return `path` with any password that it needs: to open, never to show."""
         return self.path(digest)
 
+    def open_parts(self, key: str) -> BinaryIO:
+        """Like `open`, for a few pieces of a large file."""
+        return self.open(key)
+
     def objects(self) -> dict[str, int]:
         """Return each object's key and size. Like `folders`, it passes over anything that a store would not name so."""
         return {key: size for key, size in self.listing("objects").items() if _OBJECT.fullmatch(key)}
@@ -85,11 +90,11 @@ class Store(ABC):
         """Return a local folder to read the artifact from."""
 
     @abstractmethod
-    def publish(self, artifact: Artifact) -> str:
+    def publish(self, artifact: Artifact, spread: Spread = HERE) -> str:
         """Make, or mend, the artifact's folder in the store itself, and return its path or URL."""
 
     @abstractmethod
-    def refresh(self, artifact: Artifact) -> None:
+    def refresh(self, artifact: Artifact, spread: Spread = HERE) -> None:
         """Bring the folder that `folder` returns back in line with the objects, if someone has changed it."""
 
     @abstractmethod

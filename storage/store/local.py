@@ -5,11 +5,13 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from tokenmill.io.files import fsync
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
 
@@ -37,17 +39,16 @@ class LocalStore(Store):
             raise damaged(file, f"missing from {self.root}")
         return path
 
-    def folder(self, artifact: Artifact) -> Path:
+    def folder(self, artifact: Artifact, spread: Spread = HERE) -> Path:
         target = self.root / folder_key(artifact.digest)
         if target.is_dir():
             return target
         with self.scratch() as scratch:
             staged = scratch / "artifact"
             staged.mkdir()
-            for file in artifact.files:
-                self._link(file, staged / file.name)
-            for inner in {(staged / file.name).parent for file in artifact.files} - {staged}:
-                fsync(inner)
+            list(spread.each(partial(self._link_into, staged), artifact.files))
+            for inner in {file.name.rpartition("/")[0] for file in artifact.files} - {""}:
+                fsync(staged / inner)
             try:
                 rename_durably(staged, target)
             except OSError as error:
@@ -55,21 +56,18 @@ class LocalStore(Store):
                     raise
         return target
 
-    def publish(self, artifact: Artifact) -> str:
-        self.refresh(artifact)
-        return str(self.folder(artifact))
+    def publish(self, artifact: Artifact, spread: Spread = HERE) -> str:
+        self.refresh(artifact, spread)
+        return str(self.folder(artifact, spread))
 
-    def refresh(self, artifact: Artifact) -> None:
+    def refresh(self, artifact: Artifact, spread: Spread = HERE) -> None:
         target = self.root / folder_key(artifact.digest)
         if not target.is_dir():
             return
-        for stray in set(self._files(target)) - {target / file.name for file in artifact.files}:
-            stray.unlink(missing_ok=True)
-        for file in artifact.files:
-            if not self._is_copy(target / file.name, file):
-                with self.scratch() as scratch:
-                    self._link(file, scratch / "file")
-                    rename_durably(scratch / "file", target / file.name)
+        found = {f"{parent}/{name}" for parent, _, names in os.walk(target) for name in names}
+        for stray in found - {f"{target}/{file.name}" for file in artifact.files}:
+            Path(stray).unlink(missing_ok=True)
+        list(spread.each(partial(self._mend_in, target), artifact.files))
 
     def write_object(self, source: Path, sha256: str) -> None:
         key = object_key(sha256)
@@ -133,6 +131,15 @@ class LocalStore(Store):
         else:
             with self.scratch() as scratch:
                 self._move_in(shutil.copyfile(source, scratch / "copy"), target)
+
+    def _link_into(self, folder: Path, file: StoredFile) -> None:
+        self._link(file, folder / file.name)
+
+    def _mend_in(self, folder: Path, file: StoredFile) -> None:
+        if not self._is_copy(folder / file.name, file):
+            with self.scratch() as scratch:
+                self._link(file, scratch / "file")
+                rename_durably(scratch / "file", folder / file.name)
 
     def _link(self, file: StoredFile, target: Path) -> None:
         source = self.file(file)

@@ -8,10 +8,11 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -19,6 +20,7 @@ from tokenmill.errors import InputError
 from tokenmill.io.cache import evict, mark_used
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_passing, redact, remotely
+from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
 from tokenmill.storage.store.local import LocalStore
@@ -59,18 +61,18 @@ class RemoteStore(Store):
             list(pool.map(self.file, artifact.files))
         return Path(self._cache().publish(artifact))
 
-    def publish(self, artifact: Artifact) -> str:
+    def publish(self, artifact: Artifact, spread: Spread = HERE) -> str:
         folder = folder_key(artifact.digest)
         for stray in self.listing(folder).keys() - {f"{folder}/{file.name}" for file in artifact.files}:
             self.delete(stray)
         manifests = [file for file in artifact.files if "/" not in file.name and file.name.endswith("manifest.json")]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(lambda file: self._place(file, folder), set(artifact.files) - set(manifests)))
+        others = [file for file in artifact.files if file not in manifests]
+        list(spread.over(partial(self._place_all, folder), others))
         for file in sorted(manifests, key=lambda file: file.name == "manifest.json"):
             self._place(file, folder)
         return self.location(folder)
 
-    def refresh(self, artifact: Artifact) -> None:
+    def refresh(self, artifact: Artifact, spread: Spread = HERE) -> None:
         """`folder` checks the cached copy each time."""
 
     def write_object(self, source: Path, sha256: str) -> None:
@@ -92,6 +94,10 @@ class RemoteStore(Store):
 
     def open(self, key: str) -> BinaryIO:
         return cast(BinaryIO, self._call(lambda fs, root: fs.open(f"{root}/{key}", "rb")))
+
+    def open_parts(self, key: str) -> BinaryIO:
+        """S3's reader would fetch 50 MB beyond each piece."""
+        return cast(BinaryIO, self._call(lambda fs, root: fs.open(f"{root}/{key}", "rb", cache_type="none")))
 
     def hash(self, key: str) -> str | None:
         def read(fs: Any, root: str) -> str:
@@ -139,6 +145,10 @@ class RemoteStore(Store):
     def _delete_file(self, key: str) -> None:
         with suppress(FileNotFoundError):
             self._call(lambda fs, root: fs.rm_file(f"{root}/{key}"))
+
+    def _place_all(self, folder: str, files: Sequence[StoredFile]) -> list[None]:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(lambda file: self._place(file, folder), files))
 
     def _place(self, file: StoredFile, folder: str) -> None:
         source, target = object_key(file.sha256), f"{folder}/{file.name}"

@@ -11,6 +11,7 @@ from tokenmill.dataset.losses import REASONS, find_repeats
 from tokenmill.dataset.manifest import Encoding
 from tokenmill.dataset.shard import write_shard
 from tokenmill.dataset.writer import ShardWriter
+from tokenmill.io.spread import Spread
 from tokenmill.splits import SplitOptions
 
 
@@ -54,7 +55,9 @@ def test_shards_hold_whole_documents_however_they_are_batched(tmp_path):
 
 @pytest.mark.parametrize("partition", [7, 10**6])
 @pytest.mark.parametrize("dedup", [False, True])
-def test_repeats_match_a_dictionary_in_memory_and_on_disk(tmp_path, monkeypatch, partition, dedup):
+@pytest.mark.parametrize("shuffled", [1, 3, 256])
+def test_repeats_match_a_dictionary_in_memory_on_disk_and_shuffled(tmp_path, monkeypatch, partition, dedup, shuffled):
+    monkeypatch.setattr(Spread, "partitions", lambda *_: shuffled)
     monkeypatch.setattr(partitions, "PARTITION_ENTRIES", partition)
     splits = ["train", "train", "test", "val", "val"]
     contents = np.random.default_rng(0).integers(80, size=(5, 30)).tolist()

@@ -1,29 +1,42 @@
 """Dask clusters on loopback."""
 
 import logging
+from contextlib import contextmanager
 
 import pytest
 
 
-@pytest.fixture
-def start_cluster():
-    """Return a function that starts a real scheduler with some worker processes."""
+@contextmanager
+def clusters():
+    """Yield a function that starts a real scheduler with some worker processes."""
     from distributed import LocalCluster
 
-    clusters = []
+    started = []
 
     def start(workers):
         addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-        clusters.append(
+        started.append(
             LocalCluster(
                 n_workers=workers, threads_per_worker=1, memory_limit=None, silence_logs=logging.CRITICAL, **addresses
             )
         )
-        return clusters[-1]
+        return started[-1]
 
     yield start
-    for cluster in clusters:
+    for cluster in started:
         cluster.close()
+
+
+@pytest.fixture
+def start_cluster():
+    with clusters() as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with clusters() as start:
+        yield start(2)
 
 
 @pytest.fixture

@@ -1,16 +1,23 @@
 """Builds on a real Dask scheduler with separate worker processes."""
 
+import hashlib
 import os
 import signal
 import socket
+from unittest import mock
 
 import dask
 import psutil
+import pytest
 from distributed import Client, SchedulerPlugin
 
-from tests.fixtures.corpora import BUILD_FLAGS
+from benchmarks.reads import by_role, counting_reads
+from tests.fixtures.commands import Cli
+from tests.fixtures.corpora import BUILD_FLAGS, code, prose, write_jsonl
 from tests.ops.processes import eventually, is_alive, listening_hosts
 from tests.ops.served import Api
+from tokenmill.arrays import partitions
+from tokenmill.io.locations import remotely
 from tokenmill.storage.registry import Registry
 from tokenmill.tasks import batches
 from tokenmill.tasks.runners import Cluster
@@ -36,10 +43,10 @@ def digests(result):
 
 
 def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(
-    cli, built, start_cluster, prefect_api, monkeypatch
+    cli, built, two_workers, prefect_api, monkeypatch
 ):
     monkeypatch.setattr(batches, "MAX_STEPS", 1)  # so that tasks can be counted as steps
-    cluster = start_cluster(2)
+    cluster = two_workers
     killer = Killer(cluster)
     cluster.scheduler.add_plugin(killer)
 
@@ -49,9 +56,49 @@ def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(
     assert digests(result) == digests(built.result)
     with Registry.open(cli.home) as registry:
         run, names = registry.run(result["run"]).prefect_run_id, {step.name for step in registry.steps(result["run"])}
-    assert len(killer.finished) >= len(names)  # every step ran on the cluster
+    tasks = [key for key in killer.finished if not key.startswith(("_", "copy-", "set-"))]  # the rest are no steps
+    assert len(tasks) >= len(names - {"verify the folder", "verify the splits"})  # every other step ran on the cluster
     api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
     eventually(lambda: any(task["name"].startswith("shard code/") for task in api.of_run("task_runs", run)))
+
+
+@pytest.mark.parametrize("place", ["local", pytest.param("s3", marks=pytest.mark.slow)])
+def test_the_flow_reads_neither_the_corpus_nor_a_shard(built_cli, two_workers, corpus, place, request, monkeypatch):
+    """With copies, groups and exclusions, so that the workers shuffle hashes and plan each shard's losses."""
+    write_jsonl(corpus / "other/copies.jsonl", [{"text": text, "id": text[:30]} for text in prose()[:60] + code()[:9]])
+    (corpus / "other/note.txt").write_text("A short note.")
+    (excluded := corpus.with_name("gone.txt")).write_text(hashlib.sha256(prose()[3].encode()).hexdigest())
+    flags = ["--tokenizer", "web", "--name", "x", "--splits", "train=0.6,val=0.4", "--group-field", "id", "--dedup"]
+    flags += ["--exclude", excluded]
+    cli, source = Cli(built_cli.home.with_name("on dask")), str(corpus)
+    with counting_reads() as read:
+        expected = built_cli("shard", corpus, *flags)
+    with Registry.open(built_cli.home) as registry:
+        assert all(by_role(read, source, registry, expected["run"]).values())  # so the count does see such reads
+    assert expected["dropped"].keys() == {"duplicate", "excluded", "split_conflict"}
+    built_cli("push", "tokenizer/web", "--to", bundle := corpus.with_name("web.tar"))
+    if place == "s3":
+        bucket = request.getfixturevalue("s3")
+        monkeypatch.setenv("TOKENMILL_STORE", f"{bucket}/store")
+        remotely(source := f"{bucket}/corpus", lambda fs, path: fs.put(str(corpus), path, recursive=True))
+        access = {name: value for name, value in os.environ.items() if name.upper().startswith(("AWS_", "NO_PROXY"))}
+        with Client(two_workers, set_as_default=False) as client:
+            client.run(lambda: os.environ.update(access))
+    cli("pull", bundle)
+    two_workers.wait_for_workers(2)
+    monkeypatch.setattr(partitions, "PARTITION_ENTRIES", 50)
+    monkeypatch.setattr(
+        Cluster, "shuffle", shuffle := mock.create_autospec(Cluster.shuffle, side_effect=Cluster.shuffle)
+    )
+    for encoded in (expected["ranges"]["total"], 0):
+        with counting_reads() as read:
+            result = cli("shard", source, *flags, "--dask", two_workers.scheduler_address)
+        assert (result["dataset"]["digest"], result["ranges"]["encoded"]) == (expected["dataset"]["digest"], encoded)
+        assert (result["dropped"], result["funnel"]) == (expected["dropped"], expected["funnel"])
+        with Registry.open(cli.home) as registry:
+            roles = by_role(read, source, registry, result["run"])
+        assert (roles["corpus"], roles["shards"], roles["stored"] > 0) == (0, 0, True)
+    assert shuffle.call_count == 6  # for copies, and for the two checks across shards
 
 
 def test_a_local_cluster_stays_on_loopback_and_ends_with_the_run(built_cli, built, monkeypatch):
