@@ -4,13 +4,12 @@ import argparse
 import json
 import random
 import re
-import shutil
 import tempfile
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Measured, factor, print_table, tokenmill
+from benchmarks.harness import Measured, factor, print_table, sharded, tokenmill
 from tokenmill.dataset.losses import read_dropped
 from tokenmill.flows.server.connection import prefect_server
 
@@ -42,13 +41,11 @@ def plant(corpus: Path, questions: list[str], out: Path) -> set[str]:
 
 def shard(corpus: Path, trained: Path, *flags: object) -> tuple[Measured, list[tuple[str, str]]]:
     """Shard with nothing to reuse. Also return the id and the match of each document dropped as contaminated."""
-    home = shutil.copytree(trained, trained.with_name("home"))
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
     listed = []
-    for table in map(read_dropped, Path(measured.json()["dataset"]["path"]).glob("dropped.d/*")):
-        rows = zip(*(table.ragged(name).strings() for name in ("reason", "id", "match")), strict=True)
-        listed += [(name, match) for reason, name, match in rows if reason == "contaminated"]
-    shutil.rmtree(home)
+    with sharded(corpus, trained, *flags) as measured:
+        for table in map(read_dropped, Path(measured.json()["dataset"]["path"]).glob("dropped.d/*")):
+            rows = zip(*(table.ragged(name).strings() for name in ("reason", "id", "match")), strict=True)
+            listed += [(name, match) for reason, name, match in rows if reason == "contaminated"]
     return measured, listed
 
 

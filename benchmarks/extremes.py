@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import corpus_texts, factor, print_table, tokenmill
+from benchmarks.harness import copied_home, corpus_texts, factor, print_table, tokenmill
 from tokenmill import flows
 from tokenmill.flows.server.connection import prefect_server
 
@@ -33,12 +33,11 @@ def huge_documents(corpus: Path, work: Path, megabytes: int, cases: list[str]) -
     size, rows = (work / "one.txt").stat().st_size / 1e6, []
     for case in cases:
         flow, model, suffix = case.split(":")
-        home = shutil.copytree(work / model, work / "home")
         flags = ["--tokenizer", "web"] if flow == "shard" else ["--model-type", model, "--vocab-size", 32_000]
-        run = tokenmill(flow, work / f"one.{suffix}", "--name", "one", "--splits", "train=1", *flags, home=home)
+        with copied_home(work / model) as home:
+            run = tokenmill(flow, work / f"one.{suffix}", "--name", "one", "--splits", "train=1", *flags, home=home)
         peak = run.peak_mb * 2**20 / 1e6
         rows.append([flow, model, f".{suffix}", run.seconds, peak, factor(peak / size)])
-        shutil.rmtree(home)
     print_table([f"One document of {size:.0f} MB", "model", "file", "seconds", "peak MB", "for each byte"], rows)
 
 

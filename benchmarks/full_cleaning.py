@@ -3,11 +3,10 @@
 import argparse
 import hashlib
 import json
-import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Measured, factor, print_table, tokenmill
+from benchmarks.harness import factor, print_table, shard, tokenmill
 
 FLAGS = ("--near-dedup", "--filter", "web", "--mask", "email,ip")
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -25,13 +24,6 @@ def write_distinct(corpus: Path, out: Path, times: int) -> Path:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text("".join(json.dumps({"text": t.encode().translate(table).decode()}) + "\n" for t in texts))
     return out
-
-
-def shard(corpus: Path, trained: Path, *flags: object) -> Measured:
-    home = shutil.copytree(trained, trained.with_name("home"))
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
-    shutil.rmtree(home)
-    return measured
 
 
 def main() -> None:

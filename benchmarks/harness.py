@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +30,8 @@ def multiply_corpus(corpus: Path, out: Path, times: int) -> Path:
     """Write `times` copies of a corpus. Each text gets its copy's number, so that nothing can be reused."""
     for path in sorted(corpus.rglob("*.jsonl")):
         data = path.read_bytes()
+        if b'"text": "' not in data:
+            raise SystemExit(f'{path}: its copies would be equal. Write its records as {{"text": "..."}}.')
         for copy in range(times):
             target = out / path.relative_to(corpus).with_stem(f"{path.stem}-{copy}")
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -74,6 +79,25 @@ def measure(command: Sequence[object], env: Mapping[str, str] | None = None) -> 
 
 def tokenmill(*arguments: object, home: Path, env: Mapping[str, str] | None = None) -> Measured:
     return measure([*TOKENMILL, *arguments, "--home", home, "--json"], env)
+
+
+@contextmanager
+def copied_home(home: Path) -> Iterator[Path]:
+    """Yield a copy of a home, and remove it afterwards, so that the next run has nothing to reuse."""
+    with tempfile.TemporaryDirectory(dir=home.parent) as name:
+        yield shutil.copytree(home, Path(name, "home"))
+
+
+@contextmanager
+def sharded(corpus: Path, trained: Path, *flags: object) -> Iterator[Measured]:
+    """Shard in a copy of a home that has the tokenizer `web`. The dataset lasts until the block ends."""
+    with copied_home(trained) as home:
+        yield tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
+
+
+def shard(corpus: Path, trained: Path, *flags: object) -> Measured:
+    with sharded(corpus, trained, *flags) as measured:
+        return measured
 
 
 def factor(ratio: float) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Measured, corpus_texts, factor, measure, print_table, timed, tokenmill
+from benchmarks.harness import Measured, corpus_texts, factor, measure, print_table, sharded, timed, tokenmill
 from tests.cleaning.similarity import similarity, words_of
 from tests.fixtures.reading import inline_run
 from tokenmill.arrays.ragged import Ragged
@@ -41,15 +41,10 @@ def write(folder: Path, texts: Iterable[str]) -> Path:
 
 def shard(corpus: Path, work: Path, *flags: object) -> tuple[Measured, list[tuple[str, str]]]:
     """Shard with nothing to reuse. Also return the id and the match of the first dropped documents."""
-    home = shutil.copytree(work / "trained", work / "home")
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
-    tables = map(read_dropped, Path(measured.json()["dataset"]["path"]).glob("dropped.d/*"))
-    rows = (
-        row for each in tables for row in zip(each.ragged("id").strings(), each.ragged("match").strings(), strict=True)
-    )
-    listed = list(islice(rows, 100_000))
-    shutil.rmtree(home)
-    return measured, listed
+    with sharded(corpus, work / "trained", *flags) as measured:
+        tables = map(read_dropped, Path(measured.json()["dataset"]["path"]).glob("dropped.d/*"))
+        columns = ((each.ragged("id").strings(), each.ragged("match").strings()) for each in tables)
+        return measured, list(islice((row for pair in columns for row in zip(*pair, strict=True)), 100_000))
 
 
 def edited(text: str, rng: random.Random) -> str:

@@ -10,8 +10,7 @@ from typing import Any
 
 import zstandard
 
-from benchmarks.harness import Measured, corpus_texts, factor, print_table, timed, tokenmill
-from benchmarks.sharding import shard
+from benchmarks.harness import Measured, corpus_texts, factor, print_table, shard, timed, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 
 OPENERS: dict[str, Callable[[Path, str], Any]] = {

@@ -1,63 +1,75 @@
-"""The whole `tokenmill shard` command, verification included, against datatrove; and at ten times the corpus."""
+"""The whole `tokenmill shard` command, with byte BPE, beside short scripts that verify and record nothing.
+
+    python -m benchmarks.sharding CORPUS --peer-python PEERS/bin/python [--times 10]
+
+PEERS is an environment with orjson, gigatoken and tokenizers 1.0. tokenmill starts its own Prefect server each time.
+"""
 
 import argparse
-import shutil
+import os
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import CORES, Measured, factor, measure, multiply_corpus, print_table, tokenmill
-from tokenmill.flows.server.connection import prefect_server
+from benchmarks import sharding_peers
+from benchmarks.harness import CORES, Measured, factor, measure, multiply_corpus, print_table, shard, tokenmill
+
+Outcome = tuple[Measured, int]  # with the number of tokens
 
 
-def shard(corpus: Path, trained: Path, *flags: str) -> Measured:
-    """Shard in a copy of a home that has the tokenizer, and nothing to reuse."""
-    home = shutil.copytree(trained, trained.with_name("home"), ignore=shutil.ignore_patterns("prefect"))
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
-    shutil.rmtree(home)
-    return measured
+def ours(trained: Path, corpus: Path) -> Outcome:
+    measured = shard(corpus, trained)
+    result = measured.json()
+    assert result["ranges"]["encoded"] == result["ranges"]["total"], "a range was reused"
+    return measured, result["dataset"]["tokens"]
 
 
-def datatrove(corpus: Path, tokenizer: Path, out: Path) -> tuple[Measured, int]:
-    measured = measure([sys.executable, "-m", "benchmarks.datatrove_peer", corpus, tokenizer, out, CORES])
-    return measured, sum(path.stat().st_size for path in out.rglob("*.ds")) // 2
+def peer(command: Sequence[object], tokenizer: Path, corpus: Path, *more: object) -> Outcome:
+    with tempfile.TemporaryDirectory() as out:
+        measured = measure([*command, corpus, tokenizer, out, *more])
+        written = [*Path(out).glob("*.bin"), *Path(out).rglob("*.ds")]
+        return measured, sum(path.stat().st_size for path in written) // 2
+
+
+def compare(corpus: Path, contestants: dict[str, Callable[[Path], Outcome]], repeats: int) -> None:
+    """The contestants take turns, and each one's best run counts."""
+    runs: dict[str, list[Outcome]] = {name: [] for name in contestants}
+    for name in [*contestants] * repeats:
+        os.sync()  # or one would wait for the disk to take what another has written
+        runs[name].append(contestants[name](corpus))
+    best = {name: min(outcomes, key=lambda outcome: outcome[0].seconds) for name, outcomes in runs.items()}
+    fastest = min(best[name][0].seconds for name in sharding_peers.PEERS)
+    megabytes = sum(path.stat().st_size for path in corpus.rglob("*.jsonl")) / 1e6
+    print_table(
+        [f"{megabytes:,.0f} MB", "seconds", "peak MB", "tokens", "time against the faster script"],
+        [[name, run.seconds, run.peak_mb, f"{n:,}", factor(run.seconds / fastest)] for name, (run, n) in best.items()],
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--times", type=int, default=10, help="copies of the corpus in the large run; 0 skips it")
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--peer-python", required=True, help="the interpreter that runs the scripts")
+    parser.add_argument("--repeats", type=int, default=2, help="runs of each contestant on the corpus")
+    parser.add_argument("--times", type=int, default=0, help="also run once on this many altered copies of it")
+    parser.add_argument("--datatrove", action="store_true", help="add datatrove, which takes minutes")
     options = parser.parse_args()
     corpus = options.corpus
     with tempfile.TemporaryDirectory() as name:
         work, trained = Path(name), Path(name, "trained")
-        with prefect_server(work):
-            flags = ["--name", "web", "--vocab-size", 32_000, "--input-sentence-size", 30_000]
-            tokenizer = Path(tokenmill("train", corpus, *flags, home=trained).json()["tokenizer"]["path"])
-            shard(min(corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size), trained)  # compiles the kernels
-            served = shard(corpus, trained)
-            large = options.times and shard(multiply_corpus(corpus, work / "large", options.times), trained)
-        alone = shard(corpus, trained)
-        peer = None if options.no_peer else datatrove(corpus, tokenizer / "tokenizer.json", work / "datatrove")
-
-    def row(label: str, run: Measured, note: str) -> list[object]:
-        return [label, run.seconds, run.peak_mb, f"{run.json()['dataset']['tokens']:,}", note]
-
-    def against_peer(run: Measured) -> str:
-        return factor(peer[0].seconds / run.seconds) if peer else ""
-
-    rows = [
-        row("tokenmill, server running", served, against_peer(served)),
-        row("tokenmill, own server", alone, against_peer(alone)),
-    ]
-    if peer:
-        rows.append(["datatrove", peer[0].seconds, peer[0].peak_mb, f"{peer[1]:,}", ""])
-    if large:
-        time = factor(large.seconds / served.seconds)
-        memory = factor(large.peak_mb / served.peak_mb)
-        rows.append(row(f"tokenmill, {options.times} times the corpus", large, f"time {time}, memory {memory}"))
-    print_table(["Run", "seconds", "peak MB", "tokens", "ratio"], rows)
+        flags = ["--name", "web", "--model-type", "byte-bpe", "--vocab-size", 32_000, "--input-sentence-size", 30_000]
+        file = Path(tokenmill("train", corpus, *flags, home=trained).json()["tokenizer"]["path"], "tokenizer.json")
+        shard(min(corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size), trained)  # compiles the kernels
+        contestants: dict[str, Callable[[Path], Outcome]] = {"tokenmill": partial(ours, trained)}
+        for library in sharding_peers.PEERS:
+            contestants[library] = partial(peer, [options.peer_python, sharding_peers.__file__, library], file)
+        command = [sys.executable, "-m", "benchmarks.datatrove_peer"]
+        slow = {"datatrove": lambda corpus: peer(command, file, corpus, CORES)} if options.datatrove else {}
+        compare(corpus, contestants | slow, options.repeats)
+        if options.times:
+            compare(multiply_corpus(corpus, work / "large", options.times), contestants, 1)
 
 
 if __name__ == "__main__":

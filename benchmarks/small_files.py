@@ -6,8 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import corpus_texts, factor, print_table, tokenmill
-from benchmarks.sharding import shard
+from benchmarks.harness import corpus_texts, factor, print_table, shard, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 
 FEW_FILE_BYTES = 32_000_000

@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import CORES, corpus_texts, factor, print_table, timed, tokenmill
-from benchmarks.sharding import shard
+from benchmarks.harness import CORES, corpus_texts, factor, print_table, shard, timed, tokenmill
 from tokenmill.dataset.containing import Needles
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.storage import Registry
