@@ -39,6 +39,16 @@ def _store_eight(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, types.int64), build
 
 
+def _copy_sixteen(typing: Any, target: Any, at: Any, source: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = ir.VectorType(_INT64, 2)
+        values = _load(context, builder, types.void(source, index), arguments[2:], lanes, 16)
+        address = element_address(context, builder, signature, arguments, touched_bytes=16)
+        builder.store(values, builder.bitcast(address, lanes.as_pointer()), align=1)
+
+    return types.void(target, at, source, index), build
+
+
 def _sixteen_within(typing: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = ir.VectorType(ir.IntType(8), 16)
@@ -137,6 +147,9 @@ load_eight: Callable[[Array, int], int] = intrinsic(_load_eight)
 
 store_eight: Callable[[Array, int, int], None] = intrinsic(_store_eight)
 """In a kernel: write eight bytes from `array[index]` on. The caller checks the bounds."""
+
+copy_sixteen: Callable[[Array, int, Array, int], None] = intrinsic(_copy_sixteen)
+"""In a kernel: copy sixteen bytes to `target[at]` from `source[index]`. The caller checks the bounds."""
 
 sixteen_within: Callable[[Array, int, int, int], int] = intrinsic(_sixteen_within)
 """In a kernel: bit i tells whether `low <= array[index + i] <= high`, for 16 bytes. The caller checks the bounds."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tokenmill.arrays.intrinsics import load_eight, prefetch, store_eight
+from tokenmill.arrays.intrinsics import copy_sixteen, load_eight, prefetch, store_eight
 from tokenmill.arrays.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.memory import Workspace
@@ -20,10 +20,12 @@ MAX_WORDS = 1 << 20
 _SHORT = 12  # bytes that fit in a table entry; a longer word is kept apart, and compared there
 _LONGEST = 120  # a longer word seldom comes again, and is encoded each time
 _BATCH = 64  # look-ups that are prefetched together
-_INLINE = 3  # ids that fit in a word's record, after their count
+_INLINE = 3  # ids that fit in a word's record, before their count
 _WORDS, _SPELLED, _POOLED = range(3)
 _MIX, _MIX_AGAIN = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(8)] + [-1], np.int64)
+_MASKS = np.array([(1 << 8 * size) - 1 if size < 8 else -1 for size in range(_SHORT + 1)], np.int64)
+_TAIL_MASKS = _MASKS[np.maximum(np.arange(_SHORT + 1) - 8, 0)]
+_AHEAD = 24  # records that are being fetched
 
 
 Blocks = Callable[[Ragged, Workspace], Iterable[Array]]
@@ -57,7 +59,8 @@ class WordCache:
         size = row = 0
         for bounds in self._blocks(texts, self._space):
             while len(bounds) > 1:
-                numbers, fresh = (self._space.array(name, len(bounds), np.uint32) for name in ("numbers", "fresh"))
+                room = len(bounds) + _AHEAD
+                numbers, fresh = (self._space.array(name, room, np.uint32) for name in ("numbers", "fresh"))
                 done, count, fresh_bytes, longest = _look_up(
                     data, bounds, self._table, self._spelled, self._used, self._keys, numbers, fresh
                 )
@@ -65,7 +68,7 @@ class WordCache:
                 if count:
                     self._encoder.encode_words(data, bounds, fresh[:count], longest, pool[self._used[_POOLED] :], ends)
                 size, row = _emit(
-                    bounds, numbers[:done], ends, self._records, pool, self._used, offsets, row, out, out_offsets, size
+                    bounds[:done], numbers, ends, self._records, pool, self._used, offsets, row, out, out_offsets, size
                 )
                 bounds = bounds[done:]
                 if len(bounds) > 1 or pool is not self._pool:
@@ -78,9 +81,9 @@ class WordCache:
     def _pool_with_room(self, size: int) -> Array:
         """Return the pool of ids, or for one last block a larger copy."""
         used = self._used[_POOLED]
-        if used + size + _INLINE <= len(self._pool):
+        if used + size + _INLINE < len(self._pool):
             return self._pool
-        pool = np.empty(used + size + _INLINE, np.uint32)
+        pool = np.empty(used + size + _INLINE + 1, np.uint32)
         pool[:used] = self._pool[:used]
         return pool
 
@@ -106,9 +109,9 @@ def _look_up(
             head, tail = _key(data, start, bounds[unsigned(done + i + 1)] - start)
             slot = ((head * _MIX ^ tail) * _MIX_AGAIN >> 36) * 2 & last_slot
             prefetch(table, slot)
-            keys[3 * i], keys[3 * i + 1], keys[3 * i + 2] = head, tail, slot
+            keys[unsigned(3 * i)], keys[unsigned(3 * i + 1)], keys[unsigned(3 * i + 2)] = head, tail, slot
         for i in range(batch):
-            head, tail, slot = keys[3 * i], keys[3 * i + 1], keys[3 * i + 2]
+            head, tail, slot = keys[unsigned(3 * i)], keys[unsigned(3 * i + 1)], keys[unsigned(3 * i + 2)]
             word, entry = unsigned(done + i), table[unsigned(slot + 1)]
             if table[unsigned(slot)] == head and entry & 0xFFFFFFFFFF == tail:
                 numbers[word] = entry >> 40
@@ -139,8 +142,8 @@ def _look_up(
 def _key(data: Array, start: int, size: int) -> tuple[int, int]:
     """Return a word's two integers. A long word's second is one that no slot has, so that its bytes get compared."""
     if size <= _SHORT and start + 16 <= len(data):
-        head = load_eight(data, start) & _MASKS[unsigned(min(size, 8))]
-        return head, size << 32 | load_eight(data, start + 8) & _MASKS[unsigned(max(size - 8, 0))]
+        head = load_eight(data, start) & _MASKS[unsigned(size)]
+        return head, size << 32 | load_eight(data, start + 8) & _TAIL_MASKS[unsigned(size)]
     if size <= _SHORT:
         return _up_to_eight(data, start, size), size << 32 | _up_to_eight(data, start + 8, size - 8)
     head = size
@@ -180,32 +183,33 @@ def _emit(
 ) -> tuple[int, int]:  # fmt: skip
     """Record the new words' ids, then append every word's to `out`. Return its size, and the next text to start.
 
-    A record is four integers: the number of ids, then the ids themselves or their place in the pool.
+    A record is four integers: the ids themselves or their place in the pool, and last their number.
     """
     start = first = used[_POOLED]
     for i in range(len(ends)):
         record, count = 4 * (used[_WORDS] - len(ends) + i), first + ends[i] - start
-        records[record] = count
         if count <= _INLINE:
-            for at in range(_INLINE):
-                records[record + 1 + at] = pool[start + at]
+            copy_sixteen(records, record, pool, start)
         else:
-            records[record + 1] = start
+            records[record] = start
+        records[record + _INLINE] = count
         start += count
-    used[_POOLED] = start
-    for i in range(len(numbers)):
-        prefetch(records, 4 * signed(numbers[unsigned(min(i + 24, len(numbers) - 1))]))
-        while offsets[unsigned(row)] <= bounds[i]:
+    used[_POOLED], i = start, 0
+    while i < len(bounds):
+        while offsets[row] <= bounds[i]:
             out_offsets[row] = size
             row += 1
-        record = 4 * signed(numbers[i])
-        count = signed(records[unsigned(record)])
-        if count <= _INLINE:  # copying all three is quicker than guessing how many count
-            store_eight(out, size, load_eight(records, record + 1))
-            out[unsigned(size + 2)] = records[unsigned(record + 3)]
-        else:
-            start = signed(records[unsigned(record + 1)])
-            for at in range(0, count, 2):
-                store_eight(out, size + at, load_eight(pool, start + at))
-        size += count
+        next_text = offsets[row]
+        while i < len(bounds) and bounds[unsigned(i)] < next_text:
+            prefetch(records, 4 * signed(numbers[unsigned(i + _AHEAD)]))
+            record = 4 * signed(numbers[unsigned(i)])
+            count = signed(records[unsigned(record + _INLINE)])
+            if count <= _INLINE:  # copying all three is quicker than guessing how many count
+                copy_sixteen(out, size, records, record)
+            else:
+                start, at = signed(records[unsigned(record)]), 0
+                while at < count:
+                    copy_sixteen(out, size + at, pool, start + at)
+                    at += 4
+            i, size = i + 1, size + count
     return size, row

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from tokenmill.arrays.intrinsics import select
+from tokenmill.arrays.intrinsics import prefetch, select
 from tokenmill.arrays.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.trie import NO_TOKEN, ROOT, child, find
@@ -30,13 +30,20 @@ def pair_table(merges: Array) -> tuple[Array, Array, int]:
 
 
 @helper
-def find_pair(slots: Array, results: Array, mix: int, left: int, right: int) -> tuple[int, int]:
-    """Return a pair's rank, or NO_RANK, and its result."""
+def find_pair(slots: Array, mix: int, left: int, right: int) -> tuple[int, int]:
+    """Return a pair's rank and its slot, or NO_RANK and any slot."""
     pair = left << 21 | right
     first, second = _homes(pair, mix, len(slots))
     in_first, in_second = slots[unsigned(first)], slots[unsigned(second)]
     rank = select(in_first >> 21 == pair, in_first, select(in_second >> 21 == pair, in_second, NO_RANK)) & NO_RANK
-    return rank, signed(results[unsigned(select(in_first >> 21 == pair, first, select(rank < NO_RANK, second, 0)))])
+    return rank, select(in_first >> 21 == pair, first, second)
+
+
+@helper
+def fetch_pair(slots: Array, mix: int, left: int, right: int) -> None:
+    first, second = _homes(left << 21 | right, mix, len(slots))
+    prefetch(slots, first)
+    prefetch(slots, second)
 
 
 def spelled_merges(tokens: Ragged, ids: Array, ranks: Array, trie: Array) -> Array:

@@ -1,7 +1,7 @@
 """Cutting UTF-8 text into the words of a pattern in `patterns.py`, through the tables of its state machine.
 
-One pass notes each character's move, and a second makes the cuts. Neither has a branch that depends on ASCII text,
-whereas code that matches word by word waits on the processor's wrong guesses at what kind of word comes next.
+The kernel has no branch that depends on ASCII text, whereas code that matches word by word waits on the processor's
+wrong guesses at what kind of word comes next.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from tokenmill.arrays.intrinsics import load_eight, store_eight
+from tokenmill.arrays.intrinsics import load_eight
 from tokenmill.arrays.kernels import bare_kernel, helper, read_only, signed, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.memory import BLOCK_WORDS, Workspace
@@ -31,16 +31,15 @@ def split_words(texts: Ragged, split: str) -> Ragged:
 def word_blocks(texts: Ragged, space: Workspace, split: str) -> Iterator[Array]:
     """Yield the words' bounds, a block at a time: word i is `bounds[i]:bounds[i + 1]`. The array is used again."""
     classes = character_classes(newer_digits=split == "gpt2-digits")
-    marks = space.array("marks", len(texts.data) + 8, np.uint8)
-    _note_moves(read_only(texts.data), read_only(texts.offsets), classes, marks, *_tables(split))
-    bounds = space.array("bounds", min(len(texts.data), BLOCK_WORDS) + 24, np.int64)
+    data, offsets, tables = read_only(texts.data), read_only(texts.offsets), _tables(split)
+    bounds = space.array("bounds", min(len(data), BLOCK_WORDS) + 32, np.int64)
     bounds[0] = 0
-    at, count = _make_cuts(marks, 0, bounds, 1)
-    while at <= len(texts.data):
+    row, at, state, count = _find_words(data, offsets, 0, 0, 0, bounds, 1, classes, *tables)
+    while row < len(texts):
         settled = count - _ON_TRIAL
         yield bounds[:settled]
         bounds[: _ON_TRIAL + 1] = bounds[settled - 1 : count]
-        at, count = _make_cuts(marks, at, bounds, _ON_TRIAL + 1)
+        row, at, state, count = _find_words(data, offsets, row, at, state, bounds, _ON_TRIAL + 1, classes, *tables)
     yield bounds[:count]
 
 
@@ -68,59 +67,87 @@ def _tables(split: str) -> tuple[Array, ...]:
 def _pair_tables(states: Array, moves: Array) -> tuple[Array, ...]:
     """Return tables that take two ASCII characters in a step, which halves the wait for the next state.
 
-    The first gives each character's group: those of one group act alike. The others have 1024 columns for each state,
-    32 * first group + second, and hold the next state's row and the two moves.
+    Characters that act alike form a group. The first table gives two bytes their column, 32 * first group + second.
+    The others have 1024 columns for each state: the next state's row; and three numbers to add to the count of cuts,
+    which give the place for a cut before the first character, that for one before the second, and the new count.
     """
     behaviour = np.concatenate([states, moves])[:, :128]
     _, examples, groups = np.unique(behaviour, axis=1, return_index=True, return_inverse=True)
-    examples = np.resize(examples, 32)
+    assert len(examples) <= 32
+    examples, groups = np.resize(examples, 32), np.resize(groups, 256).astype(np.uint16)
     between = states[:, examples] // 256
+    first, second = np.broadcast_arrays(moves[:, examples, None].astype(np.int8), moves[between][:, :, examples])
+    places = np.cumsum([-(first >> 1), (first & 1) - (second.astype(np.int8) >> 1), second & 1, 0 * first], axis=0)
     pair_states = 4 * states[between][:, :, examples].astype(np.uint32)
-    pair_moves = moves[:, examples, None] | moves[between][:, :, examples] << 8
-    return groups.astype(np.uint16).ravel(), pair_states.ravel(), pair_moves.ravel()
+    packed = np.stack(places, -1).astype(np.int8).view(np.uint32)
+    return (groups[:128, None] + 32 * groups).ravel(), pair_states.ravel(), packed.ravel()
 
 
 @bare_kernel
-def _note_moves(
-    data: Array, offsets: Array, classes: Array, marks: Array,
-    states: Array, moves: Array, groups: Array, pair_states: Array, pair_moves: Array,
-) -> None:  # fmt: skip
-    """Write the move at each character's first byte, and a cut at each text's end, into `marks`."""
-    for at in range(len(marks)):
-        marks[at] = 0
-    for row in range(len(offsets) - 1):
-        at, end, state = offsets[row], offsets[row + 1], unsigned(0)
-        first, previous_end = at, marks[at]
-        while at < end:
+def _find_words(
+    data: Array, offsets: Array, row: int, at: int, state: int, bounds: Array, count: int, classes: Array,
+    states: Array, moves: Array, pair_columns: Array, pair_states: Array, pair_places: Array,
+) -> tuple[int, int, int, int]:  # fmt: skip
+    """Add cuts after the first `count` of `bounds`, until that is full. Return `row`, `at`, `state` and `count` then.
+
+    Every place is written down, and kept if it is a cut.
+    """
+    room = len(bounds) - 18
+    while row < len(offsets) - 1 and count < room:
+        end = offsets[row + 1]
+        while at < end and count < room:
             if at + 8 <= end and not load_eight(data, at) & _HIGH_BITS:
-                eight, noted, pair_row = load_eight(data, at), 0, state * unsigned(4)
-                for step in range(0, 64, 16):
-                    column = 32 * signed(groups[eight >> step & 0x7F]) + groups[eight >> step + 8 & 0x7F]
-                    noted |= signed(pair_moves[pair_row + unsigned(column)]) << step
-                    pair_row = unsigned(pair_states[pair_row + unsigned(column)])
-                store_eight(marks, at, noted)
-                state, at = pair_row >> unsigned(2), at + 8
+                at, state, count = _ascii_run(
+                    data, at, end, state, bounds, count, pair_columns, pair_states, pair_places
+                )
                 continue
             column, after = signed(data[unsigned(at)]), at + 1
             if column >= 0x80:
                 column, after = _beyond_ascii(data, at, end, classes)
-            marks[unsigned(at)] = moves[state + unsigned(column)]
-            state, at = unsigned(states[state + unsigned(column)]), after
-        if first < end:
-            marks[first], marks[end] = previous_end, moves[state + unsigned(_END)] | 1
+            move = signed(moves[unsigned(state + column)])
+            count -= move >> 1
+            bounds[unsigned(count)] = at
+            count, state, at = count + (move & 1), signed(states[unsigned(state + column)]), after
+        if at == end:
+            if offsets[row] < end:
+                count -= signed(moves[state + _END]) >> 1
+                bounds[count] = end
+                count += 1
+            row, state = row + 1, 0
+    return row, at, state, count
 
 
-@bare_kernel
-def _make_cuts(marks: Array, at: int, bounds: Array, count: int) -> tuple[int, int]:
-    """Make the moves from `at` on, after the first `count` of `bounds`, until that is full. Return both, advanced."""
-    while at + 8 <= len(marks) and count + 8 < len(bounds):
-        eight = load_eight(marks, at)
-        for step in range(8):  # every place is written down, and kept if it is a cut
-            count -= eight >> 8 * step + 1 & 3
-            bounds[unsigned(count)] = at + step
-            count += eight >> 8 * step & 1
-        at += 8
-    return at, count
+@helper
+def _ascii_run(
+    data: Array, at: int, end: int, state: int, bounds: Array, count: int, columns: Array, states: Array, places: Array
+) -> tuple[int, int, int]:
+    """Take eight characters at a time while there are as many, and room. Return `at`, `state` and `count` then.
+
+    Cuts are written one round late: on many servers a load waits until every earlier store's address is known.
+    """
+    row, low, high = 4 * state, signed(0), signed(0)
+    more = True
+    while more:
+        more = at + 8 <= end and count + 18 < len(bounds) and not load_eight(data, at) & _HIGH_BITS
+        next_low = next_high = signed(0)
+        if more:
+            eight = load_eight(data, at)
+            row, next_low = _four_characters(eight, row, columns, states, places)
+            row, next_high = _four_characters(eight >> 32, row, columns, states, places)
+        for step in range(4):
+            three = (low if step < 2 else high) >> 32 * (step & 1)
+            bounds[unsigned(count + (three << 56 >> 56))] = at - 8 + 2 * step
+            bounds[unsigned(count + (three << 48 >> 56))] = at - 7 + 2 * step
+            count += three << 40 >> 56
+        low, high, at = next_low, next_high, at + 8
+    return at - 8, row >> 2, count
+
+
+@helper
+def _four_characters(four: int, row: int, columns: Array, states: Array, places: Array) -> tuple[int, int]:
+    first = unsigned(row + signed(columns[unsigned(four & 0xFFFF)]))
+    second = unsigned(signed(states[first]) + signed(columns[unsigned(four >> 16 & 0xFFFF)]))
+    return signed(states[second]), signed(places[first]) | signed(places[second]) << 32
 
 
 @helper
