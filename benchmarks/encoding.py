@@ -1,9 +1,9 @@
-"""Encoding against sentencepiece and gigatoken: one model, one text, the same threads, cold caches, equal ids.
+"""Encoding against gigatoken, tokenizers 1.0 and sentencepiece: one model, one text, cold caches, equal ids.
 
-    python -m benchmarks.encoding CORPUS [--every N]
+    python -m benchmarks.encoding CORPUS --peers PYTHON [--every N]
 
-Each contestant starts from the documents in memory, in the form that it takes fastest, and ends with arrays of ids.
-Ours includes building its tables; the peers' loading is left out.
+PYTHON is that of an environment with gigatoken and tokenizers 1.0. Each contestant has every core, starts from the
+documents in memory, in the form that it takes fastest, and ends with their ids. Loading is timed apart.
 """
 
 import argparse
@@ -11,16 +11,13 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import awkward
-import gigatoken
 import numpy as np
 import sentencepiece
 
-from benchmarks.harness import CORES, corpus_texts, factor, print_table, timed
+from benchmarks.harness import CORES, corpus_texts, factor, measure, print_table, timed
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_folder, save_tokenizer
@@ -32,8 +29,14 @@ from tokenmill.training.rules import WordRules
 VOCAB_SIZE = 32_000
 BATCH_BYTES = 4 << 20
 TRAINING_BYTES = 24 << 20
+PROSE = ("dict-gcide", "linux-doc", "python3.11-doc")
+PEER_SCRIPT = Path(__file__).with_name("encoding_peer.py")
 
-Timing = tuple[float, str]  # seconds, and a hash of the ids
+
+class Timing(NamedTuple):
+    encoding: float
+    loading: float
+    ids: str  # their hash
 
 
 def train(texts: Ragged, model_type: str, folder: Path) -> None:
@@ -54,52 +57,67 @@ def on_threads(function: Callable[[Ragged], Ragged], batches: Sequence[Ragged]) 
         return timed(lambda: list(pool.map(function, batches)))
 
 
-def time_ours(folder: Path, batches: Sequence[Ragged]) -> tuple[Timing, float, float]:
-    """Also return the seconds to open the tokenizer and to decode."""
+def time_ours(folder: Path, texts: Ragged) -> Timing:
+    """Loading includes building the encoder's tables, which the first call does."""
     opening, engine = timed(lambda: Engine(read_folder(folder)))
-    encoding, ids = on_threads(engine.encode, batches)
-    decoding, _ = on_threads(engine.decode, ids)
-    return (encoding, digest(part.data for part in ids)), opening, decoding
+    building, _ = timed(lambda: engine.encode(texts.slice(0, 0)))
+    encoding, ids = on_threads(engine.encode, [texts.slice(*span) for span in texts.spans(BATCH_BYTES)])
+    return Timing(encoding, opening + building, digest(part.data for part in ids))
 
 
-def time_sentencepiece(folder: Path, documents: list[bytes]) -> Timing:
-    processor = sentencepiece.SentencePieceProcessor(model_file=str(folder / SPM_FILE))
-    seconds, ids = timed(lambda: processor.Encode(documents, out_type="numpy", num_threads=CORES))
-    return seconds, digest(ids)
+def time_peer(peer: str, python: Path, folder: Path, texts_file: Path) -> Timing:
+    file = folder / SPM_FILE if (folder / SPM_FILE).exists() else folder / HF_FILE
+    if peer != "sentencepiece":
+        return Timing(*measure([python, "-I", PEER_SCRIPT, peer, file, texts_file]).json())
+    documents = [text.tobytes() for text in Ragged(**np.load(texts_file))]
+    loading, processor = timed(lambda: sentencepiece.SentencePieceProcessor(model_file=str(file)))
+    encoding, ids = timed(lambda: processor.Encode(documents, out_type="numpy", num_threads=CORES))
+    return Timing(encoding, loading, digest(ids))
 
 
-def time_gigatoken(path: Path, documents: Any) -> Timing:
-    peer = gigatoken.Tokenizer.from_sentencepiece(path) if path.name == SPM_FILE else gigatoken.Tokenizer(path)
-    seconds, ids = timed(lambda: peer.encode_batch(documents))
-    return seconds, digest([awkward.to_numpy(awkward.flatten(ids))])
+def read_texts(corpus: Path, every: int, prefixes: Sequence[str] = ("",)) -> Ragged:
+    """Leave out what the peers read otherwise: U+2581 as a space, and the names of control tokens as those tokens."""
+    texts = (text for prefix in prefixes for text in corpus_texts(corpus, every, prefix=prefix))
+    return Ragged.of_strings(text for text in texts if not any(mark in text for mark in (SPACE_MARK, "<s>", "<|")))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
+    parser.add_argument("--peers", type=Path, required=True)
     parser.add_argument("--every", type=int, default=1, help="use every Nth document")
-    parser.add_argument("--repeats", type=int, default=3, help="against gigatoken, report the best of this many runs")
+    parser.add_argument("--prose", nargs="+", default=PROSE, help="how the names of the files in English start")
+    parser.add_argument("--repeats", type=int, default=3, help="for byte BPE, report the best of this many runs")
+    parser.add_argument("--models", nargs="+", default=["byte-bpe", "bpe", "unigram"])
     arguments = parser.parse_args()
-    # The peers read U+2581 as a space, and gigatoken reads the names of control tokens as those tokens.
-    unlike = (SPACE_MARK, "<s>", "<|")
-    everything = corpus_texts(arguments.corpus, arguments.every)
-    documents = [text.encode() for text in everything if not any(mark in text for mark in unlike)]
-    texts = Ragged.of_bytes(documents)
-    batches = [texts.slice(*span) for span in texts.spans(BATCH_BYTES)]
-    megabytes, rows = len(texts.data) / 1e6, []
-    for model_type, file in (("unigram", None), ("bpe", SPM_FILE), ("byte-bpe", HF_FILE)):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            train(texts, model_type, folder)
-            time_ours(folder, [texts.slice(0, 1)])  # loads the compiled kernels
-            peer = partial(time_gigatoken, folder / file) if file else partial(time_sentencepiece, folder)
-            runs = [(time_ours(folder, batches), peer(documents)) for _ in range(arguments.repeats if file else 1)]
-        ((seconds, ids), opening, decoding), (peer_seconds, peer_ids) = map(min, zip(*runs, strict=True))
-        speeds = (megabytes / seconds, "gigatoken" if file else "sentencepiece", megabytes / peer_seconds)
-        ratio = factor(peer_seconds / seconds)
-        rows.append((model_type, *speeds, ratio, "yes" if ids == peer_ids else "NO", megabytes / decoding, opening))
-    print(f"{megabytes:,.0f} MB in {len(texts):,} documents, {VOCAB_SIZE:,} ids, {CORES} threads\n")
-    print_table(["Model", "Our MB/s", "Peer", "Its MB/s", "Ratio", "Equal ids", "Decode MB/s", "Open, s"], rows)
+    corpora = {"all": read_texts(arguments.corpus, arguments.every)}
+    corpora["English prose"] = read_texts(arguments.corpus, arguments.every, arguments.prose)
+    peers, rows = {"byte-bpe": ["gigatoken", "tokenizers"], "bpe": ["gigatoken"], "unigram": ["sentencepiece"]}, []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, texts in corpora.items():
+            np.savez(Path(scratch, name), data=texts.data, offsets=texts.offsets)
+        for model in arguments.models:
+            train(corpora["all"], model, folder := Path(scratch, model))
+            time_ours(folder, corpora["all"].slice(0, 1))  # loads the compiled kernels
+            for name in corpora if model == "byte-bpe" else ["all"]:
+                texts, file = corpora[name], Path(scratch, f"{name}.npz")
+                runs = [
+                    [
+                        time_ours(folder, texts),
+                        *(time_peer(peer, arguments.peers, folder, file) for peer in peers[model]),
+                    ]
+                    for _ in range(arguments.repeats if model == "byte-bpe" else 1)
+                ]
+                (ours, *others), megabytes = map(min, zip(*runs, strict=True)), len(texts.data) / 1e6
+                for peer, theirs in zip(peers[model], others, strict=True):
+                    speeds = (megabytes / ours.encoding, peer, megabytes / theirs.encoding)
+                    ratio, equal = factor(ours.encoding / theirs.encoding), "yes" if ours.ids == theirs.ids else "NO"
+                    rows.append(
+                        (model, f"{name}, {megabytes:.0f} MB", *speeds, ratio, ours.loading, theirs.loading, equal)
+                    )
+    print(f"{VOCAB_SIZE:,} ids, {CORES} threads\n")
+    headers = ["Model", "Text", "Our MB/s", "Peer", "Its MB/s", "Our time", "Our loading, s", "Its loading, s"]
+    print_table([*headers, "Equal ids"], rows)
 
 
 if __name__ == "__main__":

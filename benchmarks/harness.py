@@ -19,9 +19,9 @@ CORES = len(os.sched_getaffinity(0))
 TOKENMILL = [sys.executable, "-m", "tokenmill.cli"]
 
 
-def corpus_texts(corpus: Path, every: int = 1, start: int = 0) -> Iterator[str]:
-    """Yield every `every`-th document of a folder of JSON Lines files."""
-    for path in sorted(corpus.rglob("*.jsonl")):
+def corpus_texts(corpus: Path, every: int = 1, start: int = 0, prefix: str = "") -> Iterator[str]:
+    """Yield every `every`-th document of a folder's JSON Lines files, or of those whose names start with `prefix`."""
+    for path in sorted(corpus.rglob(f"{prefix}*.jsonl")):
         with path.open("rb") as lines:
             yield from (json.loads(line)["text"] for number, line in enumerate(lines) if number % every == start)
 
