@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.errors import InputError
-from tokenmill.training.pairs import CELL, END, PAIR, STATE, SYMBOL, list_pairs, merge_pairs, tally_pairs
+from tokenmill.training.pairs import CELL, END, PAIR, STATE, SYMBOL, list_pairs, merge_pairs, tally_pairs, weigh_cells
 
 MAX_SYMBOLS = 700_000_000
 """There are at most three pairs and three listed positions per symbol, and they are numbered in int32."""
@@ -73,16 +73,15 @@ def learn_merges(
 
     cells = np.zeros(total + 1, CELL)  # position 0 is the end of a sequence before the first
     np.add(sequences.data, 1, out=cells.view("<i8")[1:], dtype=np.int64, casting="unsafe")  # into the low half, "pair"
-    if len(levels) > 1:
-        cells["weight"][1:] = np.repeat(np.searchsorted(levels, weights).astype(np.uint32), sequences.lengths)
+    weigh_cells(cells, offsets := np.array(sequences.offsets), np.searchsorted(levels, weights))
     # Sized for the worst case. Pages that are never written cost no memory.
     pairs, queue = np.empty(3 * total + 2, PAIR), np.empty((3 * total + 1, 3), np.int64)
-    positions, touched = np.empty(3 * total, np.uint32), np.empty(total + 1, np.uint32)
+    positions, touched = np.empty(3 * total, np.uint32), np.empty(total + 1, np.int64)
     symbols, state = np.zeros(1 + first + limit, SYMBOL), np.zeros(1, STATE)
     symbols["size"][1 : 1 + first], symbols["span"] = sizes, 1
     if lacking is not None:
         symbols["lacking"][1 : 1 + first] = lacking
-    state["pairs"] = _index_pairs(cells, np.array(sequences.offsets), first + 1, levels, pairs, positions)
+    state["pairs"] = _index_pairs(cells, offsets, first + 1, levels, pairs, positions)
     state["listed"], state["symbols"], state["banned"] = total, 1 + first, first_banned
     state["least"], state["most"] = min(max(min_frequency, 1), 2**62), min(max_size, 2**62)
     del sequences

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.arrays.intrinsics import prefetch
-from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.gather import gather
+from tokenmill.arrays.intrinsics import load_eight, prefetch
+from tokenmill.arrays.kernels import bare_kernel, helper, read_only, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import map_table, write_table
 
@@ -24,6 +25,13 @@ _ROWS_PER_RANGE = 200_000
 _BATCH = 64
 _HASH_BITS = 62
 _MIX = 0x2545F4914F6CDD1D
+_SHORT = 15
+_ENTRY = np.dtype([(name, "i8") for name in ("head", "tail", "count", "start")])
+"""`head` and `tail` hold a short word's bytes and then its size. A longer one has its key, and minus its size."""
+_HEADS, _TAILS = (
+    np.array([(1 << 8 * min(max(size - skipped, 0), 8)) - 1 for size in range(_SHORT + 1)], np.uint64).view(np.int64)
+    for skipped in (0, 8)
+)
 
 
 @dataclass(frozen=True)
@@ -41,23 +49,9 @@ class WordCounts:
     @classmethod
     def of(cls, words: Ragged, weights: Array | None = None) -> "WordCounts":
         """Count the rows of `words`, each once or with its weight. Empty rows are passed over."""
-        padded = np.concatenate([words.data, np.zeros(9, np.uint8)])
-        # Eight bytes from every position: most words are then hashed and compared in one step. With a single
-        # position the view would count as contiguous, and be compiled for apart.
-        blocks = np.ndarray(len(padded) - 7, "<i8", padded, strides=(1,))
-        offsets = np.require(words.offsets, np.int64, ["C", "W"])
-        given = np.empty(0, np.int64) if weights is None else np.array(weights, np.int64)
-        slots, row = np.zeros((1 << 10, 3), np.int64), 0
-        while (row := _tally(blocks, offsets, given, slots, row, np.empty(_BATCH, np.int64))) < len(words):
-            slots, filled = np.zeros((4 * len(slots), 3), np.int64), slots
-            _rehash(filled, slots)
-        keys, counts, rows = slots[slots[:, 0] != 0].T
-        hashes = (keys * _MIX >> 2) & ((1 << _HASH_BITS) - 1)
-        order = np.argsort(hashes)
-        tied = np.flatnonzero(hashes[order[1:]] == hashes[order[:-1]])
-        tied = np.union1d(tied, tied + 1)
-        order[tied] = sorted(order[tied], key=lambda index: (hashes[index], words[rows[index]].tobytes()))
-        return cls(words.take(rows[order]), counts[order], hashes[order])
+        counter = WordCounter([words.data])
+        counter.add(words.offsets, weights=weights)
+        return counter.table()
 
     @classmethod
     def of_dict(cls, counts: Mapping[bytes, int]) -> "WordCounts":
@@ -89,6 +83,47 @@ class WordCounts:
         rows = np.flatnonzero(keep)
         pruned = self.pruned_words + len(self) - len(rows), self.pruned_count + int(self.counts[~keep].sum())
         return WordCounts(self.words.take(rows), self.counts[rows], self.hashes[rows], *pruned)
+
+
+class WordCounter:
+    """Counts words that lie in some bytes, in a hash table that grows.
+
+    `_index` holds each word's row in `_entries`, from 1. Rows are in the order of arrival, so that the frequent words
+    lie together in the processor's cache.
+    """
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self._data = np.concatenate([*parts, np.zeros(16, np.uint8)])  # a word is read sixteen bytes at a time
+        self._index = np.zeros(1 << (8 * _BATCH + len(self._data) // 32).bit_length(), np.uint32)
+        self._entries, self._used = np.empty(len(self._index) // 2, _ENTRY), 1
+
+    def add(self, bounds: Array, start: int = 0, weights: Array | None = None) -> None:
+        """Count each word `bounds[i]:bounds[i + 1]`, whose places are reckoned from the byte at `start`."""
+        bounds, given = read_only(bounds), read_only(np.asarray(() if weights is None else weights, np.int64))
+        row, keys = 0, np.empty(3 * _BATCH, np.int64)
+        while True:
+            row, self._used = _tally(
+                self._data, bounds, start, given, self._index, self._entries, self._used, row, keys
+            )
+            if row >= len(bounds) - 1:
+                return
+            self._index = np.zeros(4 * len(self._index), np.uint32)
+            self._entries, entries = np.empty(len(self._index) // 2, _ENTRY), self._entries[: self._used]
+            self._entries.view(np.int64)[: entries.nbytes // 8] = entries.view(np.int64)
+            _index_entries(entries, self._index)
+
+    def table(self) -> WordCounts:
+        keys, sizes = np.empty((2, self._used - 1), np.int64)
+        entries = self._entries[1 : self._used]
+        _describe(self._data, entries, keys, sizes)
+        hashes = (keys * _MIX >> 2) & ((1 << _HASH_BITS) - 1)
+        words = gather(self._data, entries["start"], entries["start"] + sizes)
+        order = np.argsort(hashes)
+        order = order[sizes[order] > 0]
+        tied = np.flatnonzero(np.diff(hashes[order]) == 0)
+        tied = np.union1d(tied, tied + 1)
+        order[tied] = sorted(order[tied], key=lambda row: (hashes[row], words[row].tobytes()))
+        return WordCounts(words.take(order), entries["count"][order], hashes[order])
 
 
 def add_counts(
@@ -139,8 +174,11 @@ def _prune(table: WordCounts, max_words: int, max_bytes: int) -> tuple[WordCount
 def by_prefix(table: WordCounts) -> tuple[Ragged, Array]:
     """Return the words and counts with like words together, which spares the trainers many cache misses."""
     padded = np.concatenate([table.words.data, np.zeros(8, np.uint8)])
-    starts = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[table.words.offsets[:-1]]
-    order = np.argsort(starts.astype(np.uint64), kind="stable")
+    starts = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[table.words.offsets[:-1]].astype(np.uint64)
+    order = rows = np.arange(len(starts), dtype=np.uint64)
+    for half in (starts << 32, starts >> 32 << 32):  # a stable sort by eight bytes, in a quarter of `argsort`'s time
+        order = order[np.sort(half[order] | rows) & 0xFFFFFFFF]
+    order = order.astype(np.int64)
     return table.words.take(order), table.counts[order]
 
 
@@ -153,68 +191,85 @@ def _scramble(value: int) -> int:
 
 
 @helper
-def _home(key: int, slots: Array) -> int:
-    return int((key * _MIX >> 32) & (len(slots) - 1))
-
-
-@bare_kernel
-def _rehash(old: Array, slots: Array) -> None:
-    for row in range(len(old)):
-        if old[row, 0]:
-            slot = _home(old[row, 0], slots)
-            while slots[slot, 0]:
-                slot = (slot + 1) & (len(slots) - 1)
-            slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[row, 0], old[row, 1], old[row, 2]
-
-
-@helper
-def _key(blocks: Array, start: int, length: int) -> int:
-    """A word of up to seven bytes is its own key, with its length. A longer one's key is a negative hash."""
-    if length < 8:
-        return int(blocks[np.uint64(start)] & ((1 << 8 * length) - 1) | length << 56)
-    key = _scramble(blocks[start + length - 8]) + length
-    for at in range(start, start + length - 8, 8):
-        key = _scramble(key + blocks[at])
+def _key(data: Array, start: int, size: int) -> int:
+    """A word of up to seven bytes is its own key, with its size. A longer one's key is a negative hash."""
+    if size < 8:
+        return load_eight(data, start) & ((1 << 8 * size) - 1) | size << 56
+    key = _scramble(load_eight(data, start + size - 8)) + size
+    for at in range(start, start + size - 8, 8):
+        key = _scramble(key + load_eight(data, at))
     return key | -(1 << 63)
 
 
 @helper
-def _equal(blocks: Array, offsets: Array, row: int, other: int) -> bool:
+def _home(head: int, tail: int, index: Array) -> int:
+    mixed = head * _MIX + tail
+    return ((mixed ^ mixed >> 32) * _MIX >> 32) & (len(index) - 1)
+
+
+@helper
+def _equal(data: Array, start: int, other: int, size: int) -> bool:
     """Compare two words of eight bytes or more."""
-    start, other_start, length = offsets[row], offsets[other], offsets[row + 1] - offsets[row]
-    if offsets[other + 1] - other_start != length:
-        return False
-    differences = blocks[start + length - 8] ^ blocks[other_start + length - 8]
-    for at in range(0, length - 8, 8):
-        differences |= blocks[start + at] ^ blocks[other_start + at]
-    return bool(differences == 0)
+    for at in range(0, size - 8, 8):
+        if load_eight(data, start + at) != load_eight(data, other + at):
+            return False
+    return load_eight(data, start + size - 8) == load_eight(data, other + size - 8)
 
 
 @bare_kernel
-def _tally(blocks: Array, offsets: Array, weights: Array, slots: Array, first: int, keys: Array) -> int:
-    """Add words to `slots` (key, count, row), from row `first` until it is half full. Return the next row.
+def _tally(
+    data: Array, bounds: Array, base: int, weights: Array, index: Array, entries: Array, used: int, row: int,
+    keys: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Add words from `row` on, until `entries` is nearly full. Return the next row, and the entries in use.
 
     The keys of a batch of words are made first, so that their slots are on their way to the cache.
     """
-    room = len(slots) // 2
-    for slot in range(len(slots)):
-        room -= slots[slot, 0] != 0
-    for batch in range(first, len(offsets) - 1, len(keys)):
-        if room < len(keys):
-            return batch
-        rows = range(batch, min(batch + len(keys), len(offsets) - 1))
-        for row in rows:
-            key = keys[row - batch] = _key(blocks, offsets[row], offsets[row + 1] - offsets[row])
-            prefetch(slots, 3 * _home(key, slots))
-        for row in rows:
-            key = keys[row - batch]
-            slot = _home(key, slots)
-            while slots[slot, 0] and (
-                slots[slot, 0] != key or (key < 0 and not _equal(blocks, offsets, row, slots[slot, 2]))
-            ):
-                slot = (slot + 1) & (len(slots) - 1)
-            if slots[slot, 0] == 0:  # an empty word's key is 0, and leaves the slot free
-                slots[slot, 0], slots[slot, 1], slots[slot, 2] = key, 0, row
-                room -= key != 0
-            slots[slot, 1] += weights[row] if len(weights) else 1
-    return len(offsets) - 1
+    while row < len(bounds) - 1 and used + _BATCH <= len(entries):
+        batch = min(_BATCH, len(bounds) - 1 - row)
+        for i in range(batch):
+            start = bounds[unsigned(row + i)]
+            start, size = base + start, bounds[unsigned(row + i + 1)] - start
+            if size <= _SHORT:
+                head = load_eight(data, start) & _HEADS[unsigned(size)]
+                tail = load_eight(data, start + 8) & _TAILS[unsigned(size)] | size << 56
+            else:
+                head, tail = _key(data, start, size), -size
+            slot = _home(head, tail, index)
+            prefetch(index, slot)
+            keys[3 * i], keys[3 * i + 1], keys[3 * i + 2] = head, tail, slot
+        for i in range(batch):
+            prefetch(entries, index[unsigned(keys[3 * i + 2])])
+        for i in range(batch):
+            head, tail, slot = keys[3 * i], keys[3 * i + 1], keys[3 * i + 2]
+            while True:
+                entry = entries[index[unsigned(slot)]]
+                if not index[unsigned(slot)]:
+                    index[unsigned(slot)], entry = used, entries[unsigned(used)]
+                    entry.head, entry.tail, entry.count, entry.start = head, tail, 0, base + bounds[unsigned(row)]
+                    used += 1
+                    break
+                same = (entry.head == head) & (entry.tail == tail)
+                if same and (tail >= 0 or _equal(data, base + bounds[unsigned(row)], entry.start, -tail)):
+                    break
+                slot = (slot + 1) & (len(index) - 1)
+            entry.count += weights[unsigned(row)] if len(weights) else 1
+            row += 1
+    return row, used
+
+
+@bare_kernel
+def _index_entries(entries: Array, index: Array) -> None:
+    for row in range(1, len(entries)):
+        slot = _home(entries[row].head, entries[row].tail, index)
+        while index[slot]:
+            slot = (slot + 1) & (len(index) - 1)
+        index[slot] = row
+
+
+@bare_kernel
+def _describe(data: Array, entries: Array, keys: Array, sizes: Array) -> None:
+    for row in range(len(entries)):
+        entry = entries[row]
+        sizes[row] = entry.tail >> 56 if entry.tail >= 0 else -entry.tail
+        keys[row] = _key(data, entry.start, sizes[row]) if entry.tail >= 0 else entry.head

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.intrinsics import prefetch
-from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.intrinsics import prefetch, select
+from tokenmill.arrays.kernels import bare_kernel, helper, signed, unsigned
 from tokenmill.arrays.ragged import Array
 
 END = 0
@@ -26,7 +26,15 @@ STATE = np.dtype(
 )
 """Counters; then the least count and the largest size of a merge, and the first position of the banned sequences."""
 
+_BATCH = 32
 _WORK_PER_CALL = 2_000_000  # positions; returning to Python this often keeps progress and Ctrl-C prompt
+
+
+@bare_kernel
+def weigh_cells(cells: Array, offsets: Array, weights: Array) -> None:
+    for row in range(len(weights)):
+        for position in range(offsets[row], offsets[row + 1]):
+            cells[unsigned(position + 1)].weight = weights[row]
 
 
 @bare_kernel
@@ -87,7 +95,7 @@ def merge_pairs(
             symbols[new].lacking = left.lacking + right.lacking
             oldest, work = now.pairs, work + pair.stop - pair.start
             changed = _replace(cells, levels, symbols, pairs, positions, touched, state, number)
-            _list_positions(cells, pairs, positions, touched[:changed], oldest, state)
+            _list_positions(pairs, positions, touched[:changed], oldest, state)
             for fresh in range(oldest, now.pairs):
                 _push(queue, state, pairs, fresh)
             now.symbols += 1
@@ -111,45 +119,53 @@ def _replace(
     cells: Array, levels: Array, symbols: Array, pairs: Array, positions: Array, touched: Array, state: Array,
     number: int,
 ) -> int:  # fmt: skip
-    """Merge pair `number` wherever it still stands. Return how many cells, noted in `touched`, got a new pair."""
+    """Merge pair `number` wherever it still stands. Return how many cells got a new pair.
+
+    Those are noted in `touched`, as pair << 32 | position. A batch's cells, and then its pairs, are fetched together.
+    """
     chosen, new, oldest = pairs[number], state[0].symbols, state[0].pairs
     left_span, span = symbols[chosen.left].span, symbols[new].span
-    # Half of the listed positions are stale. A loop that drops them without branching waits for many cells at once.
-    listed, standing = positions[chosen.start : chosen.stop], 0
-    for position in listed:
-        listed[np.uint32(standing)] = position
-        standing += cells[position].pair == number
-    count, changed = oldest, 0
-    for index in range(standing):
-        ahead = listed[np.uint32(min(index + 4, standing - 1))]
-        prefetch(pairs, max(cells[_previous(cells, ahead)].pair, 0))
-        prefetch(pairs, max(cells[np.uint32(ahead + left_span)].pair, 0))
-        position = listed[np.uint32(index)]
-        if cells[position].pair != number:  # it overlapped the one before
-            continue
-        weight, previous = levels[cells[position].weight], _previous(cells, position)
-        old = _pair_at(cells, pairs, previous)
-        if old.right != END:
+    count, changed, fetched = oldest, 0, signed(chosen.start)
+    for first in range(chosen.start, chosen.stop, _BATCH):
+        while fetched < min(first + 2 * _BATCH, chosen.stop):
+            prefetch(cells, positions[unsigned(fetched)] - 2)
+            prefetch(cells, positions[unsigned(fetched)] + span)
+            fetched += 1
+        standing = first  # half of the listed positions are stale, which no branch could foresee
+        for index in range(first, min(first + _BATCH, chosen.stop)):
+            position = positions[unsigned(standing)] = positions[unsigned(index)]
+            standing += cells[position].pair == number
+        for index in range(first, standing):
+            position = positions[unsigned(index)]
+            prefetch(pairs, cells[_previous(cells, position)].pair)
+            prefetch(pairs, cells[np.uint32(position + left_span)].pair)
+        for index in range(first, standing):
+            position = positions[unsigned(index)]
+            if cells[position].pair != number:  # it overlapped the one before
+                continue
+            weight, previous = levels[cells[position].weight], _previous(cells, position)
+            old = _pair_at(cells, pairs, previous)
+            if old.right != END:
+                old.count -= weight
+                neighbour = symbols[old.left]
+                count = _open_pair(pairs, count, old.left, new, neighbour.before < oldest)
+                fresh = neighbour.before = select(neighbour.before < oldest, count - 1, neighbour.before)
+                cells[previous].pair = fresh
+                pairs[unsigned(fresh)].count += weight
+                changed += old.left != new  # else the last round noted it
+                touched[unsigned(changed - 1)] = fresh << 32 | previous
+            old = _pair_at(cells, pairs, position + left_span)
             old.count -= weight
-            neighbour = symbols[old.left]
-            count = _open_pair(pairs, count, old.left, new, neighbour.before < oldest)
-            neighbour.before = count - 1 if neighbour.before < oldest else neighbour.before
-            cells[previous].pair = neighbour.before
-            pairs[neighbour.before].count += weight
-            touched[np.uint32(changed)] = previous
-            changed += old.left != new  # else the last round noted it
-        old = _pair_at(cells, pairs, position + left_span)
-        old.count -= weight
-        chosen.count -= weight
-        neighbour = symbols[old.right]
-        count = _open_pair(pairs, count, new, old.right, neighbour.after < oldest)
-        neighbour.after = count - 1 if neighbour.after < oldest else neighbour.after
-        cells[position].pair = neighbour.after
-        pairs[neighbour.after].count += weight
-        cells[np.uint32(position + left_span)].pair = -1
-        cells[np.uint32(position + span - 1)].pair = -span
-        touched[np.uint32(changed)] = position
-        changed += 1
+            chosen.count -= weight
+            neighbour = symbols[old.right]
+            count = _open_pair(pairs, count, new, old.right, neighbour.after < oldest)
+            fresh = neighbour.after = select(neighbour.after < oldest, count - 1, neighbour.after)
+            cells[position].pair = fresh
+            pairs[unsigned(fresh)].count += weight
+            cells[np.uint32(position + left_span)].pair = -1
+            cells[np.uint32(position + span - 1)].pair = -span
+            touched[unsigned(changed)] = fresh << 32 | position
+            changed += 1
     state[0].pairs = count
     return changed
 
@@ -163,18 +179,18 @@ def _open_pair(pairs: Array, count: int, left: int, right: int, wanted: bool) ->
 
 
 @helper
-def _list_positions(cells: Array, pairs: Array, positions: Array, touched: Array, oldest: int, state: Array) -> None:
+def _list_positions(pairs: Array, positions: Array, touched: Array, oldest: int, state: Array) -> None:
     """List the ascending positions `touched` under their pairs, which are the new ones from `oldest` on."""
-    for position in touched:
-        _pair_at(cells, pairs, position).stop += 1
+    for index in range(len(touched)):
+        pairs[unsigned(touched[index] >> 32)].stop += 1
     listed = state[0].listed
     for number in range(oldest, state[0].pairs):
         pair = pairs[np.uint32(number)]
         pair.start, pair.stop, listed = listed, listed, listed + pair.stop
     state[0].listed = listed
-    for position in touched:
-        pair = _pair_at(cells, pairs, position)
-        positions[pair.stop] = position
+    for index in range(len(touched)):
+        pair = pairs[unsigned(touched[index] >> 32)]
+        positions[pair.stop] = touched[index] & 0xFFFFFFFF
         pair.stop += 1
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tokenmill.arrays.ragged import Ragged
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.tokenizer.encode.memory import Workspace
 from tokenmill.tokenizer.layout import new_piece_model
 from tokenmill.tokenizer.model import Normalization, PieceModel
 from tokenmill.tokenizer.text import split
 from tokenmill.tokenizer.text.nfkc import lossy_normalization
 from tokenmill.tokenizer.text.normalize import normalize_texts
-from tokenmill.training.counts import WordCounts, add_counts
+from tokenmill.training.counts import WordCounter, WordCounts
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.words import split_words, without_symbols
 
@@ -41,13 +42,18 @@ class WordRules:
         return without_symbols(texts, self.symbols)
 
     def count(self, texts: Ragged) -> WordCounts:
-        tables = [WordCounts.of(self._words(texts.slice(*span))) for span in texts.spans(_BYTES_PER_BATCH)]
-        return tables[0] if len(tables) == 1 else add_counts(tables)
+        batches = [self.prepare(texts.slice(*span)) for span in texts.spans(_BYTES_PER_BATCH)]
+        counter, space, start = WordCounter([batch.data for batch in batches]), Workspace(), 0
+        for batch in batches:
+            for bounds in self._word_blocks(batch, space):
+                counter.add(bounds, start)
+            start += len(batch.data)
+        return counter.table()
 
-    def _words(self, texts: Ragged) -> Ragged:
+    def _word_blocks(self, texts: Ragged, space: Workspace) -> Iterable[Array]:
         if self.pattern is None:
-            return split_words(self.prepare(texts), split_digits=self.split_digits)
-        return split.split_words(self.prepare(texts), self.pattern)
+            return [split_words(texts, split_digits=self.split_digits).offsets]
+        return split.word_blocks(texts, space, self.pattern)
 
 
 def piece_model(options: TrainOptions, pieces: Sequence[str], scores: Iterable[float]) -> PieceModel:

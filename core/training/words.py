@@ -13,6 +13,7 @@ import numpy as np
 
 from tokenmill.arrays.kernels import bare_kernel, helper
 from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.text import characters
 
 _OTHER, _SPACE, _MARK, _DIGIT, _LETTER, _LATIN, _HAN = range(7)
@@ -48,10 +49,10 @@ def split_words(texts: Ragged, *, split_digits: bool = False) -> Ragged:
 
 def without_symbols(texts: Ragged, symbols: Sequence[str]) -> Ragged:
     """Cut out the strings that are whole tokens already, so that nothing is learned from or across them."""
+    if not symbols or not len(Symbols(dict.fromkeys(map(str.encode, symbols), 0)).find(texts)):
+        return texts
     data = texts.data.tobytes()
     present = sorted((symbol for symbol in map(str.encode, symbols) if symbol in data), key=len, reverse=True)
-    if not present:
-        return texts
     spans = np.array([found.span() for found in re.finditer(b"|".join(map(re.escape, present)), data)])
     spans = spans[texts.offsets[np.searchsorted(texts.offsets, spans[:, 0], "right")] >= spans[:, 1]]
     offsets = np.union1d(texts.offsets, spans)
