@@ -95,7 +95,7 @@ def _make(store: Store, step: Step[Any], folder: Path) -> Made:
     output, linked = step.run(store, folder), list(step.linked())
     if not linked and not any(folder.iterdir()):
         return Made(output, None, {})
-    artifact = store.put(folder, linked, step.hashes(output))
+    artifact = store.put(folder, linked, step.known_hashes(output))
     written = {file.sha256 for file in artifact.files} - {file.sha256 for file in linked}
     return Made(output, artifact, {sha256: tag for sha256 in written if (tag := store.tag(object_key(sha256)))})
 

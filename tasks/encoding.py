@@ -65,7 +65,7 @@ class EncodeText(ReadingStep[EncodedRange]):
             encoded = self.spec.write(folder, batches, tally)
         return replace(encoded, typed_control_tokens=dict(encoder.typed_controls))
 
-    def hashes(self, output: EncodedRange) -> Mapping[str, str]:
+    def known_hashes(self, output: EncodedRange) -> Mapping[str, str]:
         return {entry.file: entry.sha256 for entry, _ in output.shards}
 
     def libraries(self) -> Sequence[Library]:

@@ -95,7 +95,7 @@ class Step(ABC, Generic[Output]):
         """Files already in the store that belong to its artifact too."""
         return ()
 
-    def hashes(self, output: Output) -> Mapping[str, str]:
+    def known_hashes(self, output: Output) -> Mapping[str, str]:
         """The SHA-256, by name, of the files that it has read back and hashed. The store hashes the others."""
         return {}
 
