@@ -17,7 +17,7 @@ LOWEST := $(VENV)/lowest
 # Together these run every kernel, which the last one checks.
 KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
 	cleaning/test_near_kernels.py cleaning/test_quality_counts.py \
-	corpus/test_fields.py corpus/test_plain_text.py dataset/test_kernels.py \
+	compare/test_usage.py corpus/test_fields.py corpus/test_plain_text.py dataset/test_kernels.py \
 	sampling/test_passages.py tokenizer/test_kernels.py \
 	tokenizer/test_split.py training/test_bpe.py training/test_counts.py training/test_unigram.py \
 	training/test_words.py arrays/bounds_checked.py)

@@ -24,6 +24,7 @@ COMMANDS = {
     "inspect": ("inspecting:inspect", "Look at a sample of a corpus, and get a build command that fits it."),
     "encode": ("codec:encode", "Turn the text on stdin into a JSON list of ids."),
     "decode": ("codec:decode", "Turn the JSON list of ids on stdin into text."),
+    "vocab": ("vocab:vocab", "List and search a tokenizer's tokens, and count them in a dataset."),
     "ls": ("registry.browse:ls", "List versions."),
     "show": ("registry.browse:show", "Show a version's folder, details and checks."),
     "runs": ("registry.browse:runs", "List runs, or show one."),

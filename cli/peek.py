@@ -38,7 +38,7 @@ def peek(
     home: Home = None,
     json: Json = False,
 ) -> None:
-    opened, locations = _open(dataset, home)
+    opened, locations = open_dataset(dataset, home)
     split = opened.choose_split(split)
     labels = {name: label for name, label in (("domain", domain), ("id", id)) if label is not None}
     documents = list(islice(opened.documents(split, start=start, labels=labels, max_tokens=max_tokens), count))
@@ -54,10 +54,10 @@ def peek(
         say(f"{_BOUNDARY} divides tokens; {_OPEN}these{_CLOSE} are trained.", style="dim")
 
 
-def _open(dataset: str, home: str | None) -> tuple[Browser, dict[str, str]]:
+def open_dataset(dataset: str, home: str | None) -> tuple[Browser, dict[str, str]]:
     """Return the dataset, and where the run that made it found each input."""
     if is_url(dataset):
-        raise InputError("peek reads a registered dataset or a local folder. Give its reference, or copy it here.")
+        raise InputError("A dataset cannot be read from a URL here. Give its reference, or a local copy's folder.")
     path = Path(dataset)
     if path.name == MANIFEST_FILE or (path / MANIFEST_FILE).is_file() or dataset.startswith(("/", ".")):
         folder = path.parent if path.name == MANIFEST_FILE else path

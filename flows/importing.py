@@ -17,6 +17,8 @@ from tokenmill.kinds import D2, kind_at
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.upkeep.arrivals import screen_d2
 from tokenmill.tasks.importing import CopyD2, ImportTokenizer
+from tokenmill.tasks.steps import Done
+from tokenmill.tokenizer.details import TokenizerDetails
 from tokenmill.tokenizer.formats.hub import download
 from tokenmill.tokenizer.formats.sources import source_files
 from tokenmill.tokenizer.options import ImportOptions
@@ -28,14 +30,18 @@ def import_artifact(run: RunContext, settings: ImportSettings) -> TokenizerResul
     path = download(settings.source, settings.revision) if settings.revision else Path(settings.source)
     if kind_at(path) is D2:
         return _import_d2(run, path, settings.name)
-    hashes = run.record_files(source_files(path), domain="(tokenizer)")
-    named = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}
-    done = run.step(ImportTokenizer(path, named, cut(settings, ImportOptions)))
+    done = convert_tokenizer(run, path, cut(settings, ImportOptions))
     run.record_agreement(done.artifact, done.output)
     details = replace(done.output, hub_id=settings.source if settings.revision else None, revision=settings.revision)
     return TokenizerResult(
         tokenizer=run.publish("tokenizer", settings.name, done.artifact, details, reused=done.reused)
     )
+
+
+def convert_tokenizer(run: RunContext, path: Path, options: ImportOptions) -> Done[TokenizerDetails]:
+    hashes = run.record_files(source_files(path), domain="(tokenizer)")
+    named = {"" if file == path else file.name: sha256 for file, sha256 in hashes.items()}
+    return run.step(ImportTokenizer(path, named, options))
 
 
 def _import_d2(run: RunContext, path: Path, name: str) -> DatasetResult:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import progress
+from tokenmill.compare.options import GateOptions
 from tokenmill.corpus.corrections import corrected_in
 from tokenmill.errors import InputError
 from tokenmill.flows.base import recorded_flow
@@ -41,7 +42,7 @@ from tokenmill.tasks.keys import parse_key
 from tokenmill.tasks.steps import version_of
 
 # Settings that say where to run, write outside the store, or move an alias. None shapes an artifact.
-_NOT_REPEATED = {*FlowSettings.model_fields, "out", "output_dir", "html", "promote", "max_regression", "expect"}
+_NOT_REPEATED = {*FlowSettings.model_fields, *GateOptions.model_fields, "out", "output_dir", "html", "expect"}
 
 # Settings that name the inputs, in the order in which --corpus looks for the one to replace.
 _INPUTS = ("corpus", "episodes", "contributions", "teacher", "source")

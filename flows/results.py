@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tokenmill.cleaning.funnel import Funnel
     from tokenmill.compare.gate import Verdict
     from tokenmill.compare.measure import Measurement
+    from tokenmill.compare.options import Metric
     from tokenmill.compare.ranking import Lead
     from tokenmill.corpus.passed_over import PassedOver
     from tokenmill.dataset.checking import Failure
@@ -86,6 +87,7 @@ class Gate(JsonRecord):
     current: str | None
     max_regression: float
     domains: dict[str, Verdict]
+    metric: Metric = "bytes_per_token"
     promoted: bool = False
     reason: str = ""
 

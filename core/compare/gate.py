@@ -4,14 +4,17 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array
+from tokenmill.compare.bigram import text_bits
 from tokenmill.compare.bootstrap import interval, resampled_totals
+from tokenmill.compare.options import Metric
 from tokenmill.compare.probe import by_domain
+from tokenmill.errors import InputError
 from tokenmill.json_records import JsonRecord
 from tokenmill.tokenizer.engine import Engine
 
 
 class Verdict(JsonRecord):
-    """One domain's bytes per token with each tokenizer. `interval` is that of the change."""
+    """One domain's figure with each tokenizer. A positive change is for the better, and `interval` is the change's."""
 
     documents: int
     bytes: int
@@ -23,12 +26,35 @@ class Verdict(JsonRecord):
     held_out: bool = True
 
 
-def judge(candidate: Engine, current: Engine, documents: Documents, max_regression: float) -> dict[str, Verdict]:
-    """Return each domain's figures. It passes unless its bytes per token fall by more than `max_regression` percent."""
+def judge(
+    candidate: Engine, current: Engine, documents: Documents, max_regression: float, metric: Metric = "bytes_per_token"
+) -> dict[str, Verdict]:
+    """Return each domain's figures. It passes unless it is worse by more than `max_regression` percent."""
     grouped = by_domain(documents)
-    counts = (engine.encode(grouped.texts).lengths for engine in (candidate, current))
-    columns = np.column_stack([grouped.texts.lengths, *counts])
-    return {name: judge_counts(columns[rows], max_regression) for name, rows in grouped.rows().items()}
+    texts, by_bits = grouped.texts, metric == "bits_per_byte"
+    costs = []
+    for engine in (candidate, current):
+        ids = engine.encode(texts)
+        if (cost := text_bits(engine, texts, ids, grouped.folds) if by_bits else ids.lengths) is None:
+            raise InputError("Bits per byte need two held-out documents or more. Add text, or leave out --gate-metric.")
+        costs.append(cost)
+    columns, decide = np.column_stack([texts.lengths, *costs]), judge_bits if by_bits else judge_counts
+    return {name: decide(columns[rows], max_regression) for name, rows in grouped.rows().items()}
+
+
+def judge_bits(columns: Array, max_regression: float = 0) -> Verdict:
+    """`columns` has each document's bytes, and its bits with the candidate and with the current tokenizer."""
+    size, candidate, current = columns.sum(axis=0).tolist()
+    samples, saved = resampled_totals(columns[:, 1:]), 100 * (current - candidate) / current
+    return Verdict(
+        documents=len(columns),
+        bytes=int(size),
+        current=current / size,
+        candidate=candidate / size,
+        change_percent=saved,
+        interval=None if samples is None else interval(100 - 100 * samples[:, 0] / samples[:, 1]),
+        passed=-saved <= max_regression,
+    )
 
 
 def judge_counts(columns: Array, max_regression: float = 0) -> Verdict:

@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.compare.bigram import text_bits
 from tokenmill.compare.bootstrap import interval, resampled_totals
 from tokenmill.compare.probe import Grouped, Probe
 from tokenmill.compare.scripts import NO_LETTERS
@@ -31,6 +32,7 @@ class Figures(JsonRecord):
     unknown_share: float
     round_trip_failures: int
     vocab_used_share: float
+    bits_per_byte: float | None = None  # None if the whole text is one document
 
 
 class ScriptGap(JsonRecord):
@@ -68,7 +70,7 @@ def measure(engine: Engine, probe: Probe) -> Measurement:
     ids = engine.encode(texts)
     seconds = time.perf_counter() - start
     pieces = [engine.token_bytes(token) for token in range(engine.vocab_size)]
-    fallback = _fallback_tokens(engine, pieces)
+    fallback = fallback_tokens(engine, pieces)
     whole = _Counts(engine, probe.domains, ids, fallback)
     lines = _Counts(engine, probe.scripts, engine.encode(probe.scripts.texts), fallback)
     scripts = {name: lines.figures(rows) for name, rows in probe.scripts.rows().items()}
@@ -98,6 +100,7 @@ class _Counts:
 
     def __init__(self, engine: Engine, grouped: Grouped, ids: Ragged, fallback: Array) -> None:
         self._grouped, self._ids, self._vocab_size = grouped, ids, engine.vocab_size
+        self._bits = text_bits(engine, grouped.texts, ids, grouped.folds)
         self.failed = (engine.decode(ids).sha256() != grouped.texts.sha256()).any(axis=1)
         self._columns = np.column_stack(
             [
@@ -127,6 +130,7 @@ class _Counts:
             unknown_share=unknown / divisor,
             round_trip_failures=int(np.count_nonzero(per_document[:, -1])),
             vocab_used_share=int(np.count_nonzero(np.bincount(self._ids.take(rows).data))) / self._vocab_size,
+            bits_per_byte=None if self._bits is None else float(self._bits[rows].sum()) / size,
         )
 
 
@@ -134,7 +138,7 @@ def _count_rows(flags: Array, offsets: Array) -> Array:
     return np.diff(np.searchsorted(np.flatnonzero(flags), offsets))
 
 
-def _fallback_tokens(engine: Engine, pieces: list[bytes]) -> Array:
+def fallback_tokens(engine: Engine, pieces: list[bytes]) -> Array:
     """Flag SentencePiece's byte pieces, and in any model the single bytes that are only part of a character."""
     flags = np.array([len(piece) == 1 and not piece.isascii() for piece in pieces])
     byte_pieces = [token for byte in range(0x80) if (token := engine.token_id(f"<0x{byte:02X}>")) is not None]

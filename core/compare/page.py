@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from tokenmill.compare.bigram import LOST_BYTE_BITS
 from tokenmill.compare.measure import MIN_SCRIPT_BYTES, SELDOM, Figures, Measurement
 from tokenmill.compare.passages import Piece
 
@@ -38,11 +39,13 @@ def render_page(
     }
     return template.render(
         tokenizers=tokenizers,
+        bits=tokenizers[0]["bits_per_byte"] is not None,
         warnings=warnings,
         verdicts=verdicts,
         passages=passages,
         longest=longest,
         seldom=SELDOM,
+        lost_byte_bits=LOST_BYTE_BITS,
         min_script_bytes=MIN_SCRIPT_BYTES,
     )
 

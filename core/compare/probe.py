@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.compare.bigram import deal_folds
 from tokenmill.compare.scripts import split_by_script
 
 
@@ -18,6 +19,7 @@ class Grouped:
     names: list[str]
     codes: Array
     documents: Array
+    folds: Array  # those of their documents, for bits per byte
 
     def rows(self) -> dict[str, Array]:
         """Return each group's rows."""
@@ -26,7 +28,8 @@ class Grouped:
 
 
 def by_domain(documents: Documents) -> Grouped:
-    return Grouped(documents.ragged("text"), *documents.ragged("domain").categories(), np.arange(len(documents)))
+    texts = documents.ragged("text")
+    return Grouped(texts, *documents.ragged("domain").categories(), np.arange(len(documents)), deal_folds(texts))
 
 
 def by_script(documents: Documents) -> Grouped:
@@ -34,7 +37,8 @@ def by_script(documents: Documents) -> Grouped:
     rows, scripts, lines = zip(
         *((row, *part) for row, text in enumerate(texts) for part in split_by_script(text)), strict=True
     )
-    return Grouped(Ragged.of_strings(lines), *Ragged.of_strings(scripts).categories(), np.array(rows))
+    folds = deal_folds(documents.ragged("text"))[list(rows)]
+    return Grouped(Ragged.of_strings(lines), *Ragged.of_strings(scripts).categories(), np.array(rows), folds)
 
 
 @dataclass(frozen=True)

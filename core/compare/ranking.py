@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tokenmill.compare.gate import Verdict, judge_counts
+from tokenmill.compare.bigram import text_bits
+from tokenmill.compare.gate import Verdict, judge_bits, judge_counts
 from tokenmill.compare.measure import Measurement
 from tokenmill.compare.probe import Probe
 from tokenmill.json_records import JsonRecord
@@ -23,29 +24,44 @@ class Lead(JsonRecord):
     interval: list[float] | None
     sure: bool
     sentence: str
+    bits_saved_percent: float | None = None
+    bits_interval: list[float] | None = None
 
 
 def rank(engines: Mapping[str, Engine], measured: Mapping[str, Measurement], probe: Probe) -> list[Lead]:
     best, *others = sorted(measured, key=lambda ref: measured[ref].tokens)
     texts = probe.domains.texts
-    counts = {ref: engines[ref].encode(texts).lengths for ref in measured} if others else {}
+    counts, bits = {}, {}
+    for ref in measured if others else ():
+        ids = engines[ref].encode(texts)
+        counts[ref], bits[ref] = ids.lengths, text_bits(engines[ref], texts, ids, probe.domains.folds)
     leads = []
     for other in others:
         columns = np.column_stack([texts.lengths, counts[best], counts[other]])
         whole, by_domain = judge_counts(columns), {n: judge_counts(columns[r]) for n, r in probe.domains.rows().items()}
         lossy = {ref: count for ref in (best, other) if (count := measured[ref].round_trip_failures)}
-        sure = _sign(whole) > 0 and best not in lossy
-        sentences = [_overall(best, other, whole, sure=sure)]
+        ours, theirs = bits[best], bits[other]
+        saved = None if ours is None or theirs is None else judge_bits(np.column_stack([texts.lengths, ours, theirs]))
+        sure = _sign(whole) > 0 and best not in lossy and not (saved and _sign(saved) < 0)
+        sentences = [_overall(best, other, whole, sure=sure), *_in_bits(best, saved)]
         if worse := [f"{name} ({each.change_percent:+.1f}%)" for name, each in by_domain.items() if _sign(each) < 0]:
             more = " and more" if worse[_DOMAINS_NAMED:] else ""
             sentences.append(f"{best} is worse on {', '.join(worse[:_DOMAINS_NAMED])}{more}.")
         sentences += [
-            f"{ref} does not give back the text of {count:,} of the documents, which flatters it."
+            f"{ref} does not give back the text of {count:,} of the documents, which flatters its bytes per token."
             for ref, count in lossy.items()
         ]
-        gain, said = whole.change_percent, " ".join(sentences)
         leads.append(
-            Lead(best=best, other=other, change_percent=gain, interval=whole.interval, sure=sure, sentence=said)
+            Lead(
+                best=best,
+                other=other,
+                change_percent=whole.change_percent,
+                interval=whole.interval,
+                sure=sure,
+                sentence=" ".join(sentences),
+                bits_saved_percent=saved.change_percent if saved else None,
+                bits_interval=saved.interval if saved else None,
+            )
         )
     return leads
 
@@ -69,6 +85,16 @@ def _overall(best: str, other: str, whole: Verdict, *, sure: bool) -> str:
     if low > 0:
         return f"{best} has {gain} than {other} ({grounds}), but is not shown to be better."
     return f"Neither {best} nor {other} is surely better: the first has {gain} ({grounds})."
+
+
+def _in_bits(best: str, saved: Verdict | None) -> list[str]:
+    if saved is None or saved.documents < MIN_DOCUMENTS or not saved.interval:
+        return []
+    if not _sign(saved):
+        return ["In bits per byte, neither is surely ahead."]
+    low, high = sorted(map(abs, saved.interval))
+    amount = f"{abs(saved.change_percent):.2f}% {'fewer' if _sign(saved) > 0 else 'more'}"
+    return [f"{best} needs {amount} bits per byte ({low:.2f}% to {high:.2f}%)."]
 
 
 def doubts(measured: Mapping[str, Measurement]) -> list[str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from tokenmill.compare.options import GateOptions
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.pipeline.file import PATH_OR_NAME
 from tokenmill.flows.pipeline.inputs import Inputs
@@ -15,7 +16,7 @@ from tokenmill.json_records import JsonRecord, from_json, to_json
 SCHEMA = "tokenmill.lock.v1"
 MAX_LOCK_BYTES = 64_000_000
 
-_NOT_LOCKED = {*FlowSettings.model_fields, "promote", "max_regression"}
+_NOT_LOCKED = {*FlowSettings.model_fields, *GateOptions.model_fields}
 _LONGEST_VALUE = 200  # characters of JSON; a longer one, such as a chat template, is locked by its hash
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenmill.errors import InputError
 from tokenmill.exports.options import TOKENIZER_FORMATS
+from tokenmill.flows.settings.comparing import hub_source
 from tokenmill.growth.options import BLANK
 from tokenmill.io.locations import is_url
 from tokenmill.storage.refs import LATEST, parse_ref
@@ -50,7 +51,7 @@ def references_of(flow: str, settings: Any) -> Iterator[Reference]:
         case "grow" | "contribute" if settings.ref != BLANK:
             yield Reference(settings.ref, TOKENIZER)
         case "compare":
-            yield from (Reference(ref, TOKENIZER) for ref in settings.tokenizers)
+            yield from (Reference(ref, TOKENIZER) for ref in settings.tokenizers if not hub_source(ref))
         case "mix":
             sources = [settings.dataset] if settings.dataset else settings.shares
             yield from (Reference(ref, DATASET) for ref in (*sources, *settings.after))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer.details import TokenizerDetails
 
 SIZES = {"vocab_size": "ids", "documents": "documents", "tokens": "tokens", "shards": "shards"}
-_COMPARED = ("bytes/token", "95% interval", "fallback", "unknown", "round-trip fails", "vocab used")
+_COMPARED = ("bytes/token", "95% interval", "bits/byte", "fallback", "unknown", "round-trip fails", "vocab used")
 _FAILURES_SHOWN, _FILES_SHOWN, _NAMES_SHOWN, _BAR_CELLS = 20, 10, 5, 32
 
 
@@ -192,7 +192,8 @@ def _tokenizer(result: results.TokenizerResult) -> Iterator[Block]:
             (name, v.current, v.candidate, f"{v.change_percent:+.2f}%", v.held_out, "passed" if v.passed else "FAILED")
             for name, v in gate.domains.items()
         ]
-        yield Table(("bytes/token", gate.current or "", gate.candidate, "change", "held out", ""), verdicts)
+        unit = gate.metric.replace("_per_", "/")
+        yield Table((unit, gate.current or "", gate.candidate, "gain", "held out", ""), verdicts)
         yield Line(gate.reason, "green" if gate.promoted else "red")
 
 
@@ -237,6 +238,7 @@ def _cells(figures: "Figures") -> list[object]:
     return [
         figures.bytes_per_token,
         "–".join(f"{edge:.3f}" for edge in figures.interval or ()),
+        figures.bits_per_byte,
         f"{figures.byte_fallback_share:8.2%}",
         f"{figures.unknown_share:7.2%}",
         figures.round_trip_failures,

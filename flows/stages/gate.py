@@ -32,13 +32,14 @@ def promote(run: RunContext, result: R, screened: Callable[[], ScreenedCorpus], 
         return result
     candidate = run.registry.get(result.tokenizer.ref)
     current = _holder(run, candidate.name, alias)
-    verified, limit = result.passed is not False, options.max_regression
+    verified = result.passed is not False
     gate = Gate(
         alias=alias,
         candidate=candidate.ref,
         current=current.ref if current else None,
-        max_regression=limit,
-        domains=_measure(run, candidate, current, screened, limit) if verified and current else {},
+        max_regression=options.max_regression,
+        metric=options.gate_metric,
+        domains=_measure(run, candidate, current, screened, options) if verified and current else {},
     )
     objection = _objection(gate) if verified else "the dataset failed verification"
     if not (objection or run.pipeline):
@@ -74,7 +75,7 @@ def _holder(run: RunContext, name: str, alias: str) -> Version | None:
 
 
 def _measure(
-    run: RunContext, candidate: Version, current: Version, screen: Callable[[], ScreenedCorpus], max_regression: float
+    run: RunContext, candidate: Version, current: Version, screen: Callable[[], ScreenedCorpus], options: GateOptions
 ) -> dict[str, Verdict]:
     if candidate.digest == current.digest:
         return {}
@@ -86,8 +87,8 @@ def _measure(
     for sample in earlier:
         documents = add_absent_domains(documents, sample.held_out())
     new, old = (open_engine(run.store.folder(version.artifact)) for version in (candidate, current))
-    domains = local_task(judge)(new, old, documents, max_regression)
-    if old.lossless and not new.lossless:
+    domains = local_task(judge)(new, old, documents, options.max_regression, options.gate_metric)
+    if old.lossless and not new.lossless and options.gate_metric == "bytes_per_token":
         run.warn(f"{candidate.ref} loses text that {current.ref} keeps, which flatters its compression.")
     trained = {name for sample in earlier for name, count in sample.manifest["corpus_domain_counts"].items() if count}
     for name in sorted(trained - domains.keys()):
@@ -100,8 +101,9 @@ def _objection(gate: Gate) -> str | None:
     if not worse:
         return None
     listed = ", ".join(f"{name} by {-change:.2f}%" for change, name in worse[:5]) + (" and more" if worse[5:] else "")
+    fault = "needs more bits per byte" if gate.metric == "bits_per_byte" else "compresses worse"
     return (
-        f"{gate.candidate} compresses worse than {gate.current} ({listed}), and --max-regression is "
+        f"{gate.candidate} {fault} than {gate.current} ({listed}), and --max-regression is "
         f"{gate.max_regression:g}. Raise it, or move the alias yourself with `tokenmill alias`"
     )
 
@@ -111,4 +113,5 @@ def _grounds(gate: Gate) -> str:
         return f"{gate.candidate} is the first to have the alias"
     if not gate.domains:
         return f"{gate.candidate} is the tokenizer that had the alias"
-    return f"in no domain is {gate.candidate} over {gate.max_regression:g}% worse than {gate.current}"
+    metric = " in bits per byte" if gate.metric == "bits_per_byte" else ""
+    return f"in no domain is {gate.candidate} over {gate.max_regression:g}% worse than {gate.current}{metric}"

@@ -7,9 +7,12 @@ import httpx
 
 from tests.fixtures.corpora import BUILD_FLAGS, code, prose, write_jsonl
 from tests.fixtures.datasets import texts_by_split
+from tests.tokenizer.test_import_export import from_hub
 from tokenmill import load_tokenizer
 from tokenmill.compare.gate import judge
 from tokenmill.dataset.checking import Problem
+from tokenmill.flows.pipeline.references import references_of
+from tokenmill.flows.settings.comparing import CompareSettings
 from tokenmill.storage import Registry
 from tokenmill.storage.upkeep.aliases import move_alias
 
@@ -114,3 +117,40 @@ def test_an_alias_that_someone_moves_meanwhile_is_left_alone(built, built_cli):
         outcome = built_cli.run(*train, 1400, "--promote", "prod")
     assert outcome.status == 1 and "someone else has moved it" in outcome.stderr
     assert aliases(built_cli) == {"tokenizer": "tokenizer/web@1"}
+
+
+def test_the_gate_can_go_by_bits_per_byte(built, built_cli):
+    with Registry.open(built_cli.home) as registry:
+        move_alias(registry, "tokenizer/web@1", "prod")
+    train = ("train", built.corpus, "--name", "web", *BUILD_FLAGS, "--gate-metric", "bits_per_byte")
+    assert "add --promote" in built_cli.run(*train).stderr
+    outcome = built_cli.run(*train, "--no-code-fidelity-mode", "--promote", "prod", "--json")
+    gate = outcome.json()["gate"]
+    assert (outcome.status, gate["metric"], aliases(built_cli)) == (
+        1,
+        "bits_per_byte",
+        {"tokenizer": "tokenizer/web@1"},
+    )
+    assert "needs more bits per byte" in gate["reason"]
+    assert all(domain["current"] < domain["candidate"] for domain in gate["domains"].values())
+    assert built_cli("reproduce", "tokenizer/web@2")["passed"]
+
+
+def test_a_hub_id_is_measured_at_its_commit_and_gets_no_version(built, built_cli):
+    hub_id = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = from_hub(hub_id)
+    result = built_cli("compare", "tokenizer/web", f"{hub_id}@main", "--on", built.corpus)
+    ours, theirs = result["tokenizers"]
+    tokenizer, held_out = load_tokenizer(theirs["path"]), texts_by_split(built.dataset)["val"]
+    assert (theirs["ref"], theirs["vocab_size"]) == (f"{hub_id}@{folder.name[:7]}", 49152)
+    assert theirs["tokens"] == sum(len(tokenizer.encode(text)) for text in held_out) < ours["tokens"]
+    with Registry.open(built_cli.home) as registry:
+        assert registry.run(result["run"]).settings["tokenizers"] == ["tokenizer/web", f"{hub_id}@{folder.name}"]
+        assert [version.ref for version in registry.versions(kind="tokenizer")] == ["tokenizer/web@1"]
+    assert built_cli.run("audit").status == 0
+
+
+def test_only_a_hub_id_is_sought_on_the_hub_and_a_pipeline_does_not_take_it_for_a_version():
+    own = ["gpt2", "web@prod", "tokenizer/web@3", "dataset/web", "sha256:abcd", "./a/b", "a/tokenizer.json"]
+    settings = CompareSettings(tokenizers=[*own, "org/name", "org/name@v1"], on=["text"])
+    assert [reference.given for reference in references_of("compare", settings)] == own

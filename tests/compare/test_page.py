@@ -49,6 +49,9 @@ def test_the_page_stands_alone_and_shows_text_as_text(browser, tmp_path):
     colours = shown.first.locator("span").evaluate_all("spans => spans.map(s => getComputedStyle(s).backgroundColor)")
     assert all(colours[at] != colours[at + 1] for at in range(len(colours) - 1))
 
+    bits = [f"{each.bits_per_byte:.3f}" for each in measured.values()]
+    assert page.locator("#summary .bits").all_text_contents() == bits
+
     short, long = (
         bar.bounding_box()["width"] for bar in page.locator("#domains tbody", has_text="web").locator("rect").all()
     )

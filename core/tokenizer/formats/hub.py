@@ -32,7 +32,7 @@ def download(hub_id: str, revision: str | None) -> Path:
     except Exception as error:  # its own errors, and those of whichever HTTP library it uses
         reason = redact(str(error).strip().partition("\n")[0])
         raise InputError(
-            f"{hub_id}: no such path here, and the hub did not give it ({reason}). Check the id and --revision; "
+            f"{hub_id}: no such path here, and the hub did not give it ({reason}). Check the id and the revision; "
             "for a gated model, set HF_TOKEN."
         ) from error
     return Path(folder)
