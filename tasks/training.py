@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenmill.json_records import JsonRecord
-from tokenmill.sampling.sample import Sample, read_passages
+from tokenmill.sampling.sample import Sample, read_passages, read_repeats
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Library, Step, Unkeyed
@@ -17,6 +17,7 @@ from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.repeats import count_part
 from tokenmill.training.rules import WordRules
+from tokenmill.training.spanning import train_spanning
 
 WORD_COUNTS_FILE = "counts.safetensors"
 
@@ -68,7 +69,7 @@ class AddCounts(Step[Counted]):
 
 
 class TrainTokenizer(Step[TokenizerDetails]):
-    """`options` has one size. Our own trainers learn from `counts`; the sentencepiece library reads the passages."""
+    """`options` has one size. Our own trainers learn words from `counts`; all else is learned from the passages."""
 
     declaration = Declaration("train", 1, "train {options.vocab_size[0]}", "Training", _NORMALIZING, "tokenizer")
     sample: Artifact
@@ -83,7 +84,11 @@ class TrainTokenizer(Step[TokenizerDetails]):
             counting = {}
         else:
             counts = WordCounts.load(store.file(self.counts.file(WORD_COUNTS_FILE)))
-            model, warnings = train_native(counts, self.options, size, self.threads)
+            if self.options.split_by_whitespace:
+                model, warnings = train_native(counts, self.options, size, self.threads)
+            else:
+                parts = ((read_passages(part), read_repeats(part)) for part in passages.parts)
+                model, warnings = train_spanning(counts, parts, self.options, size, self.threads)
             counting = counts.summary()
         if model.vocab_size < size:
             warnings.append(

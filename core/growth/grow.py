@@ -48,7 +48,8 @@ class Parent:
 
     def words(self) -> ParentWords:
         recorded = self.manifest.get("split_digits")
-        return ParentWords.of(self.model, recorded if isinstance(recorded, bool) else None, self.foreign)
+        by_line = self.manifest.get("split_by_whitespace") is False and self.manifest.get("trainer") == "native"
+        return ParentWords.of(self.model, recorded if isinstance(recorded, bool) else None, self.foreign, by_line)
 
     def ceiling(self, options: GrowthOptions) -> int:
         return options.max_vocab_size or self.history.ceiling

@@ -13,13 +13,15 @@ from tokenmill.io.hashing import fingerprint
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, Normalization, PieceModel
 from tokenmill.tokenizer.text import split
 from tokenmill.tokenizer.text.normalize import normalize_texts
-from tokenmill.tokenizer.text.patterns import WITH_MARKS
+from tokenmill.tokenizer.text.patterns import LINES, PHRASES, WITH_MARKS
+from tokenmill.tokenizer.text.spanning import WHOLE_LINES
 from tokenmill.training.counts import WordCounts, add_counts
 from tokenmill.training.words import split_words, without_symbols
 
 _LIBRARY, _NON_WHITESPACE, _PIECES, _PIECES_DIGITS = "library", "non-whitespace", "pieces", "pieces-digits"
 _NEVER_IN_A_PIECE = ("\0", SPACE_MARK)
 _BYTES_PER_BATCH = 4_000_000
+_WORDS_UNDER = {spanning: words for table in (LINES, PHRASES) for words, spanning in table.items()}
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,30 @@ class ParentWords:
     normalization: Normalization
     pipeline: str | None = None
     """The steps of a foreign tokenizer, which its library runs first."""
+    by_line: bool = False
+    """Whether words are cut at each line's start too, as for a parent whose tokens span words.
+
+    Such a parent still grows within words. A table of lines would give away text, and few lines repeat.
+    """
 
     @classmethod
-    def of(cls, model: Model, split_digits: bool | None = None, foreign: ForeignModel | None = None) -> "ParentWords":
+    def of(
+        cls, model: Model, split_digits: bool | None = None, foreign: ForeignModel | None = None, by_line: bool = False
+    ) -> "ParentWords":
         """Where `split_digits` is not on record, the pieces show it. `foreign` is the file that `model` lies in."""
         pipeline = pipeline_of(foreign) if foreign else None
         whole = [token["content"] for token in foreign.description["added_tokens"]] if foreign else model.user_symbols
         if isinstance(model, MergeModel):
             style = _LIBRARY if foreign else model.split or _NON_WHITESPACE
+            if style in _WORDS_UNDER:
+                return cls(_WORDS_UNDER[style], (*whole,), Normalization(), by_line=True)
             return cls(WITH_MARKS.get(style, style), (*whole,), Normalization(), pipeline)
         style = _PIECES_DIGITS if (_digits_stand_alone(model) if split_digits is None else split_digits) else _PIECES
-        return cls(style, (*whole, *_NEVER_IN_A_PIECE), model.normalization, pipeline)
+        return cls(style, (*whole, *_NEVER_IN_A_PIECE), model.normalization, pipeline, by_line)
 
     def identity(self) -> Any:
         normalization = {**vars(self.normalization), "charsmap": self.normalization.charsmap.hex()}
-        return [self.style, fingerprint([self.left_out, normalization, self.pipeline])]
+        return [self.style, fingerprint([self.left_out, normalization, self.pipeline]), *[WHOLE_LINES] * self.by_line]
 
     def count(self, texts: Ragged) -> WordCounts:
         batches = (self._prepare(texts.slice(*span)) for span in texts.spans(_BYTES_PER_BATCH))
@@ -59,7 +70,10 @@ class ParentWords:
 
     def cut(self, texts: Ragged) -> Ragged:
         """Return the words of normalised texts. A word that is cut again stays whole."""
-        texts = without_symbols(texts, self.left_out)
+        words = self._words(without_symbols(texts, self.left_out))
+        return split.split_words(words, WHOLE_LINES) if self.by_line else words
+
+    def _words(self, texts: Ragged) -> Ragged:
         if self.style == _LIBRARY:
             return texts
         if self.style == _NON_WHITESPACE:

@@ -86,13 +86,21 @@ def _unigram(
     known = len(alphabet.characters)
     merges = _merge_characters(alphabet, words, weights, options, known + CANDIDATES_PER_PIECE * (room - known))
     texts = [*alphabet.characters, *merges.spell(list(alphabet.characters))]
+    return pruned_unigram(words, weights, alphabet, texts, merges.usage, options, room, threads)
+
+
+def pruned_unigram(
+    words: Ragged, weights: Array, alphabet: Alphabet, texts: Sequence[str], usage: Array,
+    options: TrainOptions, room: int, threads: int,
+) -> PieceModel:  # fmt: skip
+    """Keep `room` of the candidate `texts`, which start with the alphabet. `usage` is a first guess at their counts."""
     with progress.stage("Pruning", max(len(texts) - room, 0), "pieces") as advance:
         fitted = fit_unigram(
             words,
             weights,
             alphabet.spell_whole(texts),
-            merges.usage,
-            np.arange(len(texts)) < known,
+            usage,
+            np.arange(len(texts)) < len(alphabet.characters),
             size=room,
             threads=threads,
             advance=advance,

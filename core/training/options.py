@@ -9,7 +9,7 @@ from tokenmill.errors import InputError
 from tokenmill.options import Count, Flag, Options
 from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
-from tokenmill.tokenizer.text.patterns import SINGLE_DIGITS
+from tokenmill.tokenizer.text.patterns import PHRASES, SINGLE_DIGITS
 
 MAX_VOCAB_SIZE = 10_000_000
 DEFAULT_MODEL_MAX_LENGTH = 16_384
@@ -45,7 +45,10 @@ class TrainOptions(Options):
     """Keep text exactly. Off: newlines become spaces, NFKC is applied and runs of spaces collapse (unigram, bpe)."""
 
     split_by_whitespace: bool = True
-    """Keep pieces within words. Off lets them span words, and needs --trainer sentencepiece."""
+    """Keep pieces within words. Off lets them span words, which gives fewer tokens."""
+
+    join_only_words: bool = False
+    """With --no-split-by-whitespace: join whole words alone, and no punctuation, number or part of a word."""
 
     split_pattern: Literal["o200k", "code-safe", "gpt2", "cl100k", "llama3", "qwen2"] | None = None
     """How byte-bpe cuts text into words. By default o200k."""
@@ -93,14 +96,12 @@ class TrainOptions(Options):
         if self.model_type == "byte-bpe":
             if self.trainer != "native":
                 raise ValueError("sentencepiece cannot train byte-bpe; use --trainer native")
-            for name in ("byte_fallback", "code_fidelity_mode", "split_by_whitespace"):
+            for name in ("byte_fallback", "code_fidelity_mode"):
                 if not getattr(self, name):
                     flag = "--no-" + name.replace("_", "-")
                     raise ValueError(f"{flag} does not apply to byte-bpe; leave it out, or use --model-type bpe")
-        if self.trainer == "native" and not self.split_by_whitespace:
-            raise ValueError(
-                "our own trainer learns from words; with --no-split-by-whitespace, add --trainer sentencepiece"
-            )
+        if self.join_only_words and (self.split_by_whitespace or self.trainer != "native"):
+            raise ValueError("--join-only-words needs --no-split-by-whitespace, and our own trainer")
         return self
 
     @property
@@ -108,6 +109,11 @@ class TrainOptions(Options):
         """The key of `PATTERNS` that gives byte-bpe its words."""
         name = self.split_pattern or DEFAULT_PATTERN
         return SINGLE_DIGITS[name] if self.split_digits else name
+
+    @property
+    def joins_only_words(self) -> bool:
+        """Any other token across words would undo what `code-safe` is chosen for."""
+        return self.join_only_words or self.split_pattern == "code-safe"
 
     @property
     def extras(self) -> Extras:
@@ -143,6 +149,11 @@ class TrainOptions(Options):
         if self.split_digits and (self.split_pattern or DEFAULT_PATTERN) not in SINGLE_DIGITS:
             raise InputError(
                 f"{self.split_pattern} keeps digits together. With --split-digits, use --split-pattern qwen2."
+            )
+        if not self.split_by_whitespace and self.word_pattern not in PHRASES:
+            raise InputError(
+                f"Under {self.split_pattern}, no token spans words. With --no-split-by-whitespace, use "
+                "--split-pattern o200k or code-safe."
             )
 
     def resolved(self) -> Self:

@@ -1,8 +1,8 @@
 """Cutting a long text into stretches whose ids, one after another, are those of the whole.
 
-A cut follows a letter or digit and precedes a space, a line end or a stop. Every split pattern ends a word there, and
-none looks back, or looks ahead from such a word. Where no token holds the two bytes either, no merge, piece or user
-symbol can cross the cut.
+A cut follows a letter or digit and precedes a space, a line end or a stop. A split pattern ends a word there, or else
+spans words and goes on as it would at the start of a text. None looks back, or looks ahead from such a word. Where no
+token holds the two bytes either, no merge, piece or user symbol can cross the cut.
 """
 
 import re

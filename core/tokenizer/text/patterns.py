@@ -1,5 +1,7 @@
 """The regular expressions that cut text into words for byte-level BPE. `split.py` follows them without a regex."""
 
+import re
+
 _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
@@ -38,6 +40,27 @@ PATTERNS |= {
     variant: PATTERNS[name].replace(r"\p{L}+", r"[\p{L}]+").replace(r"\p{L}", r"\p{L}\p{M}")
     for name, variant in WITH_MARKS.items()
 }
+
+LINES = {"o200k": "lines", "o200k-digits": "lines-digits"}
+"""For a pattern of words, the one under which tokens may span a whole line, but for its numbers."""
+
+PHRASES = {name: f"{name}-phrases" for name in ("o200k", "o200k-digits", "code-safe", "code-safe-digits")}
+"""For a pattern of words, its variant in which words of letters with one space between them stay together."""
+
+# Possessive, or tiktoken's regex engine keeps a place to go back to for each character, and fails on a long line.
+_LINE_END = r"[\r\n](?:(?! \S)\s)*+"
+_LINE = rf"[^\r\n\p{{N}}]++(?:{_LINE_END})?|{_LINE_END}"
+
+
+def _with_phrases(pattern: str) -> str:
+    """The first two alternatives of these patterns are the words of letters."""
+    first, second, rest = re.split(r"\|(?!')", pattern, maxsplit=2)
+    further = f"{first}|{second}".replace(" ?", " ").replace(_LEAD, " ")
+    return f"(?:{first}|{second})(?:{further})*+|{rest}"
+
+
+PATTERNS |= {"lines": rf"\p{{N}}{{1,3}}|{_LINE}", "lines-digits": rf"\p{{N}}|{_LINE}"}
+PATTERNS |= {variant: _with_phrases(PATTERNS[name]) for name, variant in PHRASES.items()}
 
 
 def pattern_named(regex: str) -> str | None:

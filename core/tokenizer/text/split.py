@@ -15,6 +15,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.memory import BLOCK_WORDS, Workspace
 from tokenmill.tokenizer.text.automaton import RULES, START, Character, State
 from tokenmill.tokenizer.text.characters import CLASSES, SYMBOL, character_classes
+from tokenmill.tokenizer.text.spanning import SPANNING_RULES
 
 # A table has a row of 256 columns for each state: the ASCII characters, then 128 + the bits of any other.
 _END, _LONG_S = 128, 255
@@ -54,7 +55,7 @@ def _tables(split: str) -> tuple[Array, ...]:
     moves = []
     for number, state in enumerate(states):  # which grows as states are found
         for column, character in columns.items():
-            move = RULES[split].move(state, character)
+            move = (RULES | SPANNING_RULES)[split].move(state, character)
             if move.state not in states:
                 states.append(move.state)
             moves.append((256 * number + column, 256 * states.index(move.state), 2 * move.withdrawn + move.cut))

@@ -1,0 +1,151 @@
+"""Tokens that span words: a second stage of BPE, which goes on from the merges within words over longer stretches.
+
+Few lines repeat, so a table of their counts would grow with the sample, and pruning it would leave the boilerplate. The
+stage reads the first passages instead. A sample is shuffled, so those are a fair part of it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from tokenmill import progress
+from tokenmill.arrays.memory import release_free_memory
+from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.tokenizer.layout import Extras, new_merge_model
+from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, PieceModel
+from tokenmill.tokenizer.text import split
+from tokenmill.tokenizer.text.characters import LOWER, UPPER, character_classes
+from tokenmill.tokenizer.text.patterns import LINES, PHRASES
+from tokenmill.tokenizer.text.spanning import WHOLE_LINES
+from tokenmill.tokenizer.vocabulary import vocabulary_of
+from tokenmill.training.alphabet import Alphabet
+from tokenmill.training.bpe import Merges
+from tokenmill.training.continuing import MergeTarget, continue_merges, segment
+from tokenmill.training.counts import WordCounts, add_counts
+from tokenmill.training.native import CANDIDATES_PER_PIECE, pruned_unigram, train_native
+from tokenmill.training.options import TrainOptions
+from tokenmill.training.rules import WordRules, piece_model
+from tokenmill.training.words import code_points, split_words
+
+MAX_TEXT_BYTES = 48_000_000
+"""The most text that the second stage reads, which bounds its memory and its time."""
+
+_SHARE_WITHIN_WORDS = 0.8  # of the merges
+_BYTES_PER_BATCH = 4_000_000
+
+Parts = Iterable[tuple[Ragged, Array | None]]
+"""Passages, and how many times each counts, if not once."""
+
+
+def train_spanning(
+    counts: WordCounts, parts: Parts, options: TrainOptions, vocab_size: int, threads: int = 1
+) -> tuple[Model, list[str]]:
+    """As `train_native`, which gives the first stage. `counts` are those of all the `parts`."""
+    merging = options.model_copy(update={"model_type": "bpe"}) if options.model_type == "unigram" else options
+    words = split.split_words(counts.words, WHOLE_LINES)
+    first, warnings = train_native(
+        WordCounts.of(words, _inherit(counts.words, counts.counts, words)), merging, vocab_size
+    )
+    room = options.room(vocab_size)
+    if isinstance(first, MergeModel):
+        return _byte_bpe(first, parts, options, room), warnings
+    pieces = [text for text, kind in zip(_texts(first), first.kinds, strict=True) if kind == Kind.NORMAL]
+    characters = [piece for piece in pieces if len(piece) == 1]
+    # Runs of spaces stand last whatever their counts, and no other piece is made from them.
+    blanks = [piece for piece in pieces if len(piece) > 1 and not piece.strip(" ")]
+    merged = [piece for piece in pieces if len(piece) > 1 and piece.strip(" ")]
+    merged = [*merged[: int(_SHARE_WITHIN_WORDS * (room - len(characters) - len(blanks)))], *blanks]
+    early = _ranked(merging, [*merged, *characters])
+    limit = (room - len(characters)) * (1 if options.model_type == "bpe" else CANDIDATES_PER_PIECE) - len(merged)
+    table = _count_stretches(parts, options, early)
+    merges = _continue(early, table, options, limit)
+    late = merges.spell(_texts(early))
+    if options.model_type == "bpe":
+        return _ranked(options, [*merged, *late, *characters]), warnings
+    usage = dict(zip([*_texts(early), *late], merges.usage.tolist(), strict=True))
+    alphabet, candidates = Alphabet(characters), [*characters, *merged, *late]
+    stretches, weights = alphabet.spell(code_points(table.words), table.counts)
+    guesses = np.array([usage[text] for text in candidates])
+    return pruned_unigram(stretches, weights, alphabet, candidates, guesses, options, room, threads), warnings
+
+
+def _byte_bpe(first: MergeModel, parts: Parts, options: TrainOptions, room: int) -> MergeModel:
+    pairs = [merge[:2] for merge in first.merges[: int(_SHARE_WITHIN_WORDS * room)]]
+    early = new_merge_model(pairs, split=None, extras=Extras())
+    late = _continue(early, _count_stretches(parts, options, early), options, room - len(pairs)).pairs.tolist()
+    pattern = (PHRASES if options.joins_only_words else LINES)[options.word_pattern]
+    return new_merge_model([*pairs, *late], split=pattern, extras=options.extras)
+
+
+def _texts(model: PieceModel) -> list[str]:
+    return [piece.replace(SPACE_MARK, " ") for piece in model.pieces]
+
+
+def _ranked(options: TrainOptions, pieces: Sequence[str]) -> PieceModel:
+    return piece_model(options, pieces, range(0, -len(pieces), -1))
+
+
+def _continue(early: Model, table: WordCounts, options: TrainOptions, limit: int) -> Merges:
+    release_free_memory()
+    banned = [name.encode() for name in options.extras.named]
+    return continue_merges(early, MergeTarget(table, limit, 1, banned, options.whole_characters))
+
+
+def _count_stretches(parts: Parts, options: TrainOptions, early: Model) -> WordCounts:
+    """Count the stretches of text within which the second stage may merge."""
+    rules, tables = WordRules.of(options), []
+    whole = _whole_words(early) if options.joins_only_words else None
+    for passages, repeats in _first_batches(parts):
+        progress.check_cancelled()
+        for times in np.unique(repeats).tolist():
+            texts = rules.prepare(passages.take(np.flatnonzero(repeats == times)))
+            stretches = _lines(texts, rules) if whole is None else _phrases(texts, rules, early, whole)
+            tables.append(WordCounts.of(stretches, np.full(len(stretches), times)))
+    return add_counts(tables)
+
+
+def _first_batches(parts: Parts) -> Iterator[tuple[Ragged, Array]]:
+    left = MAX_TEXT_BYTES
+    for passages, repeats in parts:
+        fitting = int(passages.offsets.searchsorted(left, "right")) - 1
+        for start, stop in passages.slice(0, fitting).spans(_BYTES_PER_BATCH):
+            yield (
+                passages.slice(start, stop),
+                np.ones(stop - start, np.int64) if repeats is None else repeats[start:stop],
+            )
+        if fitting < len(passages):
+            return
+        left -= len(passages.data)
+
+
+def _lines(texts: Ragged, rules: WordRules) -> Ragged:
+    if rules.pattern:
+        return split.split_words(texts, LINES[rules.pattern])
+    return split.split_words(texts, "lines-digits" if rules.split_digits else WHOLE_LINES)
+
+
+def _phrases(texts: Ragged, rules: WordRules, early: Model, whole: Array) -> Ragged:
+    """Return the runs of words that are each one of the `whole` tokens, and every other word alone."""
+    words = (
+        split.split_words(texts, rules.pattern)
+        if rules.pattern
+        else split_words(texts, split_digits=rules.split_digits)
+    )
+    words = split.split_words(words, WHOLE_LINES)
+    ids = segment(early, words)
+    joins = (ids.lengths == 1) & whole[ids.data[ids.offsets[:-1]]]
+    inner = words.offsets[1:-1][joins[:-1] & joins[1:]]
+    return Ragged(words.data, words.offsets[~np.isin(words.offsets, inner[~np.isin(inner, texts.offsets)])])
+
+
+def _whole_words(model: Model) -> Array:
+    """Tell for each id whether it is a space and then a word's letters."""
+    classes, texts = character_classes(), (token.decode(errors="replace") for token in vocabulary_of(model).tokens)
+    return np.array(
+        [text[0] == " " and len(text) > 1 and bool(classes[ord(text[1])] & (UPPER | LOWER)) for text in texts]
+    )
+
+
+def _inherit(rows: Ragged, values: Array, parts: Ragged) -> Array:
+    """Give each part the value of the row that it was cut from."""
+    return np.repeat(values, np.diff(parts.offsets.searchsorted(rows.offsets)))
