@@ -11,13 +11,14 @@ import numpy as np
 
 from tokenmill.arrays.gather import gather
 from tokenmill.arrays.intrinsics import load_eight, sixteen_within, store_eight, trailing_zeros
-from tokenmill.arrays.kernels import bare_kernel, helper
+from tokenmill.arrays.kernels import bare_kernel, helper, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
 
 ABSENT, STRING, INTEGER, OTHER = range(4)
 
 _MAX_DEPTH = 60  # the open brackets are the bits of one integer
 _STRIDE = 32  # bytes of a string that are copied at once
+_MARGIN = 2 * _STRIDE  # the last copy may start just past its stride
 _NEWLINE, _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _DOT, _ZERO = b'\n"\\,:-+.0'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY, _LETTER_U, _LETTER_E = b"{}[]ue"
 _WORDS = np.frombuffer(b"true\0\0false\0null\0\0", np.uint8).reshape(3, 6)
@@ -78,6 +79,38 @@ def _plain_bytes(data: Array, at: int) -> int:
 
 
 @helper
+def _copy_stride(data: Array, at: int, out: Array, end: int) -> None:
+    """What follows the bytes that were wanted is overwritten, or never looked at."""
+    for step in range(0, _STRIDE, 8):
+        store_eight(out, end + step, load_eight(data, at + step))
+
+
+@helper
+def _copy_ascii(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
+    """Copy plain bytes and short escapes, up to any other byte or to near the end of `data`. Return both positions.
+
+    One comparison finds all the escapes in a stride, so that none waits for the one before it.
+    """
+    while at + _MARGIN < len(data):
+        start = at
+        others = ~(_plain_bytes(data, at) | _plain_bytes(data, at + 16) << 16) & 0xFFFFFFFF
+        while others:
+            _copy_stride(data, at, out, end)
+            size = start + trailing_zeros(others) - at
+            at, end = at + size, end + size
+            escaped = _ESCAPED[data[unsigned(at + 1)]]
+            if data[unsigned(at)] != _BACKSLASH or not escaped:
+                return at, end
+            out[unsigned(end)] = escaped
+            at, end = at + 2, end + 1
+            others &= -1 << at - start
+        _copy_stride(data, at, out, end)
+        size = max(start + _STRIDE - at, 0)
+        at, end = at + size, end + size
+    return at, end
+
+
+@helper
 def _code_unit(data: Array, at: int) -> int:
     """Return the value of the \\uXXXX at `at`, or -1."""
     if data[at] != _BACKSLASH or data[at + 1] != _LETTER_U:
@@ -95,14 +128,11 @@ def _copy_string(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
     """Append the string whose quote is at `at` to `out[:end]`. Return both new positions, the first -1 on a fault."""
     at += 1
     while True:
-        byte = data[np.uint64(at)]  # an unsigned index spares Numba's test for a negative one
-        if _PLAIN[byte] and at + _STRIDE <= len(data):
-            for step in range(0, _STRIDE, 8):  # what follows the plain bytes is overwritten, or never looked at
-                store_eight(out, end + step, load_eight(data, at + step))
-            size = trailing_zeros(~(_plain_bytes(data, at) | _plain_bytes(data, at + 16) << 16))
-            at, end = at + size, end + size
+        byte = data[unsigned(at)]
+        if _PLAIN[byte] and at + _MARGIN < len(data):
+            at, end = _copy_ascii(data, at, out, end)
         elif _PLAIN[byte]:
-            out[np.uint64(end)] = byte
+            out[unsigned(end)] = byte
             at, end = at + 1, end + 1
         elif byte == _QUOTE:
             return at + 1, end

@@ -136,7 +136,8 @@ def test_documents_are_the_same_with_and_without_the_kernel(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("odd", ['\\"', "\\\\", "\\n", "\\u00e9", "é", "😀", "\x7f", "\x1f", "\udcff", '"', "\\x"])
 def test_the_kernel_meets_each_odd_byte_at_every_place_in_a_long_string(odd):
-    texts = [f"{'a' * before}{odd}{'b' * after}" for before in range(70) for after in (0, 1, 31, 32, 33)]
+    ends = [(1, 0), (1, 28), (1, 29), (1, 70), (3, 70), (41, 0)]
+    texts = [f"{'a' * before}{odd * times}{'b' * after}" for before in range(70) for times, after in ends]
     for lines in (texts, *([text] for text in texts)):  # alone, a line ends where the data does
         data = "".join(f'{{"text":"{text}"}}\n' for text in lines).encode(errors="surrogateescape")
         found = extract(data, len(lines), ["text"])
