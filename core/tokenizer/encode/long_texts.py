@@ -7,6 +7,7 @@ token holds the two bytes either, no merge, piece or user symbol can cross the c
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 
@@ -17,7 +18,7 @@ _BEFORE_SPACE = re.compile(r"[^\W_] (?=.)")
 class LongTextCutter:
     def __init__(self, tokens: Iterable[bytes], *, dummy_prefix: bool) -> None:
         """With `dummy_prefix` each cut takes out a space, which encoding the next stretch puts back."""
-        self._joined = {token[at : at + 2] for token in tokens for at in range(len(token) - 1)}
+        self._is_joined = cache(b"\xff".join(tokens).__contains__)  # no character has that byte
         self._places, self._gap = (_BEFORE_SPACE, 1) if dummy_prefix else (_WORD_END, 0)
 
     def stretches(self, text: Array, size: int) -> Iterator[Ragged]:
@@ -33,6 +34,6 @@ class LongTextCutter:
         characters = window.decode(errors="surrogateescape")  # either end may lie inside a character
         for place in self._places.finditer(characters):
             before, after = (character.encode() for character in place[0])
-            if before[-1:] + after[:1] not in self._joined:
+            if not self._is_joined(before[-1:] + after[:1]):
                 return len(characters[: place.start() + 1].encode(errors="surrogateescape"))
         return None
