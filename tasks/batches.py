@@ -8,7 +8,7 @@ import queue
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -52,6 +52,7 @@ class Batch(NamedTuple):
     steps: Sequence[Step[Any]]
     versions: Mapping[str, str | None]
     seconds: float
+    turns: AbstractContextManager[object] = nullcontext()
 
 
 class Performed(NamedTuple):
@@ -69,8 +70,7 @@ def perform(batch: Batch) -> Performed:
     try:
         with batch.store.scratch() as scratch:
             for number, step in enumerate(batch.steps):
-                progress.check_cancelled()
-                made.append(_make(batch.store, step, scratch / str(number)))
+                made.append(_make(batch, step, scratch / str(number)))
                 if time.monotonic() - start > batch.seconds:
                     break
     except Exception as error:
@@ -90,9 +90,12 @@ def _check_versions(batch: Batch) -> None:
         check_version("A Dask worker", name, own.get(name) or version_of(name), expected)
 
 
-def _make(store: Store, step: Step[Any], folder: Path) -> Made:
+def _make(batch: Batch, step: Step[Any], folder: Path) -> Made:
+    store = batch.store
     folder.mkdir()
-    output, linked = step.run(store, folder), list(step.linked())
+    with batch.turns:
+        progress.check_cancelled()
+        output, linked = step.run(store, folder), list(step.linked())
     if not linked and not any(folder.iterdir()):
         return Made(output, None, {})
     artifact = store.put(folder, linked, step.known_hashes(output))
@@ -176,7 +179,7 @@ def complete(
         shortest, longest = (max(seconds, slots * _SUBMIT_SECONDS) for seconds in runner.task_seconds)
         while backlog and len(running) < min(2 * slots, _MAX_SUBMITTED):
             keys = backlog.take(slots, shortest, longest)
-            batch = Batch(store, [steps[key] for key in keys], versions, 2 * longest)
+            batch = Batch(store, [steps[key] for key in keys], versions, 2 * longest, runner.turns)
             running[keys[0]] = future = runner.submit(_task_of(batch.steps), batch)
             future.add_done_callback(lambda future, keys=keys: ended.put((keys, future)))  # type: ignore[misc]
             if len(running) >= slots and not ended.empty():

@@ -7,8 +7,9 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from threading import Semaphore
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -40,16 +41,20 @@ _MAX_PARTITIONS = 256  # Dask has a task for each piece, and there are as many p
 
 
 class Runner(Spread):
-    """This machine's threads, which suffice there, since the kernels release the interpreter lock."""
+    """This machine's threads, which suffice there, since the kernels release the interpreter lock.
+
+    A step runs while its thread holds one of the `turns`. A spare thread takes that over while the files are stored.
+    """
 
     task_seconds = (0.1, 2.0)  # the shortest task that is worth its cost, and the longest that a crash should lose
 
     def __init__(self, tasks: TaskRunner[Any], threads: int) -> None:
         self._tasks, self._threads = tasks, threads
+        self.turns: AbstractContextManager[object] = nullcontext() if self.is_remote else Semaphore(threads)
 
     @property
     def slots(self) -> int:
-        """How many tasks run at once."""
+        """How many steps run at once."""
         return self._threads
 
     def submit(self, task: Task[..., T], batch: object) -> PrefectFuture[T]:
@@ -162,7 +167,7 @@ def _join(join: _Sealed, *pieces: Any) -> list[Any]:
 def open_runner(workers: int, dask: str | None, warn: Callable[[str], None]) -> Iterator[Runner]:
     """Yield a started runner."""
     if dask is None:
-        with ThreadPoolTaskRunner[Any](max_workers=workers) as threads:
+        with ThreadPoolTaskRunner[Any](max_workers=workers + (workers + 2) // 4) as threads:
             yield Runner(threads, workers)
         return
     prefect_dask = require("prefect_dask", extra="dask")

@@ -1,6 +1,7 @@
 """Many steps in one task, and in one commit."""
 
 import errno
+import threading
 from itertools import count
 
 import pytest
@@ -12,7 +13,8 @@ from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.json_records import JsonRecord
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.registry import Registry
-from tokenmill.tasks import batches
+from tokenmill.storage.store.base import Store
+from tokenmill.tasks import batches, runners
 from tokenmill.tasks.runners import Runner
 from tokenmill.tasks.steps import Declaration, Step
 
@@ -94,6 +96,35 @@ def test_a_task_that_overruns_hands_back_the_steps_that_it_has_not_begun(squares
     monkeypatch.setattr(batches, "MAX_STEPS", 20)
     monkeypatch.setattr(Runner, "submit", lambda self, task, batch: submit(self, task, batch._replace(seconds=-1)))
     assert (sorted(squares()), len(squares.tasks)) == (list(range(STEPS)), STEPS)
+
+
+def test_a_step_holds_a_turn_to_run_and_none_to_store_its_files(prefect_api, tmp_path, monkeypatch):
+    """With two workers, three steps can be storing at once only if storing takes no turn."""
+    all_storing, put = threading.Barrier(3, timeout=60), Store.put
+    turn = threading.local()
+
+    class Turns(threading.Semaphore):
+        def __enter__(self):
+            turn.held = self.acquire()
+
+    monkeypatch.setattr(runners, "Semaphore", Turns)
+    monkeypatch.setattr(Store, "put", lambda *call: (all_storing.wait(), put(*call))[1])
+
+    class Probe(Step[Square]):
+        declaration = Declaration("probe", 1, "square {number}", "Probing")
+        number: int
+
+        def run(self, store, folder):
+            assert vars(turn).pop("held")
+            (folder / "number").write_text(str(self.number))
+            return Square(value=self.number**2)
+
+    @recorded_flow("probe")
+    def probe(run, settings: FlowSettings):
+        assert [done.output.value for done in run.steps(map(Probe, range(3)))] == [0, 1, 4]
+        return FlowResult()
+
+    probe(FlowSettings(home=str(tmp_path), workers=2))
 
 
 @pytest.mark.parametrize(("step_seconds", "most"), [(0.01, 200), (0.5, 4), (60, 1)])
