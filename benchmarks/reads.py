@@ -1,6 +1,10 @@
-"""Counting what this process reads, from files and from S3."""
+"""The bytes that the flow's own process reads, on threads and on Dask, with a local store and with S3 on loopback."""
 
+import argparse
+import logging
+import os
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +15,9 @@ from unittest import mock
 
 from aiobotocore.client import AioBaseClient
 
+from benchmarks.harness import print_table
+from tokenmill.flows.server.connection import prefect_server
+from tokenmill.io.locations import is_url, remotely
 from tokenmill.storage.lookups import load_artifacts
 from tokenmill.storage.registry import Registry
 
@@ -63,3 +70,58 @@ def by_role(read: Counter[str], corpus: str, registry: Registry, run: str) -> Co
         elif "/objects/" in path or "/artifacts/" in path:
             roles["stored"] += size
     return roles
+
+
+@contextmanager
+def bucket() -> Iterator[str]:
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    access = dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL"), endpoint)
+    access |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
+    try:
+        with mock.patch.dict(os.environ, access, AWS_DEFAULT_REGION="us-east-1", NO_PROXY="127.0.0.1"):
+            remotely("s3://mill", lambda fs, path: fs.mkdir(path))
+            yield "s3://mill"
+    finally:
+        server.stop()
+
+
+def rows(corpus: str, home: Path, dask: str | None) -> Iterator[list[object]]:
+    from tokenmill import flows
+
+    common = {"corpus": [corpus], "home": str(home), "dask": dask, "name": "web"}
+    building = flows.BuildSettings(**common, model_type="byte-bpe", vocab_size=8000, quota_total_lines=10_000)
+    sharding = flows.ShardSettings(**common, tokenizer="web", bos=True, dedup=True)
+    runs = {"build": (flows.build, building), "shard --dedup": (flows.shard, sharding)}
+    for name, (flow, settings) in (runs | {"the same again": runs["shard --dedup"]}).items():
+        with counting_reads() as read:
+            result = flow(settings)
+        with Registry.open(home) as registry:
+            roles = by_role(read, corpus, registry, result["run"])
+        yield [
+            name,
+            "Dask" if dask else "threads",
+            "S3" if is_url(corpus) else "local",
+            *map("{:,}".format, roles.values()),
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="some 50 MB, since the S3 server keeps it in memory")
+    corpus = str(parser.parse_args().corpus.absolute())
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+    with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)), bucket() as url:
+        table = [*rows(corpus, Path(name, "threads"), None), *rows(corpus, Path(name, "local"), "local")]
+        remotely(f"{url}/corpus", lambda fs, path: fs.put(corpus, path, recursive=True))
+        os.environ["TOKENMILL_STORE"] = f"{url}/store"
+        table += rows(f"{url}/corpus", Path(name, "s3"), "local")
+    print_table(["Run", "On", "Store", "Bytes of the corpus", "Of shards", "Of other stored files"], table)
+
+
+if __name__ == "__main__":
+    main()

@@ -81,7 +81,9 @@ class DrawDocuments(Step[Shards]):
 class WriteManifest(Step[JsonRecord]):
     """`files` are all the dataset's others, and `sources` the digests of what it is made from."""
 
-    declaration = Declaration("write-manifest", 1, "write the manifest", "Writing the manifest", kind="dataset")
+    declaration = Declaration(
+        "write-manifest", 1, "write the manifest", "Writing the manifest", kind="dataset", local=True
+    )
     manifest: Manifest
     files: Sequence[StoredFile]
     sources: Sequence[str]

@@ -23,6 +23,9 @@ from tokenmill.tasks import batches
 from tokenmill.tasks.runners import Cluster
 
 
+IN_THE_FLOW = {"write the manifest", "verify the folder", "verify the splits"}
+
+
 class Killer(SchedulerPlugin):
     """Kills the worker that is first given a range to encode."""
 
@@ -57,7 +60,7 @@ def test_a_cluster_gives_the_local_digests_although_a_worker_is_killed(
     with Registry.open(cli.home) as registry:
         run, names = registry.run(result["run"]).prefect_run_id, {step.name for step in registry.steps(result["run"])}
     tasks = [key for key in killer.finished if not key.startswith(("_", "copy-", "set-"))]  # the rest are no steps
-    assert len(tasks) >= len(names - {"verify the folder", "verify the splits"})  # every other step ran on the cluster
+    assert len(tasks) >= len(names - IN_THE_FLOW)  # every other step ran on the cluster
     api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
     eventually(lambda: any(task["name"].startswith("shard code/") for task in api.of_run("task_runs", run)))
 
