@@ -14,6 +14,7 @@ from typing import Any
 from tokenmill import progress
 from tokenmill.io.hashing import fingerprint
 from tokenmill.json_records import from_json, to_json
+from tokenmill.storage.db.database import batches
 from tokenmill.storage.lookups import packages_of_release
 from tokenmill.storage.recorder import FinishedStep, Recorder
 from tokenmill.storage.records import AppliedTakedown, StepRecord
@@ -26,6 +27,8 @@ from tokenmill.tasks.steps import Declaration, Done, Output, Read, Step, UnitSte
 from tokenmill.tasks.takedowns import Encounters
 
 Versions = dict[str, str | None]
+
+_KEYS_AT_ONCE = 20_000  # since the records that are found take twice the memory of the outputs in them
 
 
 def _versions(step: Step[Any], installed: Callable[[str], str | None]) -> Versions:
@@ -56,12 +59,14 @@ class Executor:
             steps = [replace(step, takedowns=lists) if isinstance(step, UnitStep) else step for step in steps]
         keys = [self._key(step, identifier) for step in steps]
         by_key = dict(zip(keys, steps, strict=True))
-        records = self._reuse(by_key, identifier)
-        if missing := {key: step for key, step in by_key.items() if key not in records}:
+        done: dict[str, Done[Output]] = {}
+        for lot in batches(by_key, _KEYS_AT_ONCE):
+            records = self._reuse({key: by_key[key] for key in lot}, identifier)
+            done |= {key: _as_done(by_key[key], record) for key, record in records.items()}
+        if missing := {key: step for key, step in by_key.items() if key not in done}:
             if before:
                 before(list(missing.values()))
-            records |= self._complete(missing, identifier)
-        done = {key: _as_done(by_key[key], record) for key, record in records.items()}
+            done |= self._complete(missing, identifier)
         met: Counter[str] = Counter()
         for step, output in ((by_key[key], done[key].output) for key in keys):
             if isinstance(step, UnitStep) and isinstance(output, Read) and output.takedowns:
@@ -116,21 +121,22 @@ class Executor:
         step = steps[record.key]
         return not isinstance(step, UnitStep) or self.encounters.allow(step.unit, record.details.get("takedowns", {}))
 
-    def _complete(self, steps: Mapping[str, Step[Any]], identifier: Identifier) -> dict[str, StepRecord]:
+    def _complete(self, steps: Mapping[str, Step[Any]], identifier: Identifier) -> dict[str, Done[Any]]:
         """Record steps as soon as they are ready, in one commit for all that are."""
         versions: Versions = {}
         if self.runner.is_remote:
             versions["tokenmill"] = self._installed("tokenmill")
             for step in steps.values():
                 versions |= _versions(step, self._installed)
-        records: dict[str, StepRecord] = {}
+        done: dict[str, Done[Any]] = {}
         label, size = next(iter(steps.values())).declaration.label, sum(step.size() for step in steps.values())
         with progress.stage(label, size or len(steps), "bytes" if size else "steps") as advance:
             for ready in complete(self.runner, self.recorder.registry.store, steps, versions):
                 finished = [self._finished(steps[key], key, made, identifier) for key, made in ready.items()]
-                records.update(zip(ready, self.recorder.record_steps(finished), strict=True))
+                for key, record in zip(ready, self.recorder.record_steps(finished), strict=True):
+                    done[key] = _as_done(steps[key], record)
                 advance(sum(steps[key].size() for key in ready) if size else len(ready))
-        return records
+        return done
 
     def _finished(self, step: Step[Any], key: str, made: Made, identifier: Identifier) -> FinishedStep:
         (output, artifact, tags), kind = made, step.declaration.kind

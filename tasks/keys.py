@@ -6,8 +6,9 @@ new setting changes no key. The release and the names of classes and functions t
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class Identifier:
 
     def __init__(self) -> None:
         self._hashed: dict[int, tuple[Any, Any]] = {}
+        self._last: dict[str, tuple[Any, Any, set[str]]] = {}
 
     def identify(self, value: Any, changed: set[str]) -> Any:
         """`changed` gains "Class.field" for each field that is not at its default. Raises on a path or a set."""
@@ -43,7 +45,7 @@ class Identifier:
             return value
         if isinstance(value, Artifact):
             return value.digest
-        if hasattr(value, "identity"):
+        if hasattr(type(value), "identity"):
             return value.identity()
         if isinstance(value, bytes):
             return hashlib.sha256(value).hexdigest()
@@ -58,21 +60,33 @@ class Identifier:
         if isinstance(value, list | tuple):
             return [self.identify(item, changed) for item in value]
         found = {}
-        for name, default in _defaults(value):
+        for name, default, label in _defaults(type(value)):
             item = getattr(value, name)
             if default is MISSING or item != default:
-                found[name] = self.identify(item, changed)
-                changed.update(() if default is MISSING else [f"{type(value).__name__}.{name}"])
+                found[name] = self._field(label, item, changed)
+                changed.update(() if default is MISSING else [label])
         return found
 
+    def _field(self, label: str, value: Any, changed: set[str]) -> Any:
+        """Steps of one kind share most of their input, so each field's last value is remembered."""
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if (last := self._last.get(label)) is None or last[0] is not value:
+            own: set[str] = set()
+            last = self._last[label] = value, self.identify(value, own), own
+        changed |= last[2]
+        return last[1]
 
-def _defaults(record: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(record, BaseModel):
-        for name, info in type(record).model_fields.items():
-            yield name, MISSING if info.is_required() else info.get_default(call_default_factory=True)
+
+@cache
+def _defaults(record: type) -> list[tuple[str, Any, str]]:
+    """Return each keyed field's name, its default, and "Class.field"."""
+    if issubclass(record, BaseModel):
+        infos = record.model_fields.items()
+        defaults = {name: MISSING if i.is_required() else i.get_default(call_default_factory=True) for name, i in infos}
     elif is_dataclass(record):
-        for field in fields(record):
-            if UNKEYED not in getattr(field.type, "__metadata__", ()):
-                yield field.name, field.default if field.default_factory is MISSING else field.default_factory()
+        keyed = (field for field in fields(record) if UNKEYED not in getattr(field.type, "__metadata__", ()))
+        defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in keyed}
     else:
-        raise TypeError(f"A {type(record).__name__} has no stable form. Key its content, and mark it Unkeyed.")
+        raise TypeError(f"A {record.__name__} has no stable form. Key its content, and mark it Unkeyed.")
+    return [(name, default, f"{record.__name__}.{name}") for name, default in defaults.items()]
