@@ -18,6 +18,7 @@ from tokenmill.flows.recipes import S, check_settings, read_recipe
 from tokenmill.flows.results import FlowResult
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.settings.base import FlowSettings, flag_of, items_of, key_of
+from tokenmill.imports import load
 from tokenmill.storage.home import resolve_home
 
 _Config = Annotated[
@@ -102,6 +103,8 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool, subflows: Iterabl
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     settings = settings.resolved()
     with prefect_server(resolve_home(settings.home), "trimmed"), progress_bars():
+        if settings.dask == "local":
+            load("tokenmill.tasks.forking:fork_workers_ahead")(f"tokenmill.flows.{FLOWS[name].module}")
         from tokenmill.flows.base import typed_result  # only now, so that the server boots meanwhile
 
         for subflow in subflows:

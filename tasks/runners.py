@@ -66,7 +66,7 @@ class Cluster(Runner):
     """Work that is no step goes to Dask directly, at a small part of the cost of a Prefect task."""
 
     is_remote = True
-    task_seconds = (1.0, 10.0)
+    task_seconds = (0.25, 10.0)
 
     def __init__(self, tasks: TaskRunner[Any], client: Any) -> None:
         super().__init__(tasks, 1)
@@ -196,19 +196,31 @@ def _open_and_call(call: _Sealed) -> Any:
     return load(target)(batch)
 
 
-def _local_cluster(workers: int) -> Any:
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
     """Start worker processes. Dask runs whatever it is sent, so it listens on loopback only, with throwaway keys."""
-    return require("distributed", extra="dask").LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        security=True,
-        dashboard_address=f"{_LOOPBACK}:0",
-        worker_dashboard_address=f"{_LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=None,  # mapped shards count as memory, and Dask would pause or kill a healthy worker
-        silence_logs=logging.CRITICAL,
-    )
+    settings = {
+        "distributed.worker.multiprocessing-method": load("tokenmill.tasks.forking:start_method")(),
+        # With this, each large array is mapped afresh, and the workers spend a fifth of their time on page faults.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+        "distributed.worker.profile.enabled": False,  # these two only feed the dashboard, which is off
+        "distributed.admin.tick.interval": "500ms",
+    }
+    with (
+        require("dask", extra="dask").config.set(settings),
+        require("distributed", extra="dask").LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            security=True,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=None,  # mapped shards count as memory, and Dask would pause or kill a healthy worker
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
 
 
 def _check_workers(client: Any, warn: Callable[[str], None]) -> None:
@@ -221,6 +233,7 @@ def _check_workers(client: Any, warn: Callable[[str], None]) -> None:
             raise InputError(f"Dask worker {address}: {theirs}. Install tokenmill there, with the dask extra.")
         if isinstance(theirs, str):
             check_version(f"Dask worker {address}", "tokenmill", theirs, version_of("tokenmill"))
+    client.run(load, f"{__name__}:Cluster", on_error="ignore")  # so that all import at once, not each at its first work
     if _is_loopback(get_current_settings().api.url or "") and not all(map(_is_loopback, answers)):
         warn("Workers on other machines cannot report their tasks to a loopback Prefect server. Set PREFECT_API_URL.")
 
