@@ -22,7 +22,6 @@ from tokenmill.storage.registry import Registry
 from tokenmill.tasks import batches
 from tokenmill.tasks.runners import Cluster
 
-
 IN_THE_FLOW = {"write the manifest", "verify the folder", "verify the splits"}
 
 
