@@ -13,6 +13,7 @@ from tokenmill.cleaning.exclusions import Exclusions, read_exclusions
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.cleaning.python_filter import LoadedFilter, read_filter
 from tokenmill.cleaning.screening import MATCHES_SCHEMA
+from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import Corpus, Unit
 from tokenmill.corpus.options import Edits, PythonFilter, Reading
@@ -78,6 +79,9 @@ class ScreenedCorpus:
 
     def rejected(self, unit: Unit) -> tuple[StoredFile, ...]:
         return self.rejections.get(id(unit), ())
+
+    def sieve(self, unit: Unit) -> Sieve:
+        return Sieve(self.exclusions([unit]), list(map(self.store.file, self.rejected(unit))))
 
 
 def screen_corpus(
