@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,9 @@ class JoinSample(Step[Sampled]):
             kept = map(Documents.take, kept, marks)
         else:
             kept = Sieve(self.exclusions, ()).sift(kept)
-        sizes = write_sample(
-            folder, lambda: (read_chosen(store.file(file)) for file in self.chosen), kept, self.domains, self.manifest
-        )
+
+        def chosen(file: StoredFile) -> Documents:
+            return read_chosen(store.file(file))
+
+        sizes = write_sample(folder, [partial(chosen, file) for file in self.chosen], kept, self.domains, self.manifest)
         return Sampled(domains={name: replace(share, bytes=sizes[name]) for name, share in self.shares.items()})

@@ -1,6 +1,7 @@
-"""Writing a sample from the passages that each unit gave: a sort by key that holds one part in memory at a time."""
+"""Writing a sample from the passages that each unit gave: a sort by key that holds a few parts in memory at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from tokenmill.arrays.documents import Column, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import write_table
-from tokenmill.io.files import write_json
+from tokenmill.io.files import fsync, write_json
 from tokenmill.sampling.sample import (
     MANIFEST_FILE,
     PASSAGES_PREFIX,
@@ -23,16 +24,19 @@ from tokenmill.sampling.sample import (
 
 PART_BYTES = 16 << 20
 
+_THREADS = 4  # some wait for the disk while the others copy
+
 
 def write_sample(
     folder: Path,
-    chosen: Callable[[], Iterable[Documents]],
+    chosen: Sequence[Callable[[], Documents]],
     index: Iterable[Documents],
     domains: Sequence[str],
     manifest: Mapping[str, Any],
 ) -> dict[str, int]:
-    """Return each domain's bytes. `chosen` is gone through twice; `index` has only documents that are not dropped."""
-    described = [(np.array(t.array("key")), np.array(t.array("pool")), t.ragged("text").lengths) for t in chosen()]
+    """Return each domain's bytes. Each of `chosen` is opened twice; `index` has only documents that are not dropped."""
+    tables = (table() for table in chosen)
+    described = [(np.array(t.array("key")), np.array(t.array("pool")), t.ragged("text").lengths) for t in tables]
     keys, pools, lengths = map(np.concatenate, zip(*described, strict=True))
     held = pools % 2 == 1
     order = np.lexsort((keys, held))
@@ -42,16 +46,20 @@ def write_sample(
     members = [order[start:stop] for start, stop in pairwise([*edges, len(order)])]  # the last are the held-out
     repeats = _repeats(pools, order, domains, manifest[REPEATED_COUNTS]) if REPEATED_COUNTS in manifest else None
 
-    for part, text in enumerate(_sorted_parts(folder, chosen(), members, lengths)):
-        if part < len(members) - 1:
-            columns: dict[str, Column] = {"text": text} | (
-                {} if repeats is None else {"repeats": repeats[members[part]]}
-            )
-            write_table(folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors", columns, schema=SCHEMA, main="text")
-        else:
-            write_held_out(
-                folder, text, Ragged.of_strings(domains[pool // 2] for pool in pools[members[part]].tolist())
-            )
+    def write_part(part: int) -> None:
+        rows, path = members[part], folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors"
+        text = spills.take(part)
+        if part == len(members) - 1:
+            write_held_out(folder, text, Ragged.of_strings(domains[pool // 2] for pool in pools[rows].tolist()))
+            return
+        columns: dict[str, Column] = {"text": text} | ({} if repeats is None else {"repeats": repeats[rows]})
+        write_table(path, columns, schema=SCHEMA, main="text")
+        fsync(path)  # which the store would wait for, one part after another
+
+    spills = _Spills(folder, members, lengths)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(spills.deal, chosen, offsets_of([len(each[0]) for each in described])))
+        list(pool.map(write_part, range(len(members))))
     stored = {"trained": keys[order[:trained]], "held_out": keys[order[trained:]]}
     write_documents(folder, **_documents_with(stored, index))
     write_json(folder / MANIFEST_FILE, {"schema": SCHEMA, "sampling": manifest})
@@ -68,27 +76,33 @@ def _repeats(pools: Array, order: Array, domains: Sequence[str], counted: Mappin
     return repeats
 
 
-def _sorted_parts(
-    folder: Path, tables: Iterable[Documents], members: Sequence[Array], lengths: Array
-) -> Iterator[Ragged]:
-    """Deal the passages out to a spill file for each part, then yield each part in its members' order."""
-    part_of = np.empty(len(lengths), np.int32)
-    spills = [folder / f"spill-{part}" for part in range(len(members))]
-    for part, rows in enumerate(members):
-        part_of[rows] = part
-        spills[part].touch()
-    start = 0
-    for table in tables:
-        parts = part_of[start : start + len(table)]
+class _Spills:
+    """A file for each part, with its passages in their order of arrival. Threads may fill them in any order."""
+
+    def __init__(self, folder: Path, members: Sequence[Array], lengths: Array) -> None:
+        self._paths = [folder / f"spill-{part}" for part in range(len(members))]
+        self._members, self._lengths = members, lengths
+        self._parts, self._places = np.empty(len(lengths), np.int32), np.empty(len(lengths), np.int64)
+        for part, rows in enumerate(map(np.sort, members)):
+            self._parts[rows], self._places[rows] = part, offsets_of(lengths[rows])[:-1]
+            self._paths[part].touch()
+
+    def deal(self, table: Callable[[], Documents], first: int) -> None:
+        """Write the passages of a table, of which the first is number `first` among all."""
+        text = table().ragged("text")
+        parts = self._parts[first : first + len(text)]
         for part in np.unique(parts).tolist():
-            with spills[part].open("ab") as spill:
-                spill.write(table.ragged("text").take(np.flatnonzero(parts == part)).data.data)
-        start += len(table)
-    for spill_path, rows in zip(spills, members, strict=True):
-        arrived = np.sort(rows)
-        text = Ragged(np.fromfile(spill_path, np.uint8), offsets_of(lengths[arrived]))
-        spill_path.unlink()
-        yield text.take(arrived.searchsorted(rows))
+            rows = np.flatnonzero(parts == part)
+            with self._paths[part].open("r+b") as spill:
+                spill.seek(self._places[first + rows[0]])
+                spill.write(text.take(rows).data.data)
+
+    def take(self, part: int) -> Ragged:
+        """Return a part in its members' order, and remove its file."""
+        arrived = np.sort(self._members[part])
+        text = Ragged(np.fromfile(self._paths[part], np.uint8), offsets_of(self._lengths[arrived]))
+        self._paths[part].unlink()
+        return text.take(arrived.searchsorted(self._members[part]))
 
 
 def _documents_with(stored: Mapping[str, Array], index: Iterable[Documents]) -> dict[str, Array]:

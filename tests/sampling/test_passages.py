@@ -1,5 +1,6 @@
 """Cutting passages, and keeping the lowest keys."""
 
+import hashlib
 import random
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.sampling import choose
-from tokenmill.sampling.passages import cut_passages
+from tokenmill.sampling.passages import cut_passages, passage_keys
 
 
 def reference_cut(text, limit):
@@ -47,6 +48,14 @@ def test_a_long_line_is_cut_and_nothing_is_lost(text):
     passages = cut_passages(Ragged.of_strings([text]), 2048)
     assert "".join(passages.strings()) == text
     assert 2030 < passages.lengths[:-1].min() <= passages.lengths.max() <= 2048
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 2000])
+def test_a_key_is_the_start_of_the_hash_of_the_seed_and_the_passage(count):
+    rng, seed = random.Random(count), 2**63 - 1 - count
+    passages = [rng.randbytes(rng.randrange(150)) for _ in range(count)]
+    expected = b"".join(hashlib.sha256(seed.to_bytes(8, "little") + passage).digest()[:8] for passage in passages)
+    assert passage_keys(Ragged.of_bytes(passages), seed).tobytes() == expected
 
 
 @pytest.mark.parametrize("capacity", [0, 1, 50, 5000])
