@@ -128,13 +128,42 @@ def report(model_type: str, sample: Path, results: list[Result], held_out: list[
     print(flush=True)
 
 
+def against_gigabpe(corpus: Path, python: Path) -> None:
+    """`train` reads the JSON Lines into a new home, and keeps its sample. gigabpe gets the texts as one plain file."""
+    flags = ["--name", "web", "--model-type", "byte-bpe", "--vocab-size", 32_000]
+    script = (
+        "import sys, gigabpe\n"
+        "gigabpe.train_tokenizer([sys.argv[1]], vocab_size=32_000, output=sys.argv[2], pretokenizer='bytelevel')"
+    )
+    with tempfile.TemporaryDirectory() as name:
+        text, few = Path(name, "corpus.txt"), Path(name, "few.jsonl")
+        with text.open("w", encoding="utf-8") as file:
+            file.writelines(f"{document}\n" for document in corpus_texts(corpus))
+        few.write_text("".join(json.dumps({"text": document}) + "\n" for document in corpus_texts(corpus, 100)))
+        tokenmill("train", few, *flags, home=Path(name, "compiling"))
+        theirs = measure([python, "-c", script, text, Path(name, "tokenizer.json")])
+        text.unlink()  # or it would be written out while we wait for the disk
+        ours = tokenmill("train", corpus, *flags, home=Path(name, "home"))
+    sampled = sum(domain["bytes"] for domain in ours.json()["sample"]["domains"].values())
+    print(f"byte-bpe, 32,000 ids, {size_mb(corpus):.0f} MB, of which {sampled / 1e6:.0f} are sampled, {CORES} cores\n")
+    rows = [
+        (label, run.seconds, round(run.peak_mb)) for label, run in (("`tokenmill train`", ours), ("gigabpe", theirs))
+    ]
+    print_table(["Command", "Seconds", "Peak MB"], rows)
+    print(f"Time against gigabpe: {factor(ours.seconds / theirs.seconds)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--scale", type=float, default=1, help="multiply the samples' sizes")
     parser.add_argument("--model-type", choices=list(JOBS), action="append", help="run only these")
     parser.add_argument("--build", action="store_true", help="also time `build` with its defaults on the whole corpus")
+    parser.add_argument("--gigabpe", type=Path, metavar="PYTHON", help="only time `train` beside this Python's gigabpe")
     arguments = parser.parse_args()
+    if arguments.gigabpe:
+        against_gigabpe(arguments.corpus, arguments.gigabpe)
+        return
     sizes = {name: JOBS[name][0] * arguments.scale for name in arguments.model_type or JOBS}
     larger = 10 * JOBS["unigram"][0] * arguments.scale
     with tempfile.TemporaryDirectory() as temporary:

@@ -9,6 +9,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.flows.catalog import FLOWS
 
 _NO_RUN = {"--help", "-h", "--dry-run", "--signature"}
+_ENCODING = {"build", "demo", "grow", "run", "shard", "train"}  # these read first, and encode later
 
 
 def main() -> None:
@@ -21,6 +22,10 @@ def main() -> None:
             postpone_notifiers()
             with suppress(TokenmillError, OSError):  # the command meets these again, and reports them
                 stack.enter_context(server_ahead(resolve_home(_home_flag(words))))
+        if words and words[0] in _ENCODING and not _NO_RUN & set(words):
+            from tokenmill.tokenizer.rehearsal import compiling_ahead
+
+            stack.enter_context(compiling_ahead())
         from tokenmill.cli import app
 
         app.main()
