@@ -4,7 +4,6 @@ import bz2
 import codecs
 import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import zstandard
+from zlib_ng import zlib_ng
 
 from tokenmill.corpus.blocks import read_block, read_blocks
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile
@@ -64,7 +64,7 @@ def _compression(head: bytes) -> tuple[Callable[[], Any], int] | None:
     """Return what starts a frame, and how many bytes to feed it at a time."""
     # The first two do not bound their output, so each is fed pieces small enough that none can swell past 64 MiB.
     if head.startswith(_GZIP):
-        return lambda: zlib.decompressobj(wbits=31), 32 << 10
+        return lambda: zlib_ng.decompressobj(wbits=31), 32 << 10
     if head.startswith(_ZSTD):
         return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, 2 << 10
     if head.startswith(_XZ):
@@ -138,7 +138,7 @@ def _feed(frame: Any, piece: bytes) -> Iterator[bytes]:
                 yield more
         else:
             yield frame.decompress(piece)
-    except (zlib.error, zstandard.ZstdError, lzma.LZMAError, OSError) as error:  # the last is bz2's
+    except (zlib_ng.error, zstandard.ZstdError, lzma.LZMAError, OSError) as error:  # the last is bz2's
         raise DamageError(f"the compressed data is damaged ({error}). Download or copy the file again.") from error
 
 
