@@ -75,8 +75,8 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
     digest, checksums = hashlib.sha256(), bytearray()
     ranges, line_breaks, shared = [], 0, False
     after_cr = False
-    for start, block in zip(range(0, found.size, BLOCK_BYTES), _blocks(found, advance), strict=True):
-        digest.update(block)
+    blocks = _passing_through(digest.update, _blocks(found, advance))
+    for start, block in zip(range(0, found.size, BLOCK_BYTES), blocks, strict=True):
         checksums += checksum(block)
         if start == 0:
             shared = _can_share(found, block)
@@ -88,6 +88,17 @@ def scan_file(found: Found, advance: Callable[[int], None] | None = None) -> Inp
                 ranges.append(line_breaks)
             line_breaks += count_line_breaks(block)
     return found.hashed(digest.hexdigest(), bytes(checksums), tuple(ranges))
+
+
+def _passing_through(update: Callable[[bytes], None], blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Hash each block on another thread, while the next is read. No more threads than that can share one file."""
+    with ThreadPoolExecutor(1) as hasher:
+        hashing = hasher.submit(update, b"")
+        for block in blocks:
+            hashing.result()
+            hashing = hasher.submit(update, block)
+            yield block
+        hashing.result()
 
 
 def _can_share(found: Found, head: bytes) -> bool:
