@@ -22,7 +22,7 @@ from tokenmill.training.alphabet import Alphabet
 from tokenmill.training.bpe import Merges
 from tokenmill.training.continuing import MergeTarget, continue_merges, segment
 from tokenmill.training.counts import WordCounts, add_counts
-from tokenmill.training.native import CANDIDATES_PER_PIECE, pruned_unigram, train_native
+from tokenmill.training.native import pruned_unigram, train_native
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import WordRules, piece_model
 from tokenmill.training.words import code_points, split_words
@@ -31,6 +31,7 @@ MAX_TEXT_BYTES = 48_000_000
 """The most text that the second stage reads, which bounds its memory and its time."""
 
 _SHARE_WITHIN_WORDS = 0.8  # of the merges
+_CANDIDATES_PER_PIECE = 2  # for unigram; twice as many take longer, and save no tokens
 _BYTES_PER_BATCH = 4_000_000
 
 Parts = Iterable[tuple[Ragged, Array | None]]
@@ -56,7 +57,7 @@ def train_spanning(
     merged = [piece for piece in pieces if len(piece) > 1 and piece.strip(" ")]
     merged = [*merged[: int(_SHARE_WITHIN_WORDS * (room - len(characters) - len(blanks)))], *blanks]
     early = _ranked(merging, [*merged, *characters])
-    limit = (room - len(characters)) * (1 if options.model_type == "bpe" else CANDIDATES_PER_PIECE) - len(merged)
+    limit = (room - len(characters)) * (1 if options.model_type == "bpe" else _CANDIDATES_PER_PIECE) - len(merged)
     table = _count_stretches(parts, options, early)
     merges = _continue(early, table, options, limit)
     late = merges.spell(_texts(early))

@@ -15,10 +15,11 @@ from tokenmill.tokenizer.agreement import encode_texts
 from tokenmill.tokenizer.encode import cache, cutting
 from tokenmill.tokenizer.encode.libraries import hf_tokenizer
 from tokenmill.tokenizer.encode.plain import merge_symbols, plain_encoder
+from tokenmill.tokenizer.encode.two_stages import TwoStages
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
-from tokenmill.tokenizer.layout import Extras, new_merge_model
+from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Kind, Normalization
 from tokenmill.tokenizer.text import split
 from tokenmill.tokenizer.text.normalize import normalize_texts
@@ -146,3 +147,40 @@ def test_a_dummy_prefix_is_added_and_taken_away(kind):
     assert engine.encoder == "numba"
     assert encode_texts(engine, texts) == engine.reference_encode(texts)
     assert engine.decode(engine.encode(Ragged.of_strings(texts))).strings() == texts
+
+
+def with_late_phrases(model_type, seed):
+    """Random merges, of which those that span words rank last, and that give each token from its own text."""
+    rng, tokens, pairs = random.Random(seed), dict.fromkeys("ab \n.1"), []
+    for allowed, count in ((lambda token: " " not in token.lstrip(" \n"), 40), (lambda token: True, 70)):
+        while len(pairs) < count:
+            text = "".join(rng.choices("aab  \n.1", k=rng.randint(2, 7)))
+            parts = merge_symbols(text, lambda a, b: (a, b) in pairs and (pairs.index((a, b)), a + b))
+            if len(parts) == 2 and allowed(text):
+                pairs.append(tuple(parts))
+                tokens[text] = None
+    if model_type == "byte-bpe":
+        ids = {token: 10 + ord(token) if len(token) == 1 else 260 + number for number, token in enumerate(tokens)}
+        return new_merge_model([(ids[left], ids[right]) for left, right in pairs], split="lines", extras=Extras())
+    scores = range(0, -len(tokens), -1)
+    return new_piece_model(
+        "bpe", list(tokens), scores, byte_fallback=True, normalization=Normalization(), extras=Extras()
+    )
+
+
+@pytest.mark.parametrize("model_type", ["bpe", "byte-bpe"])
+@pytest.mark.parametrize("seed", range(3))
+def test_late_merges_in_a_stage_of_their_own_change_no_id(model_type, seed):
+    engine, rng = Engine(with_late_phrases(model_type, seed)), random.Random(seed)
+    phrases = [engine.token_bytes(token_id).decode() for token_id in range(engine.vocab_size - 30, engine.vocab_size)]
+    texts = [*random_texts(seed), *("".join(rng.choices(phrases, k=count)) for count in range(99))]
+    texts += [phrase * 400 for phrase in phrases]
+    assert encode_texts(engine, texts) == engine.reference_encode(texts)
+    assert isinstance(engine._fast._words, TwoStages)
+
+
+def test_a_late_merge_that_leads_to_an_early_one_keeps_to_one_stage():
+    pieces = ["abc", "xx", "yy", "zz", "x y", "ab", *"abcxyz "]
+    scores = range(0, -len(pieces), -1)
+    model = new_piece_model("bpe", pieces, scores, byte_fallback=True, normalization=Normalization(), extras=Extras())
+    assert encode_texts(Engine(model), ["abc"]) == [[model.pieces.index("abc")]]

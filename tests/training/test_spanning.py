@@ -26,6 +26,7 @@ from tokenmill.training.rules import WordRules
 TYPES = ["unigram", "bpe", "byte-bpe"]
 ACROSS_WORDS, ACROSS_LINES = regex.compile(r"\S +\S"), regex.compile(r"[\r\n]\s*\S")
 TEMPTING = [f"x{number};\n// y\n(z)\r\n\t}}\n1. so" for number in range(200)]  # each line's start follows a line's end
+TEMPTING += ["<s>", "<|eos|>", "<0x41>", "<|im_end|>", "A: the\n"] * 50  # text that spells the names of other tokens
 
 
 def learn(model_type, parts, size=900, **settings):
@@ -117,6 +118,18 @@ def test_chat_masks_cover_the_answers(model_type, tmp_path):
     answers = ["It is one of the objects.\n\n    See the list of the", "of the"]
     sharded = Sharded(tmp_path, tmp_path, [dialogue("Which of the", answers[0], "is the", answers[1])])
     assert trained_text(tmp_path, *sharded.row(0)) == [f"{answer}<|im_end|>\n" for answer in answers]
+    assert not sharded.problems()
+
+
+def test_a_token_that_joins_a_header_to_its_answer_is_trained(tmp_path):
+    checked(trained("byte-bpe"), tmp_path)
+    template = tmp_path / "inline.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ 'A: ' if m.role == 'assistant' else 'Q: ' }}{{ m.content }}<|im_end|>{% endfor %}"
+        "{% if add_generation_prompt %}A: {% endif %}"
+    )
+    sharded = Sharded(tmp_path, tmp_path, [dialogue("Which", "the\nend")], chat_template=str(template))
+    assert trained_text(tmp_path, *sharded.row(0)) == ["A: the\nend<|im_end|>"]
     assert not sharded.problems()
 
 

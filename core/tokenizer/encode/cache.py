@@ -40,6 +40,23 @@ class WordEncoder(Protocol):
         """
 
 
+class CachedEncoder:
+    """Safe for threads: each call borrows a cache, so there are as many as there were calls at once."""
+
+    def __init__(self, encoder: WordEncoder, blocks: Blocks) -> None:
+        self._encoder, self._blocks = encoder, blocks
+        self._idle: list[WordCache] = []
+
+    def encode(self, texts: Ragged) -> Ragged:
+        try:
+            cache = self._idle.pop()
+        except IndexError:
+            cache = WordCache(self._encoder, self._blocks)
+        ids = cache.encode(texts)
+        self._idle.append(cache)  # not after an interruption, which can leave it half updated
+        return ids
+
+
 class WordCache:
     """The ids of words seen lately. For one thread at a time."""
 

@@ -7,11 +7,12 @@ from itertools import chain
 import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.tokenizer.encode.cache import Blocks, WordCache, WordEncoder
+from tokenmill.tokenizer.encode.cache import Blocks, CachedEncoder, WordEncoder
 from tokenmill.tokenizer.encode.cutting import Cutter, Symbols
 from tokenmill.tokenizer.encode.merging import MergeEncoder
 from tokenmill.tokenizer.encode.pairs import NO_RANK, pair_table, spelled_merges
 from tokenmill.tokenizer.encode.trie import build_trie
+from tokenmill.tokenizer.encode.two_stages import in_two_stages
 from tokenmill.tokenizer.encode.unigram import UnigramEncoder
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, MergeModel, Model, Normalization, PieceModel
 from tokenmill.tokenizer.text import nfkc
@@ -55,25 +56,25 @@ def obstacle(model: Model) -> str | None:
 
 
 class FastEncoder:
-    """Safe for threads: each call borrows a cache, so there are as many as there were calls at once."""
+    """Safe for threads."""
 
     def __init__(self, model: Model, tokens: Sequence[bytes]) -> None:
         """`tokens` has each id's bytes."""
         kinds = np.array(model.kinds)
         users = {tokens[token_id]: token_id for token_id in np.flatnonzero(kinds == Kind.USER).tolist()}
         self._symbols = Symbols(users) if users else None
-        self._idle: list[WordCache] = []
         self._normalization, self._marks_are_spaces, self._unk_id = Normalization(), False, None
         if isinstance(model, MergeModel):
-            self._words, self._blocks = _for_merges(model, kinds)
+            words, blocks = _for_merges(model, kinds)
         else:
-            self._words, self._blocks = _for_pieces(model, tokens, kinds)
+            words, blocks = _for_pieces(model, tokens, kinds)
             self._normalization, self._marks_are_spaces = model.normalization, not model.lossless
             self._unk_id = None if model.byte_fallback else model.kinds.index(Kind.UNKNOWN)
+        self._words = in_two_stages(model, words, tokens) or CachedEncoder(words, blocks)
 
     def encode(self, texts: Ragged) -> Ragged:
         texts = self.normalize(texts)
-        ids = self._symbols.encode_around(texts, self._encode_words) if self._symbols else self._encode_words(texts)
+        ids = self._symbols.encode_around(texts, self._words.encode) if self._symbols else self._words.encode(texts)
         return ids if self._unk_id is None else _fusing(ids, self._unk_id)
 
     def normalize(self, texts: Ragged) -> Ragged:
@@ -81,15 +82,6 @@ class FastEncoder:
         if self._marks_are_spaces and SPACE_MARK.encode() in texts.data.tobytes():
             return Ragged.of_bytes([text.tobytes().replace(SPACE_MARK.encode(), b" ") for text in texts])
         return texts
-
-    def _encode_words(self, texts: Ragged) -> Ragged:
-        try:
-            cache = self._idle.pop()
-        except IndexError:
-            cache = WordCache(self._words, self._blocks)
-        ids = cache.encode(texts)
-        self._idle.append(cache)  # not after an interruption, which can leave it half updated
-        return ids
 
 
 def _for_merges(model: MergeModel, kinds: Array) -> tuple[WordEncoder, Blocks]:

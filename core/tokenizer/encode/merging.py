@@ -14,7 +14,7 @@ from tokenmill.tokenizer.encode.pairs import NO_RANK, fetch_pair, find_pair
 from tokenmill.tokenizer.encode.trie import NO_TOKEN, find
 
 _SCAN = 256  # up to this many symbols, scanning for the best pair is quicker than keeping a tree of them
-_NOTHING = NO_RANK  # an id that is in no pair, before and after each word
+NOTHING = NO_RANK  # an id that is in no pair, before and after each word
 _NO_KEY = NO_RANK << 8
 _GROUP = 1024  # symbols, with which a group's arrays stay in the processor's first cache
 
@@ -48,7 +48,7 @@ def _merge_words(
     tree: Array, out: Array, ends: Array, symbols: Array, found: Array, before: Array, after: Array, keys: Array,
     places: Array, unfinished: Array, best: Array,
 ) -> None:  # fmt: skip
-    """The symbols of a group's word w form a linked list, from `places[w]` on, with _NOTHING at both ends.
+    """The symbols of a group's word w form a linked list, from `places[w]` on, with NOTHING at both ends.
 
     `found[i]` is the slot of the pair that starts at i, and `keys[i]` is its rank << 8 | its place in the word.
     """
@@ -63,7 +63,7 @@ def _merge_words(
             symbols[first + 1], stop = find(trie, data, start, end) if whole_words else NO_TOKEN, first + 2
             if symbols[first + 1] == NO_TOKEN:
                 stop = _first_symbols(data, start, end, byte_ids, trie, by_character, symbols, first + 1)
-            symbols[first] = symbols[stop] = _NOTHING
+            symbols[first] = symbols[stop] = NOTHING
             for at in range(first, stop):
                 here = unsigned(at)
                 rank, slot = find_pair(slots, mix, signed(symbols[here]), signed(symbols[unsigned(at + 1)]))
@@ -71,7 +71,7 @@ def _merge_words(
             for at in range(16):
                 keys[unsigned(stop + at)] = _NO_KEY
             if stop - first > _SCAN:
-                _merge_long(pairs, word, keys, tree, first, stop - first)
+                merge_long(pairs, word, keys, tree, first, stop - first)
             else:
                 unfinished[short] = members
                 short += 1
@@ -81,7 +81,7 @@ def _merge_words(
             short = _merge_once(pairs, word, keys, places, unfinished, best, short)
         for member in range(members):
             at = places[member] + 1
-            while symbols[unsigned(at)] != _NOTHING:
+            while symbols[unsigned(at)] != NOTHING:
                 out[unsigned(size)] = symbols[unsigned(at)]
                 size, at = size + 1, signed(after[unsigned(at)])
             ends[done + member] = size
@@ -134,7 +134,7 @@ def _merge_once(
 
 
 @helper
-def _merge_long(pairs: Pairs, word: Word, keys: Array, tree: Array, first: int, count: int) -> None:
+def merge_long(pairs: Pairs, word: Word, keys: Array, tree: Array, first: int, count: int) -> None:
     """Leaf `count + i` is rank << 32 | i, and each node the lesser of its children: a merge takes logarithmic time."""
     for at in range(count):
         tree[count + at] = signed(keys[first + at]) >> 8 << 32 | at

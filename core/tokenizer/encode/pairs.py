@@ -29,6 +29,12 @@ def pair_table(merges: Array) -> tuple[Array, Array, int]:
         size += size // 16
 
 
+def merges_in(slots: Array, results: Array) -> Array:
+    """Return the rows that a `pair_table` holds."""
+    held = slots[slots >= 0]
+    return np.column_stack([held >> 42, held >> 21 & NO_RANK, results[slots >= 0], held & NO_RANK])
+
+
 @helper
 def find_pair(slots: Array, mix: int, left: int, right: int) -> tuple[int, int]:
     """Return a pair's rank and its slot, or NO_RANK and any slot."""
