@@ -60,7 +60,7 @@ def vocab(
 
     Args:
         search: Only tokens that hold this text, in any letter case.
-        id: Only these ids, as in 5,300.
+        id: Only these ids, as in 4,5,6.
         on: Count each token in this dataset: a reference, or its folder.
         split: The splits to count in. By default train, which is what a model sees.
         mark: Only tokens with one of these marks: rare, few_documents, partial.
@@ -135,7 +135,7 @@ def _count(
 
 def _print_tokens(tokens: Sequence[ListedToken]) -> None:
     """One line each, with the token last, so that no script can move a column. A rich table is too slow for all ids."""
-    columns = {
+    columns: dict[str, list[str]] = {
         "id": [str(token.id) for token in tokens],
         "count": [f"{token.count:,}" for token in tokens if token.count is not None],
         "documents": [f"{token.documents:,}" for token in tokens if token.documents is not None],

@@ -32,7 +32,7 @@ def text_bits(engine: Engine, texts: Ragged, ids: Ragged, folds: Array) -> Array
     if (folds == folds[0]).all():
         return None
     lost = [_lost_bytes(text.tobytes(), back.tobytes()) for text, back in zip(texts, engine.decode(ids), strict=True)]
-    return _cross_validate(ids, folds, engine.vocab_size) + LOST_BYTE_BITS * np.array(lost)
+    return np.asarray(_cross_validate(ids, folds, engine.vocab_size) + LOST_BYTE_BITS * np.array(lost))
 
 
 def _lost_bytes(text: bytes, decoded: bytes) -> int:

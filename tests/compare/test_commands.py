@@ -122,7 +122,7 @@ def test_an_alias_that_someone_moves_meanwhile_is_left_alone(built, built_cli):
 def test_the_gate_can_go_by_bits_per_byte(built, built_cli):
     with Registry.open(built_cli.home) as registry:
         move_alias(registry, "tokenizer/web@1", "prod")
-    train = ("train", built.corpus, "--name", "web", *BUILD_FLAGS, "--gate-metric", "bits_per_byte")
+    train = ("train", built.corpus, "--name", "web", *BUILD_FLAGS, "--min-chars=90", "--gate-metric", "bits_per_byte")
     assert "add --promote" in built_cli.run(*train).stderr
     outcome = built_cli.run(*train, "--no-code-fidelity-mode", "--promote", "prod", "--json")
     gate = outcome.json()["gate"]

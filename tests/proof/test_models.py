@@ -91,6 +91,7 @@ def test_only_other_files_or_another_origin_make_a_new_version(registry, mill, w
         "tokenizer/other@1",
         "model/small@2",
     ]
+    assert record("web,other")["used"] == record("web", "other")["used"]
     assert mill("audit")["passed"]
 
 
