@@ -10,6 +10,9 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.shard import read_shard, write_shard
+from tokenmill.dataset.text import TextChecker
+from tokenmill.storage.store.local import LocalStore
+from tokenmill.tokenizer.engine import open_engine
 
 EOS, FIRST_BYTE = 3, 8
 
@@ -86,6 +89,32 @@ def test_a_broken_tensor_is_named(copy, failures, check, document, change):
 def test_a_control_token_inside_a_document(copy, failures):
     shard = edit_shard(copy, tensors=set_item("tokens", 1, EOS))
     assert failures()[0] == ("framing", shard, 0)
+
+
+@pytest.mark.parametrize("controls", [[], [900], [0, 4, 999]])
+def test_each_control_id_is_found_and_no_id_between_them(built, monkeypatch, controls):
+    tokenizer = built.dataset / "tokenizer"
+    monkeypatch.setattr(open_engine(tokenizer), "control_ids", controls)
+    monkeypatch.setattr(open_engine(tokenizer), "unk_id", None)
+    documents = Documents({"tokens": Ragged(np.arange(1000, dtype=np.uint16), np.arange(1001))})
+    problems = TextChecker(tokenizer, {}).check(documents, np.arange(0))
+    assert [problem.row for problem in problems if problem.check == "framing"] == controls
+
+
+def test_a_shard_that_changes_on_its_way_into_the_store_gets_no_version(built_cli, tmp_path, monkeypatch):
+    """The store takes the step's word for its hash, so only verification reads the stored bytes."""
+    write_object = LocalStore.write_object
+
+    def write_badly(store, source, sha256):
+        if source.suffix == ".safetensors":
+            source.write_bytes(source.read_bytes()[:-1] + b"\x07")
+        write_object(store, source, sha256)
+
+    monkeypatch.setattr(LocalStore, "write_object", write_badly)
+    (tmp_path / "a.txt").write_text("A text that no other dataset has.")
+    outcome = built_cli.run("shard", tmp_path / "a.txt", "--tokenizer", "web", "--name", "spoilt", "--json")
+    assert (outcome.status, outcome.json().get("dataset")) == (1, None)
+    assert [failure["check"] for failure in outcome.json()["failures"]] == ["hashes"]
 
 
 def test_another_schema(copy, failures):
