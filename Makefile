@@ -14,11 +14,12 @@ LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 SELECT := -m "not slow"
 SUITE = $(BIN)/pytest -n 2 --dist loadfile $(SELECT)
 LOWEST := $(VENV)/lowest
+NEWEST := $(VENV)/newest
 # Together these run every kernel, which the last one checks.
 KERNEL_TESTS := $(addprefix tests/, actions/test_train_bpe.py chat/test_kernels.py cleaning/test_matching.py \
 	cleaning/test_near_kernels.py cleaning/test_quality_counts.py \
 	compare/test_usage.py corpus/test_fields.py corpus/test_plain_text.py dataset/test_kernels.py \
-	sampling/test_passages.py tokenizer/test_kernels.py \
+	sampling/test_passages.py tokenizer/test_kernels.py tokenizer/test_pipelines.py \
 	tokenizer/test_split.py training/test_bpe.py training/test_counts.py training/test_unigram.py \
 	training/test_words.py arrays/bounds_checked.py)
 
@@ -27,7 +28,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv then trusts the certificates that the system does, as a proxy needs.
 export UV_SYSTEM_CERTS := true
 
-.PHONY: demo install test test-all suite checked-suite lint bounds lowest
+.PHONY: demo install test test-all suite checked-suite lint bounds lowest newest
 
 demo: install
 	$(BIN)/tokenmill demo
@@ -36,10 +37,10 @@ install: $(LINKED)
 
 # Compiling the kernels takes minutes, so the suite runs on those that `bounds` has compiled, checks and all.
 test: $(VENV)/test-tools $(LINKED)
-	$(MAKE) --jobs 2 --output-sync=target --no-print-directory bounds lint lowest checked-suite
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory bounds lint lowest checked-suite newest
 
 test-all: $(VENV)/test-tools $(LINKED)
-	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest SELECT=
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory suite lint bounds lowest newest SELECT=
 
 suite: $(VENV)/test-tools $(LINKED)
 	$(SUITE)
@@ -56,6 +57,11 @@ lowest: $(VENV)/test-tools $(LINKED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[hf,postgres,dask,s3,language]'
 	LOWEST_VENV=$(LOWEST) $(BIN)/pytest --quiet $(SELECT) tests/package/lowest_versions.py
+
+# tokenizers 1.0, in a folder of its own, since transformers needs an older release.
+newest: bounds
+	$(UV) --target $(NEWEST) --no-deps tokenizers==1.0.0
+	NUMBA_BOUNDSCHECK=1 PYTHONPATH=$(NEWEST) $(BIN)/pytest --quiet tests/tokenizer/newest_library.py
 
 lint: $(VENV)/test-tools $(LINKED)
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ from tokenmill.flows.stages.reading import scan_corpus
 from tokenmill.storage.records import Artifact
 from tokenmill.tasks.datasets import shards_of
 from tokenmill.tasks.encoding import EncodeChat, EncodeText
+from tokenmill.tokenizer.engine import open_engine
 
 _SWELLING = 4  # such a file is most often compressed, and has about this many times its size in text
 
@@ -34,6 +35,8 @@ def shard(run: RunContext, settings: ShardSettings) -> BuildResult:
 def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact, sharding: Sharding) -> DatasetResult:
     """Encode each unit, and make a dataset of the shards. The encoder first refuses a tokenizer that cannot serve."""
     units, reading, folder = screened.corpus.units, screened.reading, run.store.folder(tokenizer)
+    if slow := open_engine(folder).slow_warning:
+        run.warn(slow)
     if sharding.chat.chat:
         from tokenmill.chat.encoder import ChatEncoder  # here, so that a run on text does not pay for the import
 

@@ -18,6 +18,18 @@ def gather(data: Array, starts: Array, ends: Array) -> Ragged:
     return Ragged(out, offsets)
 
 
+def replace_spans(old: Ragged, rows: Array, starts: Array, ends: Array, new: Ragged) -> Ragged:
+    """Return `old` with `new[i]` in place of `data[starts[i]:ends[i]]`. The spans lie in order, each in `rows[i]`."""
+    if not len(rows):
+        return old
+    places = len(old.data) + new.offsets
+    firsts = np.append(0, np.column_stack([places[:-1], ends]))
+    stops = np.append(np.column_stack([starts, places[1:]]), len(old.data))
+    grown = new.offsets - offsets_of(ends - starts)
+    data = gather(np.concatenate([old.data, new.data]), firsts, stops).data
+    return Ragged(data, old.offsets + grown[np.searchsorted(rows, np.arange(len(old.offsets)))])
+
+
 @bare_kernel
 def _copy_spans(data: Array, starts: Array, offsets: Array, size: int, out: Array) -> None:
     for row in range(len(starts)):

@@ -16,6 +16,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, ESCAPE, START
 from tokenmill.errors import InputError
+from tokenmill.tokenizer.encode.hf import COMPILES
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.formats.save import describe
 from tokenmill.tokenizer.model import ForeignModel
@@ -36,6 +37,11 @@ class LibraryTokenizer:
     """Control tokens are matched under secret aliases, and never under their names, which content may hold."""
 
     def __init__(self, engine: Engine, controls: dict[str, int]) -> None:
+        if COMPILES:
+            raise InputError(
+                "This tokenizer treats text by its place, so a conversation's masks need each token's offsets, which "
+                'tokenizers 1.0 does not give. Run `pip install "tokenmill[hf]"`, which brings a release that does.'
+            )
         self._tokenizer = tokenizer = Tokenizer.from_str(json.dumps(describe(engine.model)[0]))
         tokenizer.no_padding()
         tokenizer.no_truncation()

@@ -38,8 +38,7 @@ class TextEncoder:
             "bos": self._engine.bos_id if wanted.bos else None,
             "eos": self._engine.eos_id if wanted.eos else None,
         }
-        # The library that has a part in the ids or in the normalised text, if any.
-        self.library = self._engine.library_name if self._engine.library_reason or not self._engine.lossless else None
+        self.library = self._engine.shaping_library
         self.typed_controls: Counter[str] = Counter()  # in all the text that `encode` has been given
 
     def encode(self, batches: Iterable[Documents], tally: Tally, threads: int = 1) -> Generator[Documents, None, None]:
@@ -54,8 +53,9 @@ class TextEncoder:
         text = documents.ragged("text")
         typed, tokens = self._engine.typed_controls(text), self._tokens(text)
         encoded = documents.without("text").adding(tokens=tokens, text_bytes=text.lengths)
-        if not self._engine.lossless:
-            encoded = encoded.adding(normalized_hash=self._engine.normalize(text).sha256())
+        if self._engine.hashes_normalized:
+            ids = unframe(tokens, **self.framing) if self._engine.library_reason else None
+            encoded = encoded.adding(normalized_hash=self._engine.normalize(text, ids).sha256())
         has_ids = tokens.lengths > sum(token is not None for token in self.framing.values())
         if has_ids.all():
             return encoded, typed, {}
@@ -87,11 +87,12 @@ class TextEncoder:
 
 
 class TextChecker:
-    checks = ("framing", "content", "reference")
-
     def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
         self._engine = open_engine(tokenizer)
         self._bos, self._eos = framing.get("bos"), framing.get("eos")
+        # Where a library encodes and text is lost, all that is left to compare is that library with itself.
+        self._compares = self._engine.lossless or not self._engine.library_reason
+        self.checks = ("framing", "content", *["reference"] * self._compares)
         self.vocab_size = self._engine.vocab_size
         self._controls = sorted(token for token in self._engine.control_ids if token != self._engine.unk_id)
 
@@ -138,13 +139,13 @@ class TextChecker:
         sizes = documents.columns.get("text_bytes")
         if self._engine.lossless and not (isinstance(sizes, np.ndarray) and np.array_equal(sizes, text.lengths)):
             yield Problem("content", None, "text_bytes does not give the lengths of the decoded texts")
-        for row in sorted(self._disputed_rows(text, ids, reference_rows)):
+        for row in sorted(self._disputed_rows(text, ids, reference_rows) if self._compares else ()):
             yield Problem("reference", row, "the reference library gives other ids for its text")
 
     def _disputed_rows(self, text: Ragged, ids: Ragged, rows: Array) -> Iterator[int]:
         """A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids."""
         engine = self._engine
-        can_cut = not (engine.lossless and engine.library_reason)  # or the stored ids may depend on the whole text
+        can_cut = not (engine.lossless and engine.shaping_library)  # or the stored ids may depend on the whole text
         long = (text.lengths[rows] > _REFERENCE_BYTES) & can_cut
         yield from (row for row in rows[long].tolist() if not self._agrees_in_stretches(text[row], ids[row]))
         sample = text.take(rows[~long])

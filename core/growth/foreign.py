@@ -1,4 +1,4 @@
-"""Growing a tokenizer.json that only its own library can run, such as those of T5, Llama 2 and Qwen.
+"""Growing a tokenizer.json with a pipeline of its own, such as those of T5, Llama 2 and Qwen.
 
 Its normaliser and pre-tokenizer are left as they are, and the library cuts the words. Inside them lies a plain BPE or
 unigram model, which grows like any other; its new entries are then appended to the file.
@@ -12,7 +12,7 @@ import orjson
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError, InputError
-from tokenmill.tokenizer.encode.libraries import hf_tokenizer
+from tokenmill.tokenizer.encode.hf import COMPILES, HfTokenizer, hf_tokenizer, spelled_words
 from tokenmill.tokenizer.formats.hf_merges import added_token, bytes_of_name, description, name_of_bytes
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
@@ -28,6 +28,8 @@ def inner_model(model: Model | ForeignModel) -> Model:
     names = sorted(vocabulary.names, key=vocabulary.names.__getitem__)
     added = {token["id"] for token in model.description["added_tokens"]}
     unknown = file.get("unk_id", vocabulary.names.get(file.get("unk_token")))
+    if unknown is None and file.get("byte_fallback"):  # such a model needs none, and transformers leaves it out
+        unknown = vocabulary.names.get(model.settings.config.get("unk_token", ""))
     if reason := _obstacle(file, names, len(vocabulary.tokens), vocabulary.model_type, unknown):
         raise InputError(f"This tokenizer cannot grow: {reason}. Train a new one on the old and the new text together.")
     kinds = [Kind.CONTROL if token_id in added else Kind.NORMAL for token_id in range(len(names))]
@@ -84,9 +86,9 @@ def extended(parent: ForeignModel, old: int, child: Model) -> ForeignModel:
     controls = range(old + len(learned), child.vocab_size)
     added = [*parent.description["added_tokens"], *(added_token(i, names[i], special=True) for i in controls)]
     grown = {**parent.description, "model": file, "added_tokens": added}
-    library = hf_tokenizer(grown).model
-    for token_id in learned:
-        if [token.id for token in library.tokenize(names[token_id])] != [token_id]:
+    found = HfTokenizer(description(added_tokens=[], model=file)).encode([names[token_id] for token_id in learned])
+    for token_id, ids in zip(learned, found, strict=True):
+        if ids != [token_id]:
             raise CheckError(f"The tokenizers library would never give the new token {names[token_id]!r}. Lower --add.")
     return replace(parent, description=grown)
 
@@ -113,13 +115,18 @@ def pipeline_of(model: ForeignModel) -> str:
 
 def library_words(pipeline: str, texts: Ragged, *, byte_level: bool) -> Ragged:
     """Return the stretches of text that the library would hand to its model, with plain spaces and bytes."""
-    empty = {"type": "BPE", "vocab": {}, "merges": []}
-    library = hf_tokenizer(description(added_tokens=[], model=empty, **orjson.loads(pipeline)))
+    steps = orjson.loads(pipeline)
+    words = spelled_words(steps, texts.strings()) if COMPILES else _words_by_step(steps, texts.strings(), byte_level)
+    if byte_level:
+        return words
+    # A space that the pipeline leaves in place is not the one that pieces spell with U+2581.
+    return Ragged.of_strings(part.replace(SPACE_MARK, " ") for word in words.strings() for part in word.split(" "))
+
+
+def _words_by_step(steps: Mapping[str, Any], texts: list[str], byte_level: bool) -> Ragged:
+    library = hf_tokenizer(description(added_tokens=[], model={"type": "BPE", "vocab": {}, "merges": []}, **steps))
     normalizer, splitter, words = library.normalizer, library.pre_tokenizer, []
-    for text in texts.strings():
+    for text in texts:
         normalized = normalizer.normalize_str(text) if normalizer else text
         words += [word for word, _ in splitter.pre_tokenize_str(normalized)] if splitter else [normalized]
-    if byte_level:
-        return Ragged.of_bytes(list(map(bytes_of_name, words)))
-    # A space that the pipeline leaves in place is not the one that pieces spell with U+2581.
-    return Ragged.of_strings(part.replace(SPACE_MARK, " ") for word in words for part in word.split(" "))
+    return Ragged.of_bytes(list(map(bytes_of_name if byte_level else str.encode, words)))

@@ -223,5 +223,5 @@ def _encode(documents: Documents | None, engine: "Engine") -> tuple[int, int]:
     texts, weights = documents.ragged("text"), documents.array("weight") * documents.array("stays")
     tokens = engine.encode(texts).lengths * documents.array("length") / texts.lengths + (engine.eos_id is not None)
     labels = sum(documents.ragged(name).lengths for name in ("id", "domain", "group"))
-    row_bytes = _SHARD_ROW_BYTES + labels + (0 if engine.lossless else 32)
+    row_bytes = _SHARD_ROW_BYTES + labels + 32 * engine.hashes_normalized
     return round(weights @ tokens), round(weights @ (tokens * token_dtype(engine.vocab_size).itemsize + row_bytes))

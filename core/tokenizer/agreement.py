@@ -6,11 +6,10 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-import tokenizers
-
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError
 from tokenmill.tokenizer.details import Agreement, TokenizerDetails
+from tokenmill.tokenizer.encode.hf import HfTokenizer
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE
 from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
@@ -130,9 +129,7 @@ def is_portable(engine: Engine) -> bool:
 
 
 def tokenizers_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
-    library = tokenizers.Tokenizer.from_file(str(path))
-    library.encode_special_tokens = True
-    return [encoding.ids for encoding in library.encode_batch_fast(list(texts), add_special_tokens=False)]
+    return HfTokenizer(path.read_bytes()).encode(texts)
 
 
 def _differences(library: str, texts: Sequence[str], ours: Sequence[Ids], theirs: Sequence[Ids]) -> list[str]:

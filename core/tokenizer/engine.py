@@ -13,11 +13,13 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.decoding import Decoder
 from tokenmill.tokenizer.encode.fast import FastEncoder, obstacle
+from tokenmill.tokenizer.encode.foreign import PipelineEncoder
 from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
 from tokenmill.tokenizer.encode.long_texts import LongTextCutter
+from tokenmill.tokenizer.formats.hf_pipeline import BeyondKernelsError, Pipeline, read_pipeline
 from tokenmill.tokenizer.formats.save import INFO_FILE, describe, read_folder
 from tokenmill.tokenizer.formats.sources import read_source
-from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
+from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 _LIBRARY_BYTES = 1 << 20  # per call of a library, which makes Python objects for every token
@@ -48,8 +50,28 @@ class Engine:
     def library_reason(self) -> str | None:
         """Why the model's own library does the encoding, or None if our kernels do."""
         if isinstance(self.model, ForeignModel):
-            return "its pipeline has steps that only that library has"
+            return self._pipeline if isinstance(self._pipeline, str) else None
         return obstacle(self.model)
+
+    @property
+    def slow_warning(self) -> str | None:
+        if not self.library_reason:
+            return None
+        library, reason = self.library_name, self.library_reason
+        return f"This tokenizer is encoded by {library}, which is far slower than our encoder, because {reason}."
+
+    @property
+    def shaping_library(self) -> str | None:
+        """The library that has a part in the ids or in the normalised text, or whose file defines them."""
+        shaped = isinstance(self.model, ForeignModel) or not self.lossless or self.library_reason
+        return self.library_name if shaped else None
+
+    @property
+    def hashes_normalized(self) -> bool:
+        """Whether shards record a hash of the normalised text. They do for any normaliser, even one with no steps."""
+        return not self.lossless or (
+            isinstance(self.model, ForeignModel) and bool(self.model.description["normalizer"])
+        )
 
     @property
     def library_name(self) -> str:
@@ -72,7 +94,7 @@ class Engine:
         return self._fast.encode(texts) if self._fast else self._library_encode(texts)
 
     def stretches(self, text: Array, size: int) -> Iterator[Ragged]:
-        """Cut one text about every `size` bytes. If the model is lossless and our kernels fit it, no id changes."""
+        """Cut one text about every `size` bytes. If there is no `shaping_library`, no id changes."""
         return self._cutter.stretches(text, size)
 
     def typed_controls(self, texts: Ragged) -> dict[str, int]:
@@ -91,7 +113,7 @@ class Engine:
         if len(ids.data) and not 0 <= ids.data.min() <= ids.data.max() < self.vocab_size:
             wrong = ids.data.max() if ids.data.min() >= 0 else ids.data.min()
             raise InputError(f"There is no id {wrong}: this tokenizer's ids run from 0 to {self.vocab_size - 1}.")
-        if isinstance(self.model, ForeignModel) and not self.lossless:
+        if isinstance(self.model, ForeignModel) and self.library_reason and not self.lossless:
             assert isinstance(self._library, TokenizersLibrary)
             silent = set() if names else set(self.control_ids)
             return Ragged.of_strings(
@@ -99,28 +121,41 @@ class Engine:
             )
         return (self._decoder if names else self._nameless_decoder).decode(ids)
 
-    def normalize(self, texts: Ragged) -> Ragged:
-        """Return what texts must decode to once they are encoded. Our encoding kernels take no part in this."""
+    def normalize(self, texts: Ragged, ids: Ragged | None = None) -> Ragged:
+        """Return what texts must decode to once they are encoded. Our encoding kernels take no part in this.
+
+        Given their `ids`, a library that has encoded the texts need not do so again.
+        """
         model = self.model
         if self.lossless:
             return texts
+        if isinstance(self._fast, PipelineEncoder):
+            return self._fast.normalize(texts)
         if self._fast and isinstance(model, PieceModel) and model.byte_fallback:
             if not model.normalization.add_dummy_prefix:
                 return self._fast.normalize(texts)
         elif self._fast and not isinstance(model, PieceModel | ForeignModel):
             dropped = bytes(byte for byte, token_id in enumerate(model.byte_ids) if token_id < 0)
             return Ragged.of_bytes([text.tobytes().translate(None, dropped) for text in texts])
-        return self.decode(self._library_encode(texts))
+        return self.decode(self._library_encode(texts) if ids is None or self._fast else ids)
 
     def _library_encode(self, texts: Ragged) -> Ragged:
         batches = (self.reference_encode(texts.slice(*span).strings()) for span in texts.spans(_LIBRARY_BYTES))
         return Ragged.concat([Ragged.of_rows([], np.uint32), *(Ragged.of_rows(rows, np.uint32) for rows in batches)])
 
     @cached_property
-    def _fast(self) -> FastEncoder | None:
-        if isinstance(self.model, ForeignModel) or self.library_reason:
-            return None
-        return FastEncoder(self.model, self._vocabulary.tokens)
+    def _pipeline(self) -> Pipeline | str | None:
+        """A foreign model's steps, or why our kernels cannot follow them."""
+        try:
+            return read_pipeline(self.model.description) if isinstance(self.model, ForeignModel) else None
+        except BeyondKernelsError as error:
+            return str(error)
+
+    @cached_property
+    def _fast(self) -> FastEncoder | PipelineEncoder | None:
+        if isinstance(self.model, ForeignModel):
+            return PipelineEncoder(self._pipeline) if isinstance(self._pipeline, Pipeline) else None
+        return None if self.library_reason else FastEncoder(self.model, self._vocabulary.tokens)
 
     @cached_property
     def _controls(self) -> Symbols | None:
@@ -135,6 +170,8 @@ class Engine:
 
     @property
     def _dummy_prefix(self) -> bool:
+        if isinstance(self._pipeline, Pipeline):
+            return self._pipeline.strips_prefix
         return isinstance(self.model, PieceModel) and self.model.normalization.add_dummy_prefix
 
     @cached_property
@@ -142,13 +179,21 @@ class Engine:
         return LongTextCutter(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix)
 
     @cached_property
+    def _decoded_tokens(self) -> Sequence[bytes]:
+        """A decoder that turns U+2581 into a space does so in added tokens too."""
+        if isinstance(self._pipeline, Pipeline) and self._pipeline.by_character:
+            return [token.replace(SPACE_MARK.encode(), b" ") for token in self._vocabulary.tokens]
+        return self._vocabulary.tokens
+
+    @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix, controls=sorted(self.control_ids))
+        controls = [] if self._pipeline else sorted(self.control_ids)  # tokenizers keeps the space after a BOS
+        return Decoder(self._decoded_tokens, dummy_prefix=self._dummy_prefix, controls=controls)
 
     @cached_property
     def _nameless_decoder(self) -> Decoder:
         controls = set(self.control_ids)
-        tokens = [b"\0" if token_id in controls else token for token_id, token in enumerate(self._vocabulary.tokens)]
+        tokens = [b"\0" if token_id in controls else token for token_id, token in enumerate(self._decoded_tokens)]
         return Decoder(tokens, dummy_prefix=self._dummy_prefix, controls=sorted(controls))
 
     @cached_property

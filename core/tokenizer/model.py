@@ -192,7 +192,7 @@ class MergeModel:
 
 @dataclass(frozen=True)
 class ForeignModel:
-    """An imported tokenizer.json that fits neither kind above. Its own library runs it, and it cannot grow."""
+    """An imported tokenizer.json that fits neither kind above, kept as it came. See `formats/hf_pipeline.py`."""
 
     description: Mapping[str, Any] = field(repr=False)
     settings: Settings = Settings()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.tokenizer.formats.hf_merges import BYTE_NAMES, bytes_of_name
+from tokenmill.tokenizer.formats.hf_merges import BYTE_NAMES, bytes_of_names, steps_of
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, PieceModel
 
 _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
@@ -51,11 +51,11 @@ def _of_foreign(file: Mapping[str, Any]) -> Vocabulary:
     names |= {name: token["id"] for name, token in added.items()}
     byte_level = (file["decoder"] or {}).get("type") == "ByteLevel"
     tokens = [b""] * (max(names.values()) + 1)
-    for name, token_id in names.items():
+    for (name, token_id), spelled in zip(names.items(), bytes_of_names(list(names)), strict=True):
         if name in added:
             tokens[token_id] = name.encode()
-        elif byte_level and BYTE_NAMES.issuperset(name):
-            tokens[token_id] = bytes_of_name(name)
+        elif byte_level and spelled is not None:
+            tokens[token_id] = spelled
         elif model.get("byte_fallback") and _BYTE_PIECE.fullmatch(name):
             tokens[token_id] = bytes.fromhex(name[3:5])
         else:
@@ -80,4 +80,13 @@ def _only_splits(file: Mapping[str, Any]) -> bool:
     strips = any(not token["special"] and (token["lstrip"] or token["rstrip"]) for token in file["added_tokens"])
     affixes = file["model"].get("continuing_subword_prefix") or file["model"].get("end_of_word_suffix")
     spelled = [step["type"] for step in steps].count("ByteLevel") == 1
-    return keeping and spelled and not (strips or affixes or file["normalizer"])
+    normalizes = file["normalizer"] and (
+        steps_of(file["normalizer"])
+        or not all(token["special"] or decodes_to_itself(token["content"]) for token in file["added_tokens"])
+    )
+    return keeping and spelled and not (strips or affixes or normalizes)
+
+
+def decodes_to_itself(name: str) -> bool:
+    """A byte-level decoder reads an added token such as "é" as the spelling of a byte."""
+    return name.isascii() or not BYTE_NAMES.issuperset(name)

@@ -13,7 +13,7 @@ from tests.tokenizer.models import KNOWN, MODELS, merge_model, piece_model, rand
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.agreement import encode_texts
 from tokenmill.tokenizer.encode import cache, cutting
-from tokenmill.tokenizer.encode.libraries import hf_tokenizer
+from tokenmill.tokenizer.encode.hf import normalized
 from tokenmill.tokenizer.encode.plain import merge_symbols, plain_encoder
 from tokenmill.tokenizer.encode.two_stages import TwoStages
 from tokenmill.tokenizer.engine import Engine
@@ -136,8 +136,7 @@ def test_lossy_normalisation_is_nfkc_with_collapsed_spaces_and_equal_in_all_thre
     ]
     ours = [text.replace(" ", "▁") for text in normalize_texts(Ragged.of_strings(texts), model.normalization).strings()]
     assert ours == sentencepiece.SentencePieceProcessor(model_proto=spm_bytes(model)).normalize(texts)
-    hf = hf_tokenizer(describe_pieces(model)).normalizer
-    assert ours == [hf.normalize_str(text) for text in texts]
+    assert ours == normalized(describe_pieces(model)["normalizer"], texts)
 
 
 @pytest.mark.parametrize("kind", ["unigram", "bpe"])

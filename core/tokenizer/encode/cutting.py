@@ -4,9 +4,11 @@ The second kind gives words to a model that has no split pattern, so that its te
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.gather import replace_spans
 from tokenmill.arrays.intrinsics import sixteen_within, trailing_zeros
 from tokenmill.arrays.kernels import bare_kernel, read_only, signed, unsigned
 from tokenmill.arrays.ragged import Array, Ragged
@@ -17,7 +19,7 @@ from tokenmill.tokenizer.encode.trie import NO_TOKEN, ROOT, build_trie, child
 class Cutter:
     """Cuts wherever none of `tokens` has the two neighbouring bytes side by side."""
 
-    def __init__(self, tokens: Ragged, *, whole_characters: bool) -> None:
+    def __init__(self, tokens: Ragged, *, whole_characters: bool, before_spaces: bool = False) -> None:
         inside = np.ones(len(tokens.data) + 1, bool)
         inside[tokens.offsets] = False
         seconds = np.flatnonzero(inside)
@@ -25,6 +27,7 @@ class Cutter:
         cuts[tokens.data[seconds - 1], tokens.data[seconds]] = 0
         if whole_characters:
             cuts[:, 0x80:0xC0] = 0
+        cuts[:, 0x20] |= before_spaces
         self._cuts = cuts.ravel()
 
     def word_blocks(self, texts: Ragged, space: Workspace) -> Iterator[Array]:
@@ -38,44 +41,68 @@ class Cutter:
             bounds[0] = bounds[count]
 
 
+def search(kernel: Callable[..., int], texts: Ragged, *tables: object) -> Array:
+    """Return all that a kernel finds. From a row and a place on, it fills an array with (row, start, end, value)."""
+    data, offsets = read_only(texts.data), read_only(texts.offsets)
+    parts, row, at = [], 0, 0
+    while True:
+        found = np.empty((256 << 2 * min(len(parts), 5), 4), np.int64)
+        parts.append(found[: kernel(data, offsets, row, at, *tables, found)])
+        if len(parts[-1]) < len(found):
+            return np.concatenate(parts)
+        row, _, at, _ = found[-1].tolist()
+
+
+class Segments(NamedTuple):
+    """Texts, cut into their symbols and the stretches between those."""
+
+    rows: Ragged
+    ids: Array
+    """For each row, its symbol's id, or -1."""
+    firsts: Array
+    """For each text its first row, and last the number of rows."""
+
+    @classmethod
+    def of(cls, texts: Ragged) -> "Segments":
+        return cls(texts, np.full(len(texts), -1), np.arange(len(texts) + 1))
+
+    def joined(self, parts: Ragged) -> Ragged:
+        """Given something for each row, return it for each text."""
+        return Ragged(parts.data, parts.offsets[self.firsts])
+
+    def encode(self, encode: Callable[[Ragged], Ragged]) -> Ragged:
+        """Give each symbol its id, and the stretches to `encode` as texts of their own."""
+        parts, symbols = encode(self.rows), np.flatnonzero(self.ids >= 0)
+        own = Ragged(self.ids[symbols].astype(parts.data.dtype), np.arange(len(symbols) + 1))
+        return self.joined(replace_spans(parts, symbols, parts.offsets[symbols], parts.offsets[symbols + 1], own))
+
+
 class Symbols:
     """Strings that are one token wherever they stand. The leftmost match goes first, and of those the longest."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
-        self._trie = build_trie(ids)
-        self._leads = min(ids)[0], max(ids)[0]
+        openings = np.zeros((256, 256), np.uint8)
+        for symbol in ids:
+            openings[symbol[0], symbol[1] if len(symbol) > 1 else slice(None)] = 1
+        self._tables = min(ids)[0], max(ids)[0], openings.ravel(), build_trie(ids)
 
     def find(self, texts: Ragged) -> Array:
         """Return (row, start, end, id) for each match."""
-        data, offsets = read_only(texts.data), read_only(texts.offsets)
-        found = np.empty((64, 4), np.int64)
-        count = _find_symbols(data, offsets, *self._leads, self._trie, found)
-        if count > len(found):
-            found = np.empty((count, 4), np.int64)
-            _find_symbols(data, offsets, *self._leads, self._trie, found)
-        return found[:count]
+        return search(_find_symbols, texts, *self._tables)
 
-    def encode_around(self, texts: Ragged, encode: Callable[[Ragged], Ragged]) -> Ragged:
-        """Give each symbol its id, and the stretches between them to `encode` as texts of their own."""
-        rows, starts, ends, ids = self.find(texts).T
-        data, offsets, count = texts.data, texts.offsets, len(rows)
-        if not count:
-            return encode(texts)
-        # Each symbol becomes a row, whose ids are then replaced by its own.
-        parts = encode(
-            Ragged(data, np.insert(offsets, np.repeat(rows + 1, 2), np.column_stack([starts, ends]).ravel()))
-        )
-        places = rows + 2 * np.arange(count) + 1
-        lengths = parts.lengths
-        ordinary = np.ones(len(parts), bool)
-        ordinary[places] = False
-        kept = parts.data[np.repeat(ordinary, lengths)]
-        lengths[places] = 0
-        ids_before = np.cumsum(lengths)
-        merged = np.insert(kept, ids_before[places], ids)
-        symbols_before = np.searchsorted(rows, np.arange(len(offsets)))
-        row_starts = np.concatenate([[0], ids_before])[np.arange(len(offsets)) + 2 * symbols_before]
-        return Ragged(merged, row_starts + symbols_before)
+    def cut(self, segments: Segments) -> Segments:
+        """Give each match in a stretch a row of its own."""
+        found = self.find(segments.rows)
+        found = found[segments.ids[found[:, 0]] < 0]
+        if not len(found):
+            return segments
+        moved = np.arange(len(segments.rows) + 1)
+        moved += 2 * np.searchsorted(found[:, 0], moved)
+        places = found[:, 0] + 2 * np.arange(len(found)) + 1
+        offsets, ids = np.empty(moved[-1] + 1, np.int64), np.full(moved[-1], -1)
+        offsets[moved], offsets[places], offsets[places + 1] = segments.rows.offsets, found[:, 1], found[:, 2]
+        ids[moved[:-1]], ids[places] = segments.ids, found[:, 3]
+        return Segments(Ragged(segments.rows.data, offsets), ids, moved[segments.firsts])
 
 
 @bare_kernel
@@ -101,31 +128,48 @@ def _find_cuts(data: Array, offsets: Array, row: int, cuts: Array, bounds: Array
 
 
 @bare_kernel
-def _find_symbols(data: Array, offsets: Array, lowest: int, highest: int, trie: Array, found: Array) -> int:
-    """Write (row, start, end, id) for as many matches as fit. Return how many there are.
+def _find_symbols(
+    data: Array,
+    offsets: Array,
+    first: int,
+    at: int,
+    lowest: int,
+    highest: int,
+    openings: Array,
+    trie: Array,
+    found: Array,
+) -> int:
+    """Write (row, start, end, id) for as many matches as fit, from `at` in the row `first`. Return how many.
 
-    Every symbol starts with a byte from `lowest` to `highest`.
+    Every symbol starts with a byte from `lowest` to `highest`. `openings` tells which two bytes may start one.
     """
     count = 0
-    for row in range(len(offsets) - 1):
-        at, end = offsets[row], offsets[row + 1]
+    for row in range(first, len(offsets) - 1):
+        end = offsets[row + 1]
         while at < end:
-            if at + 16 <= end:
+            if at + 16 < end:
                 leads = sixteen_within(data, at, lowest, highest)
+                while leads:
+                    lead = at + trailing_zeros(leads)
+                    if openings[unsigned(signed(data[unsigned(lead)]) << 8 | data[unsigned(lead + 1)])]:
+                        break
+                    leads &= leads - 1
                 if not leads:
                     at += 16
                     continue
                 at += trailing_zeros(leads)
-            stop, symbol, node = at + 1, NO_TOKEN, signed(ROOT)
-            for position in range(at, end):
-                node, token = child(trie, node, signed(data[position]))
+            stop, symbol, node, position = at + 1, NO_TOKEN, signed(ROOT), at
+            while position < end:
+                node, token = child(trie, node, signed(data[unsigned(position)]))
+                position += 1
                 if node == ROOT:
                     break
                 if token != NO_TOKEN:
-                    stop, symbol = position + 1, token
+                    stop, symbol = position, token
             if symbol != NO_TOKEN:
-                if count < len(found):
-                    found[count, 0], found[count, 1], found[count, 2], found[count, 3] = row, at, stop, symbol
+                found[count, 0], found[count, 1], found[count, 2], found[count, 3] = row, at, stop, symbol
                 count += 1
+                if count == len(found):
+                    return count
             at = stop
     return count

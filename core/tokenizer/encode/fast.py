@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.cache import Blocks, CachedEncoder, WordEncoder
-from tokenmill.tokenizer.encode.cutting import Cutter, Symbols
+from tokenmill.tokenizer.encode.cutting import Cutter, Segments, Symbols
 from tokenmill.tokenizer.encode.merging import MergeEncoder
 from tokenmill.tokenizer.encode.pairs import NO_RANK, pair_table, spelled_merges
 from tokenmill.tokenizer.encode.trie import build_trie
@@ -74,7 +74,8 @@ class FastEncoder:
 
     def encode(self, texts: Ragged) -> Ragged:
         texts = self.normalize(texts)
-        ids = self._symbols.encode_around(texts, self._words.encode) if self._symbols else self._words.encode(texts)
+        words = self._words.encode
+        ids = self._symbols.cut(Segments.of(texts)).encode(words) if self._symbols else words(texts)
         return ids if self._unk_id is None else _fusing(ids, self._unk_id)
 
     def normalize(self, texts: Ragged) -> Ragged:

@@ -8,10 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import orjson
 import sentencepiece
-import tokenizers
 
+from tokenmill.tokenizer.encode.hf import HfTokenizer
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.model import SPACE_MARK, Normalization, PieceModel
 
@@ -52,21 +51,17 @@ class TokenizersLibrary:
 
     def __init__(self, description: Mapping[str, Any]) -> None:
         self._description = description
-        self._encoder = hf_tokenizer(_hiding_controls(description))
+        self._encoder = HfTokenizer(_hiding_controls(description))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self._encoder.encode_batch_fast(list(texts), add_special_tokens=False)]
+        return self._encoder.encode(texts)
 
     def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
-        return list(self._decoder.decode_batch(rows, skip_special_tokens=False))
+        return self._decoder.decode(rows)
 
     @cached_property
-    def _decoder(self) -> Any:
-        return hf_tokenizer(self._description)
-
-
-def hf_tokenizer(description: Mapping[str, Any]) -> Any:
-    return tokenizers.Tokenizer.from_str(orjson.dumps(description).decode())
+    def _decoder(self) -> HfTokenizer:
+        return HfTokenizer(self._description)
 
 
 def _hiding_controls(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import tokenizers
-
 from tokenmill.errors import InputError
 from tokenmill.imports import require
 from tokenmill.io.files import encoding_of, read_json
+from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer
+from tokenmill.tokenizer.formats.hf_editing import EditedFile
 from tokenmill.tokenizer.formats.save import CONFIG_FILE, HF_FILE, TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import MAX_VOCAB_SIZE, ForeignModel, Settings
@@ -50,9 +50,7 @@ def read_hf(path: Path, roles: Mapping[str, str]) -> ForeignModel:
             )
     special = {token.content for token in library.get_added_tokens_decoder().values() if token.special}
     library.add_special_tokens(sorted(set(named.values()) - special))
-    library.no_padding()
-    library.no_truncation()
-    description = json.loads(library.to_str())
+    description = json.loads(library.to_str()) | {"truncation": None, "padding": None}
     _check_model(path, library, description)
     kept = {key: config[key] for key in _KEPT if config.get(key) is not None}
     return ForeignModel(description, Settings({**kept, **named}, _chat_template(folder, config) if beside else None))
@@ -72,8 +70,13 @@ def _content(token: object) -> str | None:
 
 def _open_file(path: Path) -> Any:
     content = _table(path)
+    if content.get("version") == "2.0":
+        raise InputError(
+            f"{path}: it is in the format 2.0 of tokenizers 1.0, which transformers and tokenmill do not keep. "
+            "Import the file as it was before that library saved it."
+        )
     try:
-        library = tokenizers.Tokenizer.from_str(json.dumps(content))
+        library = EditedFile(content) if COMPILES else hf_tokenizer(json.dumps(content).encode())
     except BaseException as error:  # the library raises a bare Exception, or a panic that is not even one
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise

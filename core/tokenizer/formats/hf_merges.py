@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
-from tokenmill.arrays.ragged import Ragged
+import numpy as np
+
+from tokenmill.arrays.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.model import Kind, MergeModel, Settings, refuse_repeats
 from tokenmill.tokenizer.text.patterns import PATTERNS, pattern_named
 
@@ -15,6 +18,8 @@ Json = dict[str, Any]
 _HIDDEN = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
 _TO_NAME = {byte: byte for byte in range(256)} | {byte: 0x100 + number for number, byte in enumerate(_HIDDEN)}
 _TO_BYTE = dict.fromkeys(_HIDDEN, 0xFFFD) | {point: byte for byte, point in _TO_NAME.items()}
+_BYTE_OF_POINT = np.full(0x145, -1, np.int16)
+_BYTE_OF_POINT[list(_TO_NAME.values())] = list(_TO_NAME)
 
 BYTE_NAMES = frozenset(map(chr, _TO_NAME.values()))
 
@@ -39,13 +44,32 @@ def bytes_of_name(name: str) -> bytes:
     return name.translate(_TO_BYTE).encode("latin-1")
 
 
+def bytes_of_names(names: Sequence[str]) -> list[bytes | None]:
+    """Read many byte-level spellings at once. A name that is not one gives None."""
+    points = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32)
+    values, ends = _BYTE_OF_POINT[np.minimum(points, len(_BYTE_OF_POINT) - 1)], offsets_of(list(map(len, names)))
+    data = values.astype(np.uint8).tobytes()
+    tokens: list[bytes | None] = [data[start:end] for start, end in pairwise(ends.tolist())]
+    for row in np.searchsorted(ends, np.flatnonzero(values < 0), "right").tolist():
+        tokens[row - 1] = None
+    return tokens
+
+
+def steps_of(part: Mapping[str, Any] | None) -> list[Json]:
+    """Return the steps of a normaliser, a pre-tokenizer or a decoder, with its sequences opened."""
+    if part is None or part["type"] != "Sequence":
+        return [dict(part)] if part else []
+    inner = part.get("normalizers") or part.get("pretokenizers") or part.get("decoders") or ()
+    return [step for each in inner for step in steps_of(each)]
+
+
 def name_of_bytes(token: bytes) -> str:
     return token.decode("latin-1").translate(_TO_NAME)
 
 
 def regex_splitter(pattern: str) -> Json:
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    return {"type": "Sequence", "pretokenizers": [split, _byte_level(use_regex=False)]}
+    return {"type": "Sequence", "pretokenizers": [split, byte_level(use_regex=False)]}
 
 
 def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
@@ -80,7 +104,7 @@ def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
     pipeline = _pipeline(model.split) | kept
     if twins:
         unmark = {"type": "Replace", "pattern": {"Regex": rf"{_TWIN}\d+\z"}, "content": ""}
-        pipeline["decoder"] = {"type": "Sequence", "decoders": [unmark, _byte_level(use_regex=False)]}
+        pipeline["decoder"] = {"type": "Sequence", "decoders": [unmark, byte_level(use_regex=False)]}
     shadowed = [[position, *merge] for position, merge in enumerate(model.merges) if not twins.isdisjoint(merge)]
     return description(added_tokens=added, **pipeline, model=bpe), shadowed
 
@@ -91,7 +115,7 @@ def merge_model_of(file: Mapping[str, Any], settings: Settings, shadowed: Sequen
     The file is in the form in which the tokenizers library writes it.
     """
     bpe, added = file["model"], {token["id"]: token for token in file["added_tokens"]}
-    splits = _splits_like(file["pre_tokenizer"])
+    splits = splits_like(file["pre_tokenizer"])
     unusual = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
     if bpe["type"] != "BPE" or file["normalizer"] or not splits or any(bpe.get(key) for key in unusual):
         return None
@@ -101,34 +125,36 @@ def merge_model_of(file: Mapping[str, Any], settings: Settings, shadowed: Sequen
     if not shadowed and (file["decoder"] or {}).get("type") != "ByteLevel":
         return None
     names = {token_id: name for name, token_id in vocab.items()} | {i: token["content"] for i, token in added.items()}
-    try:
-        tokens = tuple(
-            names[i].encode() if i in added else bytes_of_name(names[i].partition(_TWIN)[0] if shadowed else names[i])
-            for i in range(len(names))
-        )
-    except (KeyError, UnicodeEncodeError):
+    if max(names, default=0) >= len(names):
         return None
+    ordered = [names[i].partition(_TWIN)[0] if shadowed else names[i] for i in range(len(names))]
+    tokens = bytes_of_names(ordered)
+    for token_id, token in added.items():
+        tokens[token_id] = token["content"].encode()
+    if None in tokens:
+        return None
+    spelled = cast(tuple[bytes, ...], tuple(tokens))
     merges = [(vocab[left], vocab[right], vocab[left + right]) for left, right in bpe["merges"]]
     for position, left, right, result in shadowed:
         merges.insert(position, (left, right, result))
     kinds = [Kind.NORMAL] * len(tokens)
     for token_id, token in added.items():
         kinds[token_id] = Kind.CONTROL if token["special"] else Kind.USER
-    if any(kinds[result] == Kind.CONTROL for _, _, result in merges):
+    if not {i for i, token in added.items() if token["special"]}.isdisjoint(merge[2] for merge in merges):
         return None
     settings = replace(settings, pipeline=_own_parts(file, splits[0], with_decoder=not shadowed))
-    return MergeModel(tokens, tuple(kinds), tuple(merges), splits[0], bool(bpe.get("ignore_merges")), settings)
+    return MergeModel(spelled, tuple(kinds), tuple(merges), splits[0], bool(bpe.get("ignore_merges")), settings)
 
 
-def _byte_level(*, use_regex: bool) -> Json:
+def byte_level(*, use_regex: bool) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": use_regex}
 
 
 def _pipeline(split: str | None) -> Json:
-    pre_tokenizer = regex_splitter(PATTERNS[split]) if split else _byte_level(use_regex=False)
+    pre_tokenizer = regex_splitter(PATTERNS[split]) if split else byte_level(use_regex=False)
     if split == "gpt2-digits":  # as SmolLM2 has it; the regex knows an older Unicode than this step does
-        pre_tokenizer = {"type": "Sequence", "pretokenizers": [_DIGITS, _byte_level(use_regex=True)]}
-    return {"pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": _byte_level(use_regex=False)}
+        pre_tokenizer = {"type": "Sequence", "pretokenizers": [_DIGITS, byte_level(use_regex=True)]}
+    return {"pre_tokenizer": pre_tokenizer, "post_processor": None, "decoder": byte_level(use_regex=False)}
 
 
 def _own_parts(file: Mapping[str, Any], split: str | None, *, with_decoder: bool) -> Json:
@@ -143,7 +169,7 @@ def _own_parts(file: Mapping[str, Any], split: str | None, *, with_decoder: bool
     return parts | ({"added_tokens": flags} if flags else {})
 
 
-def _splits_like(pre_tokenizer: Json | None) -> list[str | None]:
+def splits_like(pre_tokenizer: Json | None) -> list[str | None]:
     """Return [our name for this way of splitting], or [] if we have none."""
     *steps, last = (pre_tokenizer or {}).get("pretokenizers") or [pre_tokenizer or {}]
     if last.get("type") != "ByteLevel" or last["add_prefix_space"] or len(steps) > 1:

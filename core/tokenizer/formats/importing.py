@@ -30,7 +30,7 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> Tokeni
 
 
 def _warnings(engine: Engine, agreement: Agreement | None) -> list[str]:
-    warnings = []
+    warnings = [engine.slow_warning] if engine.slow_warning else []
     if not engine.lossless:
         warnings.append("This tokenizer is lossy: some text does not decode to what was encoded.")
     if engine.eos_id is None:

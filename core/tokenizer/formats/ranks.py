@@ -17,7 +17,7 @@ from tokenmill.tokenizer.encode.plain import implied_merges
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, regex_splitter
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Settings
 from tokenmill.tokenizer.options import ImportOptions
-from tokenmill.tokenizer.text.patterns import PATTERNS, pattern_named
+from tokenmill.tokenizer.text.patterns import IMPORTED_AS_OURS, PATTERNS, pattern_named
 
 SCHEMA = "tokenmill.tiktoken.v1"
 WHOLE_TEXT = r"[\s\S]+"
@@ -76,7 +76,8 @@ class Ranks:
         ranks = self.ranks
         merges = tuple((ranks[left], ranks[right], ranks[left + right]) for left, right in implied_merges(ranks))
         roles = {"eos_token": _END} if _END in self.special_tokens else {}
-        model = MergeModel(tokens, kinds, merges, pattern_named(self.pattern), True, Settings({**roles, **self.roles}))
+        split = known if (known := pattern_named(self.pattern)) in IMPORTED_AS_OURS else None
+        model = MergeModel(tokens, kinds, merges, split, True, Settings({**roles, **self.roles}))
         if model.split is not None:
             return model
         if self.pattern == WHOLE_TEXT:  # as we write a model that has no pattern, and no token that merges miss

@@ -28,6 +28,7 @@ from tokenmill.tokenizer.formats.save import (
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
 from tokenmill.tokenizer.options import ImportOptions
+from tokenmill.tokenizer.text.patterns import IMPORTED_AS_OURS
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 MAX_FILE_BYTES = 512 << 20
@@ -115,7 +116,8 @@ def _read_by_content(path: Path, options: ImportOptions) -> ImportedModel:
         neuro = read_neuro(path)
         return ImportedModel("neuro", neuro, plain_encoder(neuro))
     foreign = read_hf(path, options.roles)
-    model = merge_model_of(foreign.description, foreign.settings, ()) or foreign
+    merging = merge_model_of(foreign.description, foreign.settings, ())
+    model = merging if merging and merging.split in IMPORTED_AS_OURS else foreign
     return ImportedModel("hf", model, lambda texts: TokenizersLibrary(foreign.description).encode(texts))
 
 

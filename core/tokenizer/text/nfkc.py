@@ -12,9 +12,9 @@ from typing import Any
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
-from tokenizers import normalizers
 
 from tokenmill.errors import InputError
+from tokenmill.tokenizer.encode.hf import normalized
 from tokenmill.tokenizer.model import SPACE_MARK, Normalization
 
 NAME = "tokenmill_nfkc"
@@ -86,4 +86,4 @@ def _sequences() -> list[str]:
 
 
 def _nfkc(texts: Sequence[str]) -> list[str]:
-    return str(normalizers.NFKC().normalize_str("\n".join(texts))).split("\n")
+    return normalized({"type": "NFKC"}, ["\n".join(texts)])[0].split("\n")

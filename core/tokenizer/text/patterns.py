@@ -66,3 +66,8 @@ PATTERNS |= {variant: _with_phrases(PATTERNS[name]) for name, variant in PHRASES
 def pattern_named(regex: str) -> str | None:
     """Return the name of a regex that is one of ours."""
     return next((name for name, pattern in PATTERNS.items() if pattern == regex), None)
+
+
+_FIRST_PATTERNS = ("gpt2", "gpt2-digits", "cl100k", "llama3")
+IMPORTED_AS_OURS = {None, "o200k", "o200k-digits", *_FIRST_PATTERNS, *(WITH_MARKS[name] for name in _FIRST_PATTERNS)}
+"""A file from elsewhere with one of these is rewritten in our form. Adding one would change such imports' digests."""

@@ -14,12 +14,14 @@ from tokenmill.arrays.kernels import bare_kernel, helper, read_only, signed, uns
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.encode.memory import BLOCK_WORDS, Workspace
 from tokenmill.tokenizer.text.automaton import RULES, START, Character, State
-from tokenmill.tokenizer.text.characters import CLASSES, SYMBOL, character_classes
+from tokenmill.tokenizer.text.characters import character_classes
+from tokenmill.tokenizer.text.deepseek import DEEPSEEK, DeepSeekRules, deepseek_classes
 from tokenmill.tokenizer.text.spanning import SPANNING_RULES
 
 # A table has a row of 256 columns for each state: the ASCII characters, then 128 + the bits of any other.
 _END, _LONG_S = 128, 255
 _ON_TRIAL = 2
+_RULES = RULES | SPANNING_RULES | {DEEPSEEK: DeepSeekRules(3)}
 _HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
 
 
@@ -31,7 +33,7 @@ def split_words(texts: Ragged, split: str) -> Ragged:
 
 def word_blocks(texts: Ragged, space: Workspace, split: str) -> Iterator[Array]:
     """Yield the words' bounds, a block at a time: word i is `bounds[i]:bounds[i + 1]`. The array is used again."""
-    classes = character_classes(newer_digits=split == "gpt2-digits")
+    classes = _classes(split)
     data, offsets, tables = read_only(texts.data), read_only(texts.offsets), _tables(split)
     bounds = space.array("bounds", min(len(data), BLOCK_WORDS) + 32, np.int64)
     bounds[0] = 0
@@ -44,18 +46,22 @@ def word_blocks(texts: Ragged, space: Workspace, split: str) -> Iterator[Array]:
     yield bounds[:count]
 
 
+def _classes(split: str) -> Array:
+    return deepseek_classes() if split == DEEPSEEK else character_classes(newer_digits=split == "gpt2-digits")
+
+
 @cache
 def _tables(split: str) -> tuple[Array, ...]:
     """Return, by state and column: the next state's row, and the move, as 2 * cuts withdrawn + cuts made."""
-    classes = character_classes()
+    classes = _classes(split)
     columns = {point: Character(int(classes[point]), chr(point)) for point in range(128)}
-    columns |= {128 + bits: Character(bits, "") for bits in CLASSES.values()}
+    columns |= {128 + bits: Character(bits, "") for bits in np.unique(classes[:0x10000]).tolist()}
     columns |= {_END: Character(0, ""), _LONG_S: Character(int(classes[0x17F]), "ſ")}
     states: list[State] = [START]
     moves = []
     for number, state in enumerate(states):  # which grows as states are found
         for column, character in columns.items():
-            move = (RULES | SPANNING_RULES)[split].move(state, character)
+            move = _RULES[split].move(state, character)
             if move.state not in states:
                 states.append(move.state)
             moves.append((256 * number + column, 256 * states.index(move.state), 2 * move.withdrawn + move.cut))
@@ -104,7 +110,8 @@ def _find_words(
                 continue
             column, after = signed(data[unsigned(at)]), at + 1
             if column >= 0x80:
-                column, after = _beyond_ascii(data, at, end, classes)
+                point, after = code_point(data, at, end)
+                column = _LONG_S if point == 0x17F else 128 + signed(classes[unsigned(point)])
             move = signed(moves[unsigned(state + column)])
             count -= move >> 1
             bounds[unsigned(count)] = at
@@ -152,15 +159,15 @@ def _four_characters(four: int, row: int, columns: Array, states: Array, places:
 
 
 @helper
-def _beyond_ascii(data: Array, at: int, end: int, classes: Array) -> tuple[int, int]:
-    """Return the column of the character at `at`, and where the next one starts."""
+def code_point(data: Array, at: int, end: int) -> tuple[int, int]:
+    """Return the character at `at`, which is beyond ASCII, and where the next starts. One cut short is U+FFFD."""
     lead = signed(data[unsigned(at)])
     size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
     if at + size > end:
-        return 128 + SYMBOL, end
+        return 0xFFFD, end
     point = (lead & 0x7F >> size) << 6 | signed(data[unsigned(at + 1)]) & 0x3F
     if size > 2:
         point = point << 6 | signed(data[unsigned(at + 2)]) & 0x3F
     if size > 3:
         point = min(point << 6 | signed(data[unsigned(at + 3)]) & 0x3F, 0x10FFFF)
-    return _LONG_S if point == 0x17F else 128 + signed(classes[unsigned(point)]), at + size
+    return point, at + size

@@ -1,0 +1,71 @@
+"""The agreement tests under tokenizers 1.0. `make newest` puts it ahead of the usual release, and runs this file."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.growth.texts import grown, language
+from tests.tokenizer.families import FAMILIES, write_family
+from tests.tokenizer.test_agreement import (  # noqa: F401
+    test_a_file_that_drifted_is_caught,
+    test_the_stock_libraries_give_our_ids,
+    test_user_symbols_are_whole_wherever_they_stand,
+)
+from tests.tokenizer.test_import_export import from_hub
+from tests.tokenizer.test_pipelines import (  # noqa: F401
+    imported,
+    test_a_family_is_encoded_and_decoded_by_us_as_by_its_library,
+    test_deepseeks_three_splits_are_one_machine,
+    test_nfc_follows_the_library_where_pythons_unicode_is_another,
+)
+from tokenmill import InputError, load_tokenizer
+from tokenmill.growth.grow import Parent
+from tokenmill.tokenizer.agreement import check_agreement
+from tokenmill.tokenizer.encode.hf import COMPILES
+from tokenmill.tokenizer.formats.hf_editing import EditedFile
+
+SAVING = """
+import sys, tokenizers
+for path in sys.argv[1:]:
+    library = tokenizers.Tokenizer.from_file(path)
+    library.add_special_tokens(["a", "<new>"])
+    print(library.to_str())
+"""
+
+
+@pytest.fixture(autouse=True)
+def newest(monkeypatch):
+    assert COMPILES
+    monkeypatch.setitem(sys.modules, "transformers", None)  # which cannot be installed beside it
+
+
+def test_a_file_is_filled_in_as_the_older_release_saves_it(tmp_path):
+    paths = [from_hub("openai-community/gpt2") / "tokenizer.json", *(write_family(n, tmp_path / n) for n in FAMILIES)]
+    usual = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    saved = subprocess.run([sys.executable, "-c", SAVING, *paths], env=usual, capture_output=True, check=True).stdout
+    for path, line in zip(paths, saved.splitlines(), strict=True):
+        edited = EditedFile(json.loads(path.read_bytes()))
+        edited.add_special_tokens(["a", "<new>"])
+        same = edited.to_str() == json.dumps(json.loads(line))  # too long to show the difference
+        assert same, path
+
+
+@pytest.mark.parametrize("name", ["mistral"])
+def test_a_foreign_tokenizer_grows(name, tmp_path):
+    imported(name, tmp_path)
+    parent, texts = Parent.read(tmp_path / "ours", "sha256:0"), language()
+    grown(parent, texts, add=200).save(parent, tmp_path / "child")
+    check_agreement(tmp_path / "child", texts[:9])
+    assert len(load_tokenizer(tmp_path / "child").encode(texts[0])) < 3 * len(texts[0].split())
+
+
+def test_masks_that_need_offsets_are_refused_with_the_remedy(tmp_path):
+    imported("llama2", tmp_path)
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    template = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    (tmp_path / "ours/chat_template.jinja").write_text(template)
+    with pytest.raises(InputError, match=r"tokenmill\[hf\]"):
+        load_tokenizer(tmp_path / "ours").encode_chat(turns)

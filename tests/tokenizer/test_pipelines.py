@@ -1,0 +1,97 @@
+"""Foreign pipelines on our kernels, against the tokenizers library. `make newest` runs these under its release 1.0."""
+
+import json
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+
+from tests.tokenizer.families import FAMILIES, NFC, PARTS, PREPEND, family_texts, metaspace, split, write_family
+from tokenmill import InputError
+from tokenmill.arrays.gather import replace_spans
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.tokenizer.agreement import encode_texts
+from tokenmill.tokenizer.encode.hf import HfTokenizer, normalized, spelled_words
+from tokenmill.tokenizer.engine import open_engine
+from tokenmill.tokenizer.formats.hf_merges import byte_level
+from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.options import ImportOptions
+from tokenmill.tokenizer.text import deepseek
+from tokenmill.tokenizer.text.nfc import nfc
+from tokenmill.tokenizer.text.split import split_words
+
+
+def imported(name, tmp_path, **changes):
+    details = import_tokenizer(write_family(name, tmp_path / "theirs", **changes), tmp_path / "ours", ImportOptions())
+    return open_engine(tmp_path / "ours"), details
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_is_encoded_and_decoded_by_us_as_by_its_library(name, tmp_path):
+    engine, details = imported(name, tmp_path)
+    assert (details.encoder, details.lossless) == ("numba", name in ("deepseek3", "whole-words"))
+    library, texts = HfTokenizer((tmp_path / "theirs/tokenizer.json").read_bytes()), family_texts()
+    ids = encode_texts(engine, texts)
+    assert ids == engine.reference_encode(texts)
+    plain = [row for row, text in enumerate(texts) if "s>" not in text]  # 0.x lets these names hide an added token
+    assert [ids[row] for row in plain] == library.encode([texts[row] for row in plain])
+    assert engine.normalize(Ragged.of_strings(texts)).strings() == library.decode(ids)
+    framed = [[engine.bos_id, *row, engine.eos_id] for row in ids]
+    assert engine.decode(Ragged.of_rows(ids + framed, np.uint32)).strings() == library.decode(ids + framed)
+    assert encode_texts(engine, []) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "reason"),
+    [
+        ("qwen2", {"normalizer": {"type": "NFKC"}}, "steps that only"),
+        ("qwen2", {"pre_tokenizer": byte_level(use_regex=True) | {"add_prefix_space": True}}, "steps that only"),
+        ("pythia", {"raw": ["ÿ"]}, "does not decode"),
+        ("llama2", {"normal": ["b e"]}, "steps that only"),
+        ("mistral", {"normalizer": NFC}, "steps that only"),
+        ("never", {"normalizer": PREPEND, "pre_tokenizer": metaspace("never")}, "steps that only"),
+        ("gemma", {"settings": {"ignore_merges": True}}, "steps that only"),
+    ],
+)
+def test_any_other_pipeline_goes_to_the_library_with_a_warning(name, changes, reason, tmp_path):
+    _, details = imported(name, tmp_path, **changes)
+    assert details.encoder == "tokenizers"
+    assert reason in details.encoder_reason
+    assert any("far slower" in warning and reason in warning for warning in details.warnings)
+
+
+def test_a_file_in_the_format_of_tokenizers_1_is_refused_by_name(tmp_path):
+    path = write_family("qwen2", tmp_path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": "2.0"}))
+    with pytest.raises(InputError, match=r"format 2\.0"):
+        open_engine(path)
+
+
+def test_deepseeks_three_splits_are_one_machine():
+    """Both ends of every run of one class go between random neighbours."""
+    rng, edges = random.Random(0), np.flatnonzero(np.diff(deepseek.deepseek_classes()))
+    points = [chr(point) for point in (*edges, *edges + 1) if not 0xD800 <= point < 0xE000]
+    texts = [*family_texts(1, 3000), *(f"{rng.choice(PARTS)}{point}{rng.choice(PARTS)}" for point in points)]
+    texts += [f"{point}a.{point}." for point in points]
+    chain = {"type": "Sequence", "pretokenizers": list(map(split, deepseek.SPLITS))}
+    expected = spelled_words({"normalizer": None, "pre_tokenizer": chain}, texts)
+    assert split_words(Ragged.of_strings(texts), deepseek.DEEPSEEK).strings() == expected.strings()
+
+
+def test_nfc_follows_the_library_where_pythons_unicode_is_another():
+    characters = [chr(point) for point in (*range(0xD800), *range(0xE000, 0x1F000), *range(0x2F800, 0x30010))]
+    marks = [character for character in characters if unicodedata.category(character) in ("Mn", "Mc")]
+    rng = random.Random(0)
+    texts = ["".join(characters), "a\u0345".join(marks), " ".join(unicodedata.normalize("NFD", c) for c in characters)]
+    texts += ["a\u0345\u07fd", "a\u0345\u1acf", "\U000105d2\u0307", "\U00016d67\U00016d67", *family_texts(2)]
+    texts += [rng.choice("a가中 \n") + "".join(rng.choices(marks, k=2)) for _ in range(3000)]
+    expected = normalized(NFC, texts)
+    assert nfc(Ragged.of_strings(texts)).strings() == expected
+    assert expected != [unicodedata.normalize("NFC", text) for text in texts]
+
+
+def test_spans_are_replaced_within_their_rows():
+    old, new = Ragged.of_strings(["abc", "", "de", "f"]), Ragged.of_strings(["", "XY", "-", "+"])
+    rows, starts, ends = np.array([(0, 0, 1), (0, 2, 3), (1, 3, 3), (3, 5, 5)]).T
+    assert replace_spans(old, rows, starts, ends, new).strings() == ["bXY", "-", "de", "+f"]
