@@ -172,7 +172,7 @@ def _prune(table: WordCounts, max_words: int, max_bytes: int) -> tuple[WordCount
 
 
 def by_prefix(table: WordCounts) -> tuple[Ragged, Array]:
-    """Return the words and counts with like words together, which spares the trainers many cache misses."""
+    """Return the words and counts with like words together, which spares the unigram trainer many cache misses."""
     padded = np.concatenate([table.words.data, np.zeros(8, np.uint8)])
     starts = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))[table.words.offsets[:-1]].astype(np.uint64)
     order = rows = np.arange(len(starts), dtype=np.uint64)

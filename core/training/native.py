@@ -30,7 +30,7 @@ def train_native(
 ) -> tuple[Model, list[str]]:
     """Return a model of at most `vocab_size` ids, and warnings. `counts` must follow `WordRules.of(options)`."""
     room = options.room(vocab_size)
-    words, weights = by_prefix(counts)
+    words, weights = by_prefix(counts) if options.model_type == "unigram" else (counts.words, counts.counts)
     release_free_memory()
     if options.model_type == "byte-bpe":
         return _byte_bpe(words, weights, options, room), []
