@@ -18,6 +18,7 @@ from tokenmill.cli.output import complain, print_json, say
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.io.locations import redact
+from tokenmill.progress import noticing
 
 # Commands other than flows: name -> (function in tokenmill.cli, summary). One may return an exit status.
 COMMANDS = {
@@ -91,7 +92,8 @@ def run(words: Sequence[str]) -> int:
     """Run one command, and return its exit status: 0 done, 1 a check failed, 2 bad input or usage."""
     words = _command_first(words)
     try:
-        status = make_app(words)(words, exit_on_error=False, print_error=False)
+        with noticing(lambda text: say(text, style="yellow", stderr=True)):
+            status = make_app(words)(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(words, f"{error} See --help.", 2)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from tokenmill.cli.output import console, printable, say
-from tokenmill.progress import Stage, listening, noticing
+from tokenmill.progress import Stage, listening
 
 
 def _amount(stage: Stage, seconds: float) -> str:
@@ -42,5 +42,5 @@ def progress_bars() -> Iterator[None]:
         if stage.finished and bars.disable:
             say(f"{stage.label}: {_amount(stage, seconds)}, {seconds:.1f} s", stderr=True)
 
-    with bars, listening(show), noticing(lambda text: say(text, style="yellow", stderr=True)):
+    with bars, listening(show):
         yield

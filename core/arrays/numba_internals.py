@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
 import numba
 from numba import types
-from numba.core import caching, codegen, compiler
+from numba.core import caching, codegen, compiler, errors
 from numba.core.cgutils import do_boundscheck
 from numba.core.imputils import lower_builtin
 from numba.core.registry import cpu_target
@@ -22,6 +23,9 @@ _BARE_PASSES = {
     "TranslateByteCode", "FixupArgs", "IRProcessing", "GenericRewrites", "ReconstructSSA", "NopythonTypeInference",
     "PreLowerStripPhis", "IRLegalization", "AnnotateTypes", "NativeLowering", "NoPythonBackend",
 }  # fmt: skip
+
+# Or colorama, where it is installed, wraps and unwraps stdout for each error that type inference catches.
+vars(errors)["ColorShell"] = nullcontext
 
 
 def dispatcher(function: Callable[..., Any], *, bare: bool, **options: Any) -> Any:

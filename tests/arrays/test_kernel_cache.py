@@ -131,3 +131,12 @@ def test_every_real_kernel_depends_on_just_the_files_that_it_imports():
         for path in expected:
             expected += {Path(file) for file in imported_files(path)} - set(expected)
         assert sources_of(module) == set(expected), module
+
+
+def test_a_command_says_once_on_stderr_that_it_compiles(tmp_path):
+    (corpus := tmp_path / "web.txt").write_text("one\n\ntwo\n")
+    command = [sys.executable, "-m", "tokenmill.cli", "inspect", corpus, "--text-mode", "paragraph", "--json"]
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for lines in (1, 0):
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+        assert (json.loads(done.stdout)["documents"], done.stderr.count("Compiling")) == (2, lines)
