@@ -89,14 +89,14 @@ def copied_home(home: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def sharded(corpus: Path, trained: Path, *flags: object) -> Iterator[Measured]:
+def sharded(corpus: Path, trained: Path, *flags: object, env: Mapping[str, str] | None = None) -> Iterator[Measured]:
     """Shard in a copy of a home that has the tokenizer `web`. The dataset lasts until the block ends."""
     with copied_home(trained) as home:
-        yield tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
+        yield tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home, env=env)
 
 
-def shard(corpus: Path, trained: Path, *flags: object) -> Measured:
-    with sharded(corpus, trained, *flags) as measured:
+def shard(corpus: Path, trained: Path, *flags: object, env: Mapping[str, str] | None = None) -> Measured:
+    with sharded(corpus, trained, *flags, env=env) as measured:
         return measured
 
 
