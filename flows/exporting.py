@@ -10,11 +10,13 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import Exported, ExportResult, VersionSummary
 from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.exporting import ExportSettings
+from tokenmill.flows.stages.heldout import held_out_files
 from tokenmill.kinds import kind_of
 from tokenmill.storage.refs import MAX_NAME_LENGTH, parse_ref
 from tokenmill.storage.store.delivery import check_destination, deliver
-from tokenmill.tasks.exporting import ExportDataset, ExportText, ExportTokenizer
+from tokenmill.tasks.exporting import ExportDataset, ExportGguf, ExportText, ExportTokenizer
 from tokenmill.tasks.steps import Step
+from tokenmill.tokenizer.formats.export import replaced_pipeline
 
 _FORMATS = {"dataset": (*DATASET_FORMATS, *TEXT_FORMATS), "tokenizer": TOKENIZER_FORMATS}
 
@@ -30,14 +32,19 @@ def export(run: RunContext, settings: ExportSettings) -> ExportResult:
         raise InputError(f"That format is for a {kind}. Export {settings.ref} as one of: {', '.join(_FORMATS[named])}.")
     source = run.use(settings.ref, kind)
 
-    step: Step[Any] = ExportTokenizer(source.ref, source.artifact, options)
-    if kind == "dataset":
+    name_inputs = settings.format == "hf" and not settings.as_stored
+    step: Step[Any] = ExportTokenizer(source.ref, source.artifact, options, name_inputs)
+    if settings.format == "gguf":
+        step = ExportGguf(source.ref, source.artifact, options, held_out_files(run, source))
+    elif kind == "dataset":
         kind_of(source.details).require_documents(source.ref)
         step = (ExportText if settings.format in TEXT_FORMATS else ExportDataset)(source.ref, source.artifact, options)
     done = run.step(step)
     run.recorder.record_check(done.artifact.digest, "read back", True)
     if settings.out:
         deliver(run.store, done.artifact, Path(settings.out))
+        if settings.format == "hf":
+            run.warn(*replaced_pipeline(Path(settings.out), run.store.folder(source.artifact)))
 
     suffix = f"-{settings.format}"
     name = source.name[: MAX_NAME_LENGTH - len(suffix)] + suffix

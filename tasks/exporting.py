@@ -6,10 +6,13 @@ from pathlib import Path
 from tokenmill.exports.export import DatasetExport, export_dataset
 from tokenmill.exports.options import ExportOptions
 from tokenmill.exports.texts import export_text
-from tokenmill.storage.records import Artifact
+from tokenmill.sampling.sample import read_passages
+from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Library, Output, Step, Unkeyed
+from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.export import TokenizerExport, export_tokenizer
+from tokenmill.tokenizer.formats.llama_cpp import GgufExport, export_gguf
 
 
 class _Export(Step[Output]):
@@ -45,6 +48,20 @@ class ExportTokenizer(_Export[TokenizerExport]):
     declaration = Declaration(
         "export-tokenizer", 1, "export {ref}", "Exporting", ("sentencepiece", "tokenizers"), "export"
     )
+    name_inputs: bool = False
 
     def run(self, store: Store, folder: Path) -> TokenizerExport:
-        return export_tokenizer(store.folder(self.source), self.options.format, folder)
+        return export_tokenizer(store.folder(self.source), self.options.format, folder, name_inputs=self.name_inputs)
+
+
+class ExportGguf(_Export[GgufExport]):
+    """`held_out` are files of the tokenizer's samples. They shape no byte, only the measured share that is reported."""
+
+    declaration = Declaration(
+        "export-gguf", 1, "export {ref}", "Exporting", ("gguf", "sentencepiece", "tokenizers"), "export"
+    )
+    held_out: tuple[StoredFile, ...]
+
+    def run(self, store: Store, folder: Path) -> GgufExport:
+        passages = [text for file in self.held_out for text in read_passages(store.file(file)).strings()]
+        return export_gguf(open_engine(store.folder(self.source)), folder, passages)

@@ -32,8 +32,9 @@ Output = TypeVar("Output", bound=JsonRecord)
 AnyOutput = TypeVar("AnyOutput", bound=JsonRecord, covariant=True)
 
 Library = Literal[
-    "humanize", "jinja2", "pyarrow", "pycld2", "sentencepiece", "tokenizers", "torch", "transformers", "unicodedata"
-]
+    "gguf", "humanize", "jinja2", "pyarrow", "pycld2", "sentencepiece", "tokenizers", "torch", "transformers",
+    "unicodedata",
+]  # fmt: skip
 """What a step may declare. Every run records the versions of all of them."""
 
 UNKEYED = "unkeyed"

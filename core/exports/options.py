@@ -15,7 +15,7 @@ DATASET_FORMATS = {
     "npy": "tokenmill.exports.npy:Npy",
 }
 TEXT_FORMATS = ("jsonl", "parquet")  # for datasets too
-TOKENIZER_FORMATS = ("hf", "sentencepiece", "tiktoken", "neuro")
+TOKENIZER_FORMATS = ("hf", "sentencepiece", "tiktoken", "neuro", "gguf")
 
 RECORD_FILE = "tokenmill-export.json"  # in a dataset's export: its counts, and every other file's hash
 

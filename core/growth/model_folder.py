@@ -14,6 +14,7 @@ from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Placement
 from tokenmill.errors import InputError
 from tokenmill.growth.checkpoint import Checkpoint, resized_shape, vocabulary_axes, write_resized
 from tokenmill.io.files import fsync, read_json
+from tokenmill.tokenizer.formats.save import name_model_inputs
 
 _CONFIG_FILE = "config.json"
 _GENERATION_FILE = "generation_config.json"
@@ -55,6 +56,7 @@ def resize_checkpoint(
         with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as staging:
             folder = Path(shutil.copytree(tokenizer, Path(staging, "model"), copy_function=shutil.copyfile))
             folder.chmod(0o755)  # a stored folder may be read-only
+            name_model_inputs(folder)
             for checkpoint in checkpoints:
                 write_resized(checkpoint, folder / checkpoint.path.name, axes, old, pieces)
             _write_descriptions(weights, folder, {tensors[name].shape[axis] for name, axis in axes.items()}, rows)

@@ -1,8 +1,8 @@
 """Settings of `export`."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from tokenmill.exports.options import ExportOptions
 from tokenmill.flows.settings.base import FlowSettings
@@ -16,6 +16,15 @@ class ExportSettings(FlowSettings, ExportOptions):
 
     out: Annotated[str | None, Flag(path=True)] = None
     """The folder to copy the export to. Nothing in it is replaced. Without it, the export is only in the store."""
+
+    as_stored: bool = False
+    """For hf: leave `model_input_names` out of the configuration. Only `generate` under transformers 4 needs it."""
+
+    @model_validator(mode="after")
+    def _refuse_idle_flag(self) -> Self:
+        if self.as_stored and self.format != "hf":
+            raise ValueError("--as-stored applies only to --format hf")
+        return self
 
     @field_validator("out")
     @classmethod

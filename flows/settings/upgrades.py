@@ -25,8 +25,15 @@ def _from_redacted(flow: str, values: JsonObject) -> list[str]:
     ]
 
 
+def _from_unnamed_inputs(flow: str, values: JsonObject) -> list[str]:
+    """Up to version 2, an export as hf had no `model_input_names`."""
+    if flow == "export" and values.get("format") == "hf":
+        values["as_stored"] = True
+    return []
+
+
 # Each changes a flow's values in place, to those of the next version, and returns what it could not recover.
-_UPGRADES: list[Callable[[str, JsonObject], list[str]]] = [_from_redacted]
+_UPGRADES: list[Callable[[str, JsonObject], list[str]]] = [_from_redacted, _from_unnamed_inputs]
 
 SETTINGS_VERSION = len(_UPGRADES) + 1
 

@@ -136,6 +136,7 @@ def test_a_sharded_model_folder_loads_as_it_is(tmp_path, tied):
     resize_checkpoint(tmp_path / "model", out, old, pieces, named=(), tokenizer=tmp_path / "child")
     after, ids = transformers.AutoModelForCausalLM.from_pretrained(out), torch.arange(old)[None, ::9]
     assert len(transformers.AutoTokenizer.from_pretrained(out)) == after.config.vocab_size == old + 100
+    assert "model_input_names" in json.loads((out / "tokenizer_config.json").read_text())
     torch.testing.assert_close(after(ids).logits[..., :old], before(ids).logits[..., :old])
     index = json.loads((out / "model.safetensors.index.json").read_text())
     stored = [tensor for shard in set(index["weight_map"].values()) for tensor in load_file(out / shard).values()]

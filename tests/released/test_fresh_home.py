@@ -13,6 +13,8 @@ from tests.released.scenario import CHECKS, FLOWS, LOOKUPS
 from tests.released.versions import pretending
 
 KEYS, RESULTS = recorded("keys"), recorded("results")
+# An export as hf has gained `model_input_names`. The teacher's folder holds that export.
+CHANGED = {"export hf": [".export.digest", ".export.files.tokenizer_config.json"], "distill": [".dataset.teacher"]}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ def test_each_version_and_intermediate_has_its_golden_digest(flows, name):
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_flow_gives_the_same_values(name, printed):
-    assert list(departures(RESULTS[name], printed)) == []
+    assert [each.partition(" ")[0] for each in departures(RESULTS[name], printed)] == CHANGED.get(name, [])
 
 
 @pytest.mark.parametrize("name", [name for name in KEYS if name not in ("runs ID", "serve", "demo")])

@@ -27,8 +27,8 @@ def upgraded(tmp_path_factory, prefect_api):
 @pytest.fixture(scope="module")
 def rerun(upgraded):
     """A step is rightly made again under another release of a library that shapes it, so those are held still."""
-    with pretending(HOME["libraries"]):
-        return upgraded.play(RERUNS)
+    with pretending(HOME["libraries"]):  # the flag asks for that release's bytes, as docs/upgrading.md says
+        return upgraded.play(RERUNS | {"export hf": Command(f"{RERUNS['export hf'].line} --as-stored")})
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +65,8 @@ def test_a_rerun_reuses_what_that_release_would(rerun, name):
     assert played.repeated(beyond=always_repeated(name) + corrected) == []
     if FLOWS[name].exact:  # or a step has new golden digests and its old version, so that stale ones are reused
         only_used = {"tokenizer/nightly@2"} if name == "build and grow" else set()  # a rerun has nothing to add to it
-        assert played.versions == {
-            ref: each for ref, each in golden()[name]["versions"].items() if ref not in only_used
-        }
+        versions = golden("0.1.0" if name == "export hf" else None)[name]["versions"]
+        assert played.versions == {ref: each for ref, each in versions.items() if ref not in only_used}
 
 
 def test_the_reruns_make_no_version_and_leave_the_history_whole(upgraded, rerun, site):

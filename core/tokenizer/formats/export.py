@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tokenmill.tokenizer.encode.plain import plain_encoder
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.neuro import neuro_content, read_neuro
 from tokenmill.tokenizer.formats.ranks import WHOLE_TEXT, Ranks, read_ranks
-from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, save_tokenizer
+from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, name_model_inputs, save_tokenizer
 from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model, PieceModel
@@ -39,13 +40,15 @@ class TokenizerExport(Details):
     texts_compared: int
 
 
-def export_tokenizer(folder: Path, format: str, out_folder: Path) -> TokenizerExport:
+def export_tokenizer(folder: Path, format: str, out_folder: Path, *, name_inputs: bool = False) -> TokenizerExport:
     """Write a tokenizer in a format, or raise InputError with the reason why the format cannot hold it."""
     if format not in _WRITERS:
         raise InputError(f'A tokenizer has no format "{format}": {", ".join(_WRITERS)}.{suggest(format, _WRITERS)}')
     engine = open_engine(folder)
     out_folder.mkdir(parents=True, exist_ok=True)
     readers, texts = _WRITERS[format](engine, out_folder), probe_texts(engine)
+    if name_inputs:
+        name_model_inputs(out_folder)
     warnings, compared = [], 0
     for name, encode in readers.items():
         differences, compared = differences_from(name, encode, engine, texts)
@@ -60,6 +63,20 @@ def export_tokenizer(folder: Path, format: str, out_folder: Path) -> TokenizerEx
         texts_compared=compared,
         warnings=warnings,
     )
+
+
+def replaced_pipeline(folder: Path, tokenizer: Path) -> list[str]:
+    """Warn if a model's config.json makes AutoTokenizer put that family's own pipeline around the vocabulary."""
+    if not (folder / "config.json").is_file() or not importlib.util.find_spec("transformers"):
+        return []
+    engine = open_engine(tokenizer)
+    try:
+        differences, compared = differences_from("", partial(_auto_tokenizer_ids, folder), engine, probe_texts(engine))
+        problem = differences and f"gives other ids for {len(differences)} of {compared} test texts"
+    except Exception as error:  # a family's class may raise anything on a vocabulary of another kind
+        problem = f"fails ({str(error).strip()[:200]})"
+    remedy = "Load the tokenizer with PreTrainedTokenizerFast, or from a folder of its own (in vLLM, --tokenizer DIR)."
+    return [f"Beside {folder / 'config.json'}, AutoTokenizer {problem}. {remedy}"] if problem else []
 
 
 def _approximation(differences: list[str], compared: int) -> str:
