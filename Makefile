@@ -7,8 +7,8 @@ PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # A strict editable install is a tree of links, which mypy can follow. It must be made again when a file is added.
 EDITABLE := --config-settings editable_mode=strict
-# The trainers' own readers, for the export tests. Their pins would downgrade our dependencies.
-READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10
+# The trainers' own readers for the export tests, and trl for its chat templates. Their pins would downgrade our dependencies.
+READERS := megatron-core==0.16.1 ai2-olmo-core==3.0.0 cached-path==1.8.10 trl==1.20.0
 SOURCES := $(shell find core cli flows storage tasks -type f -not -path '*/__pycache__/*' | sort)
 LINKED := $(VENV)/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 SELECT := -m "not slow"

@@ -123,8 +123,8 @@ class Tokenizer:
 
         if train_on not in ("all", "last"):
             raise InputError(f'train_on is {train_on!r}; use "all" or "last".')
-        formatter = open_formatter(self._engine)
         with _conversation(messages, tools, system_prompt) as conversation:
+            formatter = open_formatter(self._engine).of(conversation)
             prepared = formatter.prepare(conversation)
             marked = formatter.marked(prepared, formatter.trained_turns(prepared.conversation, train_on))
         encoded = formatter.tokenizer.encode([marked])
@@ -143,8 +143,8 @@ class Tokenizer:
         """Return a conversation as the chat template writes it, or with `tokenize` its ids."""
         from tokenmill.chat.formatter import open_formatter
 
-        formatter = open_formatter(self._engine)
         with _conversation(messages, tools, system_prompt) as conversation:
+            formatter = open_formatter(self._engine).of(conversation)
             text = formatter.prompt(formatter.prepare(conversation, masking=False), add_generation_prompt)
         return formatter.tokenizer.encode([text]).tokens.data.tolist() if tokenize else text.replace(ESCAPE, "")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import SourceOptions
+from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.text import TextEncoder
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
@@ -47,6 +48,7 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
             part.output.drops for part in parts
         ):  # such as an overlong one, whose near copy must then stay
             screened = screened.among([[shard.file for shard in shards_of(part)] for part in parts])
+        run.warn(*chat.warnings(Tally.total(part.output.tally for part in parts).repaired))
     else:
         text = TextEncoder(folder, sharding.framing)
         spec = shard_spec("text", text, tokenizer, sharding.dataset)

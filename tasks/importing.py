@@ -10,6 +10,7 @@ from tokenmill.json_records import JsonRecord
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.steps import Declaration, Step, Unkeyed
 from tokenmill.tokenizer.details import TokenizerDetails
+from tokenmill.tokenizer.formats.hf_folder import has_tool_template
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.options import ImportOptions
 
@@ -26,6 +27,9 @@ class ImportTokenizer(Step[TokenizerDetails]):
 
     def run(self, store: Store, folder: Path) -> TokenizerDetails:
         return import_tokenizer(self.path, folder, self.options)
+
+    def reader_corrections(self) -> Mapping[str, str]:
+        return {"tool-use": "A chat template named tool_use was left behind."} if has_tool_template(self.path) else {}
 
 
 class CopyD2(Step[JsonRecord]):

@@ -10,6 +10,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 Column = Array | Ragged
 
 ORIGINAL_HASH = "original_hash"
+TURN = "turn"  # int64: tells apart the examples of one conversation, which share its content hash
 
 
 def as_keys(hashes: Array) -> Array:

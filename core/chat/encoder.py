@@ -1,20 +1,21 @@
 """Chat datasets: each document is exactly its template's ids, with a loss mask."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays.documents import ORIGINAL_HASH, Documents
+from tokenmill.arrays.documents import ORIGINAL_HASH, TURN, Documents
 from tokenmill.arrays.ragged import Array, Ragged
-from tokenmill.chat.formatter import Prepared, open_formatter
+from tokenmill.chat.formatter import Formatter, Masked, Prepared, open_formatter
 from tokenmill.chat.options import OVERLONG, ChatOptions
 from tokenmill.chat.tokenizing import Encoded
 from tokenmill.chat.truncation import truncate
 from tokenmill.cleaning.reading import edited_conversations
-from tokenmill.corpus.conversations import Conversation, read_conversation
+from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.messages import BadConversation, shown
 from tokenmill.corpus.options import Edits, Reading, ReadOptions
@@ -24,6 +25,7 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import open_engine
 
 _BATCH_CHARACTERS = 1_000_000
+_LEFT_OUT = "_not_in_template"
 
 
 class _Rendered(NamedTuple):
@@ -33,38 +35,59 @@ class _Rendered(NamedTuple):
     marked: str
     content_hash: bytes
     original_hash: bytes  # empty where nothing is edited
-    unrendered: Iterable[str]
-    for_truncation: tuple[Prepared, list[int]] | None
+    last_turn: int  # the last that is trained
+    left_out: Iterable[str]  # kinds of part, on one example of each conversation
+    for_truncation: tuple[Formatter, Prepared, Sequence[int]] | None
 
 
 class ChatEncoder:
     def __init__(self, tokenizer: Path, options: ChatOptions, reading: ReadOptions) -> None:
-        self._options, self._reading = options, reading
-        self._formatter = open_formatter(open_engine(tokenizer), options.chat_template_text)
-        layout = self._formatter.layout
-        self.vocab_size = self._formatter.tokenizer.engine.vocab_size
+        self._options, self._reading, self._each = options, reading, options.train_on == "each"
+        self._formatter = formatter = open_formatter(open_engine(tokenizer), options.chat_template_text)
+        self.vocab_size = formatter.tokenizer.engine.vocab_size
         self.framing: dict[str, Any] = {
-            "template": self._formatter.source,
-            "header": layout.header,
-            "stop_ids": [self._formatter.tokenizer.controls[name] for name in layout.stops],
-            "after_stop": layout.after,
+            **formatter.framing(),
             "cut_at": options.max_length if options.on_overlong == "truncate" else None,
         }
+        if self._each:
+            self.framing["each_turn"] = True  # no mix may join shards that have the column TURN with others
+        with suppress(InputError):  # such a template is refused once a conversation needs it
+            if formatter.for_tools is not formatter:
+                self.framing["tool_use"] = formatter.for_tools.framing()
+
+    def warnings(self, repaired: Mapping[str, int]) -> list[str]:
+        lost = {name.removesuffix(_LEFT_OUT): count for name, count in repaired.items() if name.endswith(_LEFT_OUT)}
+        warnings = []
+        if lost:
+            counts = ", ".join(f"{kind.replace('_', ' ')} in {count:,}" for kind, count in lost.items())
+            each = " If it drops the reasoning of earlier turns, --train-on each keeps that."
+            warnings.append(
+                f"The chat template leaves parts out of conversations: {counts}. To keep them, pass a template that "
+                f"writes them with --chat-template.{each if 'reasoning' in lost and not self._each else ''}"
+            )
+        if self._formatter.layout.open_ended and not self._each:
+            warnings.append(
+                "The chat template ends an answer only with the next turn's first token, so a conversation's last "
+                "answer has no stop token to learn. --train-on each adds it."
+            )
+        return warnings
 
     def encode(self, unit: Unit, tally: Tally, edits: Edits | None = None) -> Iterator[Documents]:
         batch: list[_Rendered] = []
         size = 0
         for record, original_hash in self._records(unit, tally, edits):
             try:
-                rendered = self._render(record, original_hash)
+                examples = self._render(record, original_hash, tally)
             except BadConversation as error:
                 reject(record, str(error), self._reading, tally)
                 continue
-            if rendered is None:
+            if len(examples) > 1:
+                tally.read(record.source, len(examples) - 1)
+            for example in examples:
+                batch.append(example)
+                size += len(example.marked)
+            if not examples:
                 tally.drop(record.source, "nothing_to_train", domain=record.domain)
-                continue
-            batch.append(rendered)
-            size += len(rendered.marked)
             if size >= _BATCH_CHARACTERS:
                 yield from self._encode_batch(batch, tally)
                 batch, size = [], 0
@@ -77,8 +100,8 @@ class ChatEncoder:
             return ((record, b"") for record in read_records(unit, self._reading, tally, reading.chat_fields))
         return ((record, original) for record, _, original in edited_conversations(unit, reading, tally))
 
-    def _render(self, record: Record, original_hash: bytes) -> _Rendered | None:
-        options, formatter = self._options, self._formatter
+    def _render(self, record: Record, original_hash: bytes, tally: Tally) -> list[_Rendered]:
+        options = self._options
         original = read_conversation(record.fields, options.prompt_field, options.completion_field)
         if original is None:
             found = ", ".join(shown(name) for name, value in list(record.fields.items())[:12] if value is not None)
@@ -86,30 +109,42 @@ class ChatEncoder:
                 f'not a conversation (found {found or "no fields"}); give "messages", "conversations", "instruction" '
                 f'and "output", or name two fields with --prompt-field and --completion-field'
             )
+        formatter = self._formatter.of(original)
         prepared = formatter.prepare(original.with_system_prompt(options.system_prompt))
         turns = formatter.trained_turns(prepared.conversation, options.train_on)
         if not turns:
-            return None
+            return []
         content_hash = hashlib.sha256(original.text().encode()).digest()
-        unrendered = formatter.unrendered and formatter.unrendered & _parts(original)
-        for_truncation = (prepared, turns) if options.on_overlong == "truncate" else None
-        record.fields.clear()
-        return _Rendered(
-            record, formatter.marked(prepared, turns), content_hash, original_hash, unrendered, for_truncation
+        examples = (
+            _each_turn(formatter, prepared, turns) if self._each else [(prepared, formatter.mask(prepared, turns))]
         )
+        if self._each and turns[-1] + 1 < len(prepared.conversation.messages):
+            tally.repair(record.source, "turns_removed")
+        record.fields.clear()
+        rendered = []
+        for example, (text, trained, left_out) in examples:
+            if trained:
+                for_truncation = (formatter, example, trained) if options.on_overlong == "truncate" else None
+                kinds = sorted({kind for _, kind in left_out}) if left_out else ()
+                rendered.append(
+                    _Rendered(record, text, content_hash, original_hash, trained[-1], kinds, for_truncation)
+                )
+        return rendered
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
         encoded = self._formatter.tokenizer.encode([item.marked for item in batch])
         if self._options.max_length is not None:
             batch, encoded = self._limit(batch, encoded, self._options.max_length, tally)
         for item in batch:
-            for part in sorted(item.unrendered):
-                tally.repair(item.record.source, f"{part}_not_in_template")
+            for part in item.left_out:
+                tally.repair(item.record.source, part + _LEFT_OUT)
         if batch:
             hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
             documents = describe([item.record for item in batch], hashes)
             if len(originals := Ragged.of_bytes([item.original_hash for item in batch]).data):
                 documents = documents.adding(**{ORIGINAL_HASH: originals.reshape(-1, 32)})
+            if self._each:
+                documents = documents.adding(**{TURN: np.array([item.last_turn for item in batch], np.int64)})
             yield documents.adding(
                 tokens=encoded.tokens,
                 loss_mask=encoded.mask,
@@ -138,7 +173,7 @@ class ChatEncoder:
             tally.drop(item.record.source, OVERLONG, domain=item.record.domain)
             return None
         try:
-            result = truncate(self._formatter, *item.for_truncation, mask, limit)
+            result = truncate(*item.for_truncation, mask, limit, closed=self._each)
         except BadConversation as error:
             reject(item.record, f"once truncated, {error}", self._reading, tally)
             return None
@@ -149,12 +184,19 @@ class ChatEncoder:
         return result[0]
 
 
-def _parts(conversation: Conversation) -> set[str]:
-    """Return which of the parts that a template may leave out a conversation has."""
-    keys = {key for message in conversation.messages for key in message}
-    present = {
-        "tools": conversation.tools,
-        "tool_calls": "tool_calls" in keys,
-        "reasoning": "reasoning_content" in keys,
-    }
-    return {part for part, there in present.items() if there}
+def _each_turn(formatter: Formatter, prepared: Prepared, turns: list[int]) -> list[tuple[Prepared, Masked]]:
+    """Return an example that ends with each turn. The first is told of all that the conversation loses.
+
+    What a template drops from an earlier answer is not lost, since that answer has its own example.
+    """
+    examples, lost, chosen = [], set[tuple[int, str]](), set(turns)
+    for turn in turns:
+        example = prepared.first(turn + 1)
+        masked = formatter.closed(example, formatter.mask(example, [turn]))
+        lost.update(part for part in masked.left_out if part[0] == turn or part[0] not in chosen)
+        if masked.turns:
+            examples.append((example, masked))
+    return [
+        (example, masked._replace(left_out=frozenset(() if number else lost)))
+        for number, (example, masked) in enumerate(examples)
+    ]

@@ -1,19 +1,34 @@
 """A tokenizer together with a chat template: conversations in, marked text out."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenmill.chat.chatml import CHATML, CHATML_TOKENS
+from tokenmill.chat.crosscheck import cross_check
 from tokenmill.chat.escaping import Escaper, any_of, replace_surrogates
-from tokenmill.chat.layout import TurnLayout, find_layout, unrendered_parts
-from tokenmill.chat.marks import ESCAPE, keep_spans, without_spans
+from tokenmill.chat.layout import find_layout
+from tokenmill.chat.marks import END, ESCAPE, keep_spans, without_spans
+from tokenmill.chat.parts import NO_TURN, locate
+from tokenmill.chat.probes import Prober
+from tokenmill.chat.serving import Serving
+from tokenmill.chat.spans import TurnLayout, mark_turns
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.chat.tokenizing import ChatTokenizer
 from tokenmill.corpus.conversations import Conversation
-from tokenmill.corpus.messages import BadConversation, Message
+from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
+
+_STAND_IN = "8070605040{:06d}"
+_STOOD_IN = re.compile("8070605040([0-9]{6})")
+
+
+class Masked(NamedTuple):
+    text: str  # with START and END around each trained span
+    turns: Sequence[int]  # those that are trained
+    left_out: frozenset[tuple[int, str]] = frozenset()  # the turn and the kind of each such part
 
 
 class Prepared(NamedTuple):
@@ -28,8 +43,8 @@ class Prepared(NamedTuple):
 
 
 class Formatter:
-    def __init__(self, engine: Engine, source: str) -> None:
-        self.source = source
+    def __init__(self, engine: Engine, source: str, tool_source: str | None = None) -> None:
+        self.source, self._tool_source = source, tool_source
         self.tokenizer = ChatTokenizer(engine)
         self.template = ChatTemplate(source, engine.config)
         missing = [name for name in CHATML_TOKENS if name not in self.tokenizer.controls]
@@ -39,26 +54,40 @@ class Formatter:
                 "lacks. Use a chat model's tokenizer, or write a template with its tokens and pass --chat-template."
             )
         self._escaper = Escaper(list(self.tokenizer.controls))
+        self._prober = Prober(self.template)
+        self._serving = Serving(self._prober)
+        self._stencil = lru_cache(maxsize=1024)(self._cut_stencil)
+
+    @cached_property
+    def for_tools(self) -> "Formatter":
+        """The one for conversations that have tools."""
+        return Formatter(self.tokenizer.engine, self._tool_source) if self._tool_source else self
 
     @cached_property
     def layout(self) -> TurnLayout:
         """Found on first use, since a template can serve for prompts even where it cannot for masks."""
-        return find_layout(self.template, re.compile(any_of(self.tokenizer.controls)))
+        return find_layout(self._prober, self._serving, re.compile(any_of(self.tokenizer.controls)))
 
-    @cached_property
-    def unrendered(self) -> frozenset[str]:
-        return unrendered_parts(self.template)
+    def framing(self) -> dict[str, Any]:
+        """Say what a manifest holds of this template."""
+        layout = self.layout
+        stops = [self.tokenizer.controls[name] for name in layout.stops]
+        return {"template": self.source, "header": layout.first_header, "stop_ids": stops, "after_stop": layout.after}
+
+    def of(self, conversation: Conversation) -> "Formatter":
+        return self.for_tools if conversation.tools else self
 
     @cached_property
     def _masking_escaper(self) -> Escaper:
-        header = self.layout.header.strip()
-        if self.layout.marked or any(name in header for name in self.tokenizer.controls):
-            return self._escaper
-        return Escaper([*self.tokenizer.controls, header])
+        controls = self.tokenizer.controls
+        plain = [header.strip() for header in self.layout.headers if not any(name in header for name in controls)]
+        return Escaper([*controls, *plain]) if plain else self._escaper
 
     def prepare(self, conversation: Conversation, *, masking: bool = True) -> Prepared:
         if not conversation.messages:
             raise BadConversation("it has no turns; give at least one")
+        if not self.template.is_chatml:
+            conversation = self._serving.adapt(conversation)
         escaper = self._masking_escaper if masking else self._escaper
         if escaper.is_plain(conversation):
             return Prepared(conversation, conversation)
@@ -75,22 +104,62 @@ class Formatter:
             if message["role"] == "assistant":
                 if train_on == "last":
                     turns.clear()
-                if len(message) == 2 or self._is_trainable(message):
+                if len(message) == 2 or message.get("weight") != 0:
                     turns.append(index)
         return turns
 
-    def marked(self, prepared: Prepared, turns: list[int]) -> str:
-        """Return the text with a span around each of these turns."""
-        answers = [index for index, turn in enumerate(prepared.conversation.messages) if turn["role"] == "assistant"]
-        text = self._render(prepared, False)
-        if not self.template.is_chatml:
-            text = self.layout.mark(text, len(answers))
-        return text if turns == answers else keep_spans(text, map(set(turns).__contains__, answers))
+    def marked(self, prepared: Prepared, turns: Sequence[int]) -> str:
+        return self.mask(prepared, turns).text
 
-    def _is_trainable(self, message: Message) -> bool:
-        """A turn of nothing but tool calls that the template leaves out would teach the model to fall silent."""
-        silenced = not message["content"] and "tool_calls" in message and "tool_calls" in self.unrendered
-        return message.get("weight") != 0 and not silenced
+    def mask(self, prepared: Prepared, turns: Sequence[int]) -> Masked:
+        """Put spans around these turns, but for any of which the template leaves nothing: that would teach silence."""
+        text, conversation = self._render(prepared, False), prepared.escaped
+        if self.template.is_chatml:  # its marks are right, and it leaves out only documents
+            answers = [index for index, turn in enumerate(conversation.messages) if turn["role"] == "assistant"]
+            text = text if turns == answers else keep_spans(text, map(set(turns).__contains__, answers))
+            lost = conversation.variables.get("documents")
+            return Masked(text, turns, frozenset([(NO_TURN, "documents")])) if lost else Masked(text, turns)
+        masked = self._by_stencil(conversation, text, turns) or self._by_parts(conversation, text, turns)
+        cross_check(prepared.conversation, masked.text, set(masked.turns), masked.left_out)
+        return masked
+
+    def closed(self, prepared: Prepared, masked: Masked) -> Masked:
+        """Where only the next turn brings the stop token, add it: the model writes it when it is served."""
+        text, layout = masked.text, self.layout
+        if layout.last_stops is None or not text.endswith(END) or text[:-1].endswith(layout.stops):
+            return masked
+        stop = layout.last_stops["tool_calls" in prepared.conversation.messages[-1]]
+        return masked._replace(text=text[:-1] + stop + END)
+
+    def _by_parts(self, conversation: Conversation, text: str, turns: Sequence[int]) -> Masked:
+        located = locate(conversation, text, self.template.render)
+        turns = [turn for turn in turns if turn not in located.lost_turns]
+        roles = [message["role"] for message in conversation.messages]
+        return Masked(mark_turns(located, roles, self.layout, set(turns)), turns, located.left_out)
+
+    def _by_stencil(self, conversation: Conversation, text: str, turns: Sequence[int]) -> Masked | None:
+        """Most conversations come out as any other with the same roles does, which saves the second rendering."""
+        messages = conversation.messages
+        if conversation.tools or conversation.variables:
+            return None
+        contents = [message["content"] for message in messages if len(message) == 2 and message["content"].strip()]
+        if len(contents) < len(messages):
+            return None
+        stencil = self._stencil(tuple([message["role"] for message in messages]), tuple(turns))
+        if stencil is None:
+            return None
+        marked = stencil.format(*contents)
+        return Masked(marked, turns) if without_spans(marked) == without_spans(text) else None
+
+    def _cut_stencil(self, roles: tuple[str, ...], turns: tuple[int, ...]) -> str | None:
+        """Return a format string with a field for each turn's text, unless the template leaves one out."""
+        messages = [{"role": role, "content": _STAND_IN.format(turn)} for turn, role in enumerate(roles)]
+        conversation = Conversation(messages, None, {})
+        try:
+            masked = self._by_parts(conversation, self.template.render(conversation), turns)
+        except BadConversation:
+            return None
+        return None if masked.left_out else _STOOD_IN.sub(r"{\1}", masked.text.replace("{", "{{").replace("}", "}}"))
 
     def _render(self, prepared: Prepared, add_generation_prompt: bool) -> str:
         text = self.template.render(prepared.conversation, add_generation_prompt)
@@ -107,5 +176,7 @@ class Formatter:
 
 @lru_cache(maxsize=8)
 def open_formatter(engine: Engine, source: str | None = None) -> Formatter:
-    """Use `source`, or else the tokenizer's own template, or else ChatML."""
-    return Formatter(engine, source or engine.chat_template or CHATML)
+    """Use `source`, or else the tokenizer's own templates, or else ChatML."""
+    if source:
+        return Formatter(engine, source)
+    return Formatter(engine, engine.chat_template or CHATML, engine.model.settings.tool_template)

@@ -7,6 +7,7 @@ from tokenmill.arrays.ragged import Array
 from tokenmill.chat.marks import END_BYTE, ESCAPE_BYTE, START_BYTE
 
 NO_TOKEN = -1
+BARRED = 2  # in `trained`: no token that holds this byte is trained
 
 
 @inlined
@@ -62,7 +63,7 @@ def cut_at_controls(data: Array, offsets: Array, trie: Array, ends: Array) -> tu
 def join_segments(
     ids: Array, id_offsets: Array, cuts: Array, controls: Array, trained: Array, token_sizes: Array
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """Put encoded segments and control tokens together again. A token is trained when any of its bytes is.
+    """Join encoded segments and control tokens again. A token is trained if any byte is, and none is BARRED.
 
     Returns tokens, mask, each row's offsets in those and in `trained`, and whether each row's tokens are as long as
     its text. Where they are not, a normaliser changed it, and the row's mask means nothing.
@@ -79,8 +80,9 @@ def join_segments(
             end = position + token_sizes[token]
             for at in range(position, min(end, stop)):
                 if trained[at]:
-                    mask[count] = 1
-                    break
+                    mask[count] = trained[at] != BARRED
+                    if trained[at] == BARRED:
+                        break
             tokens[count] = token
             count, position = count + 1, end
         aligned[row] &= position == stop
@@ -89,7 +91,7 @@ def join_segments(
             row += 1
             offsets[row], byte_offsets[row] = count, position
         else:
-            tokens[count], mask[count] = control, trained[position]
+            tokens[count], mask[count] = control, trained[position] == 1
             count, position = count + 1, position + token_sizes[control]
     return tokens, mask, offsets, byte_offsets, aligned
 

@@ -1,90 +1,29 @@
-"""Where a template puts the assistant's turns, learned by rendering small conversations of known content.
-
-A trained span starts after the header, which is the prompt that a server ends with, and runs through the stop token and
-the whitespace that closes the turn. Generation marks are followed where they say just that. Otherwise spans are found
-by their header and stop token, which content cannot imitate once it is escaped. Either way every conversation must
-give one whole span for each assistant turn, or it is refused.
-"""
+"""A template's headers and stop tokens, learned by comparing its generation prompts with whole dialogues."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import takewhile
 
+from tokenmill.chat import probes
 from tokenmill.chat.escaping import any_of
 from tokenmill.chat.marks import END, START, without_spans
-from tokenmill.chat.template import ChatTemplate
-from tokenmill.corpus.conversations import Conversation
+from tokenmill.chat.parts import locate
+from tokenmill.chat.probes import ANSWERS, DIALOGUE, FUNCTION, QUESTIONS, RESULT
+from tokenmill.chat.serving import Serving
+from tokenmill.chat.spans import TurnLayout, mark_turns
 from tokenmill.corpus.messages import BadConversation, Message
 from tokenmill.errors import InputError
 
-# Digits, which survive a template's filters.
-_QUESTIONS, _ANSWERS = ("70411", "70433"), ("70422", "70444")
-_TOOL, _CALL, _THOUGHT = "70455", "70466", "70477"
-_DIALOGUE: list[Message] = [
-    {"role": role, "content": content}
-    for pair in zip(_QUESTIONS, _ANSWERS, strict=True)
-    for role, content in zip(("user", "assistant"), pair, strict=True)
-]
-_SCHEMA = {"type": "object", "properties": {}}
-_TOOLS = [{"type": "function", "function": {"name": "f", "description": _TOOL, "parameters": _SCHEMA}}]
-_CALLS = [{"id": "call12345", "type": "function", "function": {"name": _CALL, "arguments": {"a": 1}}}]
-_CALLING = [_DIALOGUE[0], {"role": "assistant", "content": "", "tool_calls": _CALLS}]
-_THINKING = [_DIALOGUE[0], {**_DIALOGUE[1], "reasoning_content": _THOUGHT, "thinking": _THOUGHT}]
 _SPAN = re.compile(f"{START}(.*?){END}", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class TurnLayout:
-    """For ChatML: header "<|im_start|>assistant\\n", stops ("<|im_end|>",), after "\\n"."""
-
-    header: str  # empty where only generation marks tell where a span starts
-    stops: tuple[str, ...]
-    after: str
-    marked: bool
-
-    @cached_property
-    def _stop(self) -> re.Pattern[str]:
-        return re.compile(f"(?:{any_of(self.stops)})(?:{re.escape(self.after)})?")
-
-    def _is_whole(self, span: str) -> bool:
-        stop = self._stop.search(span)
-        return stop is not None and stop.end() == len(span)
-
-    def mark(self, text: str, turns: int) -> str:
-        """Return a rendered conversation with START and END around each of its `turns` assistant turns."""
-        if self.marked:
-            found = text.count(START)
-            spans = _SPAN.findall(text)
-            whole = found == len(spans) == text.count(self.header + START) and all(map(self._is_whole, spans))
-        else:
-            before, *rests = without_spans(text).split(self.header)
-            unanswered = [rests.pop()] if rests and not rests[-1].strip() else []  # as after "[INST] question [/INST]"
-            stops = [self._stop.search(rest) for rest in rests]
-            found, whole = len(rests), all(stops)
-            spans = [f"{START}{stop.string[: stop.end()]}{END}{stop.string[stop.end() :]}" for stop in stops if stop]
-            text = self.header.join([before, *spans, *unanswered])
-        if found != turns or not whole:
-            fault = (
-                f"{found} assistant turns where there are {turns}"
-                if whole
-                else "a turn that is not one header, an answer and one stop token"
-            )
-            raise BadConversation(
-                f"the chat template writes {fault}, so the mask is unknown; change the conversation, "
-                "or pass --chat-template"
-            )
-        return text
-
-
-def find_layout(template: ChatTemplate, controls: re.Pattern[str]) -> TurnLayout:
+def find_layout(prober: probes.Prober, serving: Serving, controls: re.Pattern[str]) -> TurnLayout:
     """`controls` matches the tokenizer's control tokens. Raises InputError where spans cannot be found."""
     try:
-        text = template.render(Conversation(_DIALOGUE, None, {}))
-        for layout in _candidates(template, text, controls):
-            if _fits(layout, text):
-                return layout
+        study = _Study(prober, serving, controls)
+        if layout := next(filter(study.fits, study.candidates()), None):
+            return layout
         reason = "each needs a header of its own, or {% generation %} marks, and must end in a control token"
     except BadConversation as error:
         reason = f"given a plain dialogue, {str(error).partition('; change')[0]}"
@@ -93,69 +32,124 @@ def find_layout(template: ChatTemplate, controls: re.Pattern[str]) -> TurnLayout
     )
 
 
-def unrendered_parts(template: ChatTemplate) -> frozenset[str]:
-    """Return those of "tools", "tool_calls" and "reasoning" that a template leaves out without a word."""
-    probes = {"tools": (_CALLING, _TOOL), "tool_calls": (_CALLING, _CALL), "reasoning": (_THINKING, _THOUGHT)}
-    texts = {part: _attempt(template, messages) for part, (messages, _) in probes.items()}
-    return frozenset(part for part, text in texts.items() if text and probes[part][1] not in text)
+class _Study:
+    def __init__(self, prober: probes.Prober, serving: Serving, controls: re.Pattern[str]) -> None:
+        self._prober, self._controls = prober, controls
+        self._marked = prober.template.render(prober.plain(DIALOGUE))
+        self._dialogue = without_spans(self._marked)
+        self._calling = serving.messages(probes.calling())
+
+    def candidates(self) -> Iterator[TurnLayout]:
+        text = self._dialogue
+        if not all(text.count(content) == 1 for content in (*QUESTIONS, *ANSWERS)):
+            return
+        header = self._header()
+        if not (layout := self._ending(header)):
+            return
+        # A template that always ends in a generation prompt makes the question's stop token look like part of it.
+        header = re.sub(rf"^(?:{any_of(layout.stops)})\s*", "", header)
+        if header.strip():
+            layout = self._with_result_end(replace(layout, headers=self._with_shorter(header)))
+        if (spans := _SPAN.findall(self._marked)) and not (header and any(header in span for span in spans)):
+            texts = self._marked + self._prober.attempt(self._calling) + self._prober.attempt(probes.THINKING)
+            follow = bool(layout.headers) and texts.count(header + START) == texts.count(START)
+            yield replace(layout, after=spans[-1][len(spans[-1].rstrip()) :], marked=True, marks_follow_header=follow)
+        if layout.headers:
+            yield layout
+
+    def fits(self, layout: TurnLayout) -> bool:
+        """Tell whether each span holds its answer and nothing of another turn, and is just as marks have it."""
+        located = locate(self._prober.plain(DIALOGUE), self._marked, self._prober.template.render)
+        try:
+            marked = mark_turns(located, [turn["role"] for turn in DIALOGUE], layout, (1, 3))
+        except BadConversation:
+            return False
+        if (marked != self._marked) if layout.marked else (layout.headers[0] in marked.partition(QUESTIONS[0])[0]):
+            return False
+        contents = [[each for each in (*QUESTIONS, *ANSWERS) if each in span] for span in _SPAN.findall(marked)]
+        return contents == [[answer] for answer in ANSWERS]
+
+    def _header(self) -> str:
+        """Return what follows a question both in a generation prompt and in a dialogue, less the question's closing."""
+        closed, prompted, answered = (
+            self._atoms(_between(text, QUESTIONS[0], ANSWERS[0]))
+            for text in (self._plain(DIALOGUE[:1]), self._plain(DIALOGUE[:1], prompt=True), self._dialogue)
+        )
+        shared = _common_start(prompted, answered)
+        # With no generation prompt, as in "[INST] question [/INST]", the closing itself is the header.
+        return "".join(shared[len(_common_start(closed, shared)) :] or shared)
+
+    def _with_shorter(self, header: str) -> tuple[str, ...]:
+        """The header of a plain answer may go on to open or close a thought, where that of other turns does not."""
+        headers = [header, re.split("</?think>", header)[0]]
+        atoms, others = self._atoms(header), [self._attempt(each) for each in (probes.THINKING, self._calling)]
+        for length in range(len(atoms), 0, -1):
+            short = "".join(atoms[:length])
+            if not short.strip() or self._dialogue.count(short) != self._dialogue.count(header):
+                break
+            if all(short in text.partition(QUESTIONS[0])[2] for text in others if text):
+                headers.append(short)
+                break
+        return tuple(each for each in dict.fromkeys(headers) if each.strip())
+
+    def _ending(self, header: str) -> TurnLayout | None:
+        """Find the stop tokens: that of an answer before a question, of a last answer, and of a call."""
+        between, last = _between(self._dialogue, ANSWERS[0], QUESTIONS[1]), self._dialogue.partition(ANSWERS[1])[2]
+        first, final = self._stop(between, last, header), self._stop(last, between, header)
+        if first is None:
+            return None
+        stops, called = {first[0]}, self._attempt(self._calling).partition(FUNCTION)[2]
+        if final is None:
+            call = self._opening([*self._calling, probes.RESULT_TURN]) or first[0]
+            system = self._opening([*DIALOGUE[:2], {"role": "system", "content": probes.INSTRUCTION}]) or first[0]
+            return TurnLayout((), tuple(sorted({*stops, call, system})), "", last_stops=(first[0], call))
+        stops.add(final[0])
+        if not any(name in called.rpartition(FUNCTION)[2] for name in stops):
+            stops.update(self._controls.findall(called.rpartition(FUNCTION)[2])[-1:])  # such as <|eom_id|>
+        # Some templates write their line feed only between turns.
+        after = "".join(takewhile(str.isspace, last[final.end() :])) or "\n" * between.startswith("\n", first.end())
+        return TurnLayout((), tuple(sorted(stops)), after)
+
+    def _opening(self, messages: list[Message]) -> str | None:
+        """Return the control token with which the last of these turns starts."""
+        before, whole = self._attempt(messages[:-1]), self._attempt(messages)
+        opening = self._controls.match(whole.removeprefix(before).lstrip())
+        return opening[0] if opening and before and whole.startswith(before) else None
+
+    def _stop(self, closing: str, other: str, header: str) -> re.Match[str] | None:
+        """Return the first control token, or the last of several with which every answer ends."""
+        stop = self._controls.search(closing)
+        while stop and stop[0] != self._prober.template.eos_token and stop[0] not in header:
+            further = self._controls.match(closing, stop.end())
+            if not further or further[0] in header or not other.startswith(closing[: further.end()]):
+                break
+            stop = further
+        return stop
+
+    def _with_result_end(self, layout: TurnLayout) -> TurnLayout:
+        exchange = [*self._calling, probes.RESULT_TURN]
+        prompted, answered = self._attempt(exchange, prompt=True), self._attempt([*exchange, DIALOGUE[3]])
+        gap = _between(answered, RESULT, ANSWERS[1])
+        if RESULT not in prompted or RESULT not in answered or layout.header_pattern.search(gap):
+            return layout
+        closing = "".join(_common_start(self._atoms(prompted.partition(RESULT)[2]), self._atoms(gap)))
+        if tokens := list(self._controls.finditer(closing)):  # before the last, it may name the call
+            return replace(layout, result_end=closing[tokens[-1].start() :], result_end_is_token=True)
+        return replace(layout, result_end=closing)
+
+    def _plain(self, messages: list[Message], *, prompt: bool = False) -> str:
+        return without_spans(self._prober.template.render(self._prober.plain(messages), prompt))
+
+    def _attempt(self, messages: list[Message], *, prompt: bool = False) -> str:
+        return without_spans(self._prober.attempt(messages, prompt))
+
+    def _atoms(self, text: str) -> list[str]:
+        return re.findall(f"{self._controls.pattern}|<[^<>]*>|.", text, re.DOTALL)
 
 
-def _attempt(template: ChatTemplate, messages: list[Message]) -> str:
-    """Render what a template is free to refuse."""
-    try:
-        return template.render(Conversation(messages, _TOOLS, {}))
-    except BadConversation:
-        return ""
-
-
-def _candidates(template: ChatTemplate, marked: str, controls: re.Pattern[str]) -> Iterator[TurnLayout]:
-    text = without_spans(marked)
-    if not all(text.count(content) == 1 for content in (*_QUESTIONS, *_ANSWERS)):
-        return
-    stops = [controls.search(text, text.index(answer)) for answer in _ANSWERS]
-    if stops[0] is None or stops[1] is None:
-        return
-    calling = _attempt(template, _CALLING)
-    names = {stops[0][0], stops[1][0]}
-    if _CALL in calling and not any(name in calling.rpartition(_CALL)[2] for name in names):
-        names.update(controls.findall(calling.rpartition(_CALL)[2])[-1:])  # such as <|eom_id|>, after a tool call
-    # Some templates write their line feed only between turns.
-    after = "".join(takewhile(str.isspace, text[stops[1].end() :])) or "\n" * text.startswith("\n", stops[0].end())
-    # A template that always ends in a generation prompt makes the question's stop token look like part of the header.
-    header = re.sub(rf"^(?:{any_of(names)})\s*", "", _header(template, text, controls))
-    layout = TurnLayout(header, tuple(sorted(names)), after, marked=False)
-    if spans := _SPAN.findall(marked):
-        texts = marked + calling + _attempt(template, _THINKING)
-        header = layout.header if texts.count(layout.header + START) == texts.count(START) else ""
-        if not (layout.header and any(layout.header in span for span in spans)):
-            yield replace(layout, header=header, after=spans[-1][len(spans[-1].rstrip()) :], marked=True)
-    if layout.header.strip():
-        yield layout
-
-
-def _header(template: ChatTemplate, dialogue: str, controls: re.Pattern[str]) -> str:
-    """Return what follows a question both in a generation prompt and in a dialogue, less the question's closing."""
-
-    def atoms_after_question(text: str) -> list[str]:
-        rest = without_spans(text).partition(_QUESTIONS[0])[2].partition(_ANSWERS[0])[0]
-        return re.findall(f"{controls.pattern}|<[^<>]*>|.", rest, re.DOTALL)
-
-    question = Conversation(_DIALOGUE[:1], None, {})
-    closed, prompted = (atoms_after_question(template.render(question, prompt)) for prompt in (False, True))
-    shared = _common_start(prompted, atoms_after_question(dialogue))
-    # With no generation prompt, as in "[INST] question [/INST]", the closing itself is the header.
-    return "".join(shared[len(_common_start(closed, shared)) :] or shared)
+def _between(text: str, first: str, second: str) -> str:
+    return text.partition(first)[2].partition(second)[0]
 
 
 def _common_start(first: list[str], second: list[str]) -> list[str]:
     return [atom for atom, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
-
-
-def _fits(layout: TurnLayout, text: str) -> bool:
-    """Tell whether each span holds its answer, and nothing of another turn."""
-    try:
-        spans = _SPAN.findall(layout.mark(text, len(_ANSWERS)))
-    except BadConversation:
-        return False
-    contents = [[content for content in (*_QUESTIONS, *_ANSWERS) if content in span] for span in spans]
-    return contents == [[answer] for answer in _ANSWERS]

@@ -26,8 +26,8 @@ class ChatOptions(Options):
     system_prompt: Annotated[str | None, Flag(text=True)] = None
     """A system turn to put in front of each conversation that has none."""
 
-    train_on: Literal["all", "last"] = "all"
-    """Which assistant turns are trained."""
+    train_on: Literal["all", "last", "each"] = "all"
+    """Which assistant turns are trained. `each` makes an example of each one, which ends with it."""
 
     max_length: Count | None = Field(default=None, gt=0)
     """The most tokens in one conversation."""

@@ -1,7 +1,7 @@
 """Chat templates, rendered in Jinja's immutable sandbox with the settings and helpers that transformers gives them.
 
-One thing differs on purpose: the output depends on the conversation alone. The clock stands still, and there is no
-`random` filter.
+Two things differ on purpose. The output depends on the conversation alone: the clock stands still, and there is no
+`random` filter. And the work is limited.
 """
 
 import json
@@ -12,15 +12,17 @@ from typing import Any, NoReturn
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import LoopContext
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill.chat.chatml import CHATML, render_chatml
+from tokenmill.chat.limits import BUDGET, CALL_STEPS, Budget, cost_of, count_loops, counted
 from tokenmill.chat.marks import END, START
 from tokenmill.chat.options import MAX_TEMPLATE_BYTES
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
+from tokenmill.progress import CancelledError
 
 TEMPLATE_DATE = datetime(2025, 1, 1)
 
@@ -44,6 +46,19 @@ class _GenerationMarks(Extension):
 class _Sandbox(ImmutableSandboxedEnvironment):
     """Answers the commonest look-ups, all harmless, without the exceptions that the general rules raise on the way."""
 
+    intercepted_binops = frozenset(("*", "**"))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        context.parent[BUDGET].spend(cost_of(operator, left, right))
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        if type(function) is LoopContext:  # a recursive loop
+            arguments = tuple(counted(context, items) for items in arguments)
+        result = super().call(context, function, *arguments, **named)
+        context.parent[BUDGET].spend(CALL_STEPS + (len(result) if type(result) is range else 0))
+        return result
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
@@ -64,7 +79,7 @@ def _to_json(
 
 def _environment() -> _Sandbox:
     environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationMarks, loopcontrols])
-    environment.filters["tojson"] = _to_json
+    environment.filters.update({"tojson": _to_json, BUDGET: counted})
     del environment.filters["random"], environment.globals["lipsum"]
     environment.globals.update(
         raise_exception=_raise_exception,
@@ -83,7 +98,7 @@ class ChatTemplate:
         self.is_chatml = source.strip() == CHATML.strip()
         environment = _environment()
         try:
-            self._compiled = environment.from_string(source)
+            self._compiled = environment.from_string(count_loops(environment.parse(source)))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
             raise InputError(
@@ -91,22 +106,27 @@ class ChatTemplate:
             ) from None
         named = {name: config[name] for name in _NAMED_TOKENS if config.get(name)}
         tokens = {name: token["content"] if isinstance(token, dict) else token for name, token in named.items()}
-        self._globals = {**environment.globals, **tokens, "documents": None}
+        self._globals = {**environment.globals, **tokens}
+        self.eos_token: str | None = tokens.get("eos_token")
 
     def render(self, conversation: Conversation, add_generation_prompt: bool = False) -> str:
         """Return the text, with START and END wherever the template has generation marks."""
-        variables = {
-            **conversation.variables,
-            **self._globals,
-            "messages": conversation.messages,
-            "tools": conversation.tools,
-            "add_generation_prompt": add_generation_prompt,
-        }
         try:
             if self.is_chatml:
                 return render_chatml(conversation, add_generation_prompt)
+            variables = {
+                "documents": None,
+                **conversation.variables,
+                **self._globals,
+                "messages": conversation.messages,
+                "tools": conversation.tools,
+                "add_generation_prompt": add_generation_prompt,
+                BUDGET: Budget(),
+            }
             # Template.render would merge the globals again for every conversation.
             return "".join(self._compiled.root_render_func(self._compiled.new_context(variables, shared=True)))
+        except CancelledError:
+            raise
         except Exception as error:  # a template is a program, and may fail in any way
             reason = str(error)[:300] or type(error).__name__
             raise BadConversation(

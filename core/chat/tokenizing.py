@@ -1,6 +1,7 @@
 """Rendered conversations to ids and masks. Control tokens become their ids, and the text between is encoded alone."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -12,6 +13,9 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.chat import kernels
 from tokenmill.chat.library import LibraryTokenizer, strips_whitespace
 from tokenmill.tokenizer.engine import Engine
+
+_TWO_WORDS = re.compile(rb"[A-Za-z\x80-\xff] [A-Za-z\xc3-\xff]")
+_IS_VISIBLE = np.array([not bytes([byte]).isspace() for byte in range(256)])
 
 
 class Encoded(NamedTuple):
@@ -46,7 +50,10 @@ class Encoded(NamedTuple):
 class ChatTokenizer:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._table = Ragged.of_bytes([engine.token_bytes(token) for token in range(engine.vocab_size)])
+        tokens = [engine.token_bytes(token) for token in range(engine.vocab_size)]
+        self._table = Ragged.of_bytes(tokens)
+        ordinary = (text for token, text in enumerate(tokens) if token not in engine.special_ids)
+        self.spans_words = len(_TWO_WORDS.findall(b"\0".join(ordinary))) * 1000 > len(tokens)
         self._sizes = self._table.lengths
         self.controls = {self._table.string(token): token for token in sorted(engine.control_ids) if self._sizes[token]}
         self._trie, self._ends = _build_trie(self.controls)
@@ -60,6 +67,8 @@ class ChatTokenizer:
         rows = Ragged.of_bytes([text.encode(errors="surrogateescape") for text in marked])
         data, cuts, controls, text, trained = kernels.cut_at_controls(rows.data, rows.offsets, self._trie, self._ends)
         ids = self.engine.encode(Ragged(data, cuts))
+        if self.spans_words:  # one token may then hold words of both a header and an answer
+            trained[(trained == 0) & _IS_VISIBLE[text]] = kernels.BARRED
         tokens, mask, offsets, text_offsets, aligned = kernels.join_segments(
             ids.data, ids.offsets, cuts, controls, trained, self._sizes
         )

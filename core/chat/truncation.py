@@ -1,5 +1,7 @@
 """Fitting a conversation into --max-length."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tokenmill.arrays.ragged import Array, Ragged
@@ -8,7 +10,7 @@ from tokenmill.chat.tokenizing import Encoded
 
 
 def truncate(
-    formatter: Formatter, prepared: Prepared, turns: list[int], mask: Array, limit: int
+    formatter: Formatter, prepared: Prepared, turns: Sequence[int], mask: Array, limit: int, *, closed: bool
 ) -> tuple[Encoded, str] | None:
     """Return the shortened conversation and what was done to it, or None when nothing trained would be left.
 
@@ -17,9 +19,10 @@ def truncate(
     does not fit is it cut; it gets no stop token, which would teach the model to stop in mid-sentence.
     """
     fitting = int(np.count_nonzero(mask[:limit] > mask[1 : limit + 1]))
-    for count in range(max(fitting, 1), 0, -1):
-        marked = formatter.marked(prepared.first(turns[count - 1] + 1), turns[:count])
-        encoded = formatter.tokenizer.encode([marked])
+    for count in range(min(max(fitting, 1), len(turns)), 0, -1):
+        first = prepared.first(turns[count - 1] + 1)
+        masked = formatter.mask(first, turns[:count])
+        encoded = formatter.tokenizer.encode([(formatter.closed(first, masked) if closed else masked).text])
         if len(encoded.tokens.data) <= limit:
             return encoded, "turns_removed"
     if not encoded.mask.data[:limit].any():

@@ -11,7 +11,7 @@ SYSTEM_ROLES = ("system", "developer")
 class Conversation(NamedTuple):
     messages: list[Message]
     tools: list[Any] | None
-    variables: dict[str, Any]  # the record's chat_template_kwargs
+    variables: dict[str, Any]  # the record's chat_template_kwargs and documents
 
     def text(self) -> str:
         """Return the canonical form, whose hash is the conversation's identity and which tokenizers are trained on.
@@ -105,7 +105,7 @@ def _variables(fields: Fields) -> dict[str, Any]:
     variables = fields.get("chat_template_kwargs") or {}
     if not isinstance(variables, dict):
         raise BadConversation('"chat_template_kwargs" is not an object; make it one')
-    return variables
+    return {**variables, "documents": _list(fields, "documents")} if fields.get("documents") else variables
 
 
 def _list(fields: Fields, name: str) -> list[Any]:

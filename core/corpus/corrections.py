@@ -44,7 +44,8 @@ CORRECTIONS: list[Correction] = [
     Correction(
         "chat",
         "--chat trained turns and answers that were marked as not to be trained, ignored chosen answers and images, "
-        "and kept the nulls with which Parquet pads tools and their arguments.",
+        "and kept the nulls with which Parquet pads tools and their arguments. With some templates it trained a "
+        "call's arguments as a quoted string, lost a developer turn, or missed a part of an answer or its stop token.",
         lambda *_: True,
         "0.2.0",
         only_chat=True,

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.documents import TURN, Documents
 from tokenmill.arrays.partitions import in_lots, repeated_hashes
 from tokenmill.arrays.ragged import Array, offsets_of
 from tokenmill.arrays.tables import TableFile
@@ -35,6 +35,15 @@ _OPEN_AT_ONCE = 16  # since each may wait for an object store
 def content_keys(shard: Shard) -> tuple[Array, Array]:
     hashes = shard.array("content_hash")
     return np.arange(len(hashes)), hashes
+
+
+def example_keys(shard: Shard, keys: Callable[[Any], tuple[Array, Array]] = content_keys) -> tuple[Array, Array]:
+    """Like `keys`, but the examples that were made of one conversation are no copies of each other."""
+    rows, hashes = keys(shard)
+    if TURN not in (shard.columns if isinstance(shard, Documents) else shard.names):
+        return rows, hashes
+    turns = shard.array(TURN).astype("<i8").view(np.uint8).reshape(-1, 8)
+    return rows, hashes ^ np.tile(turns, 4)
 
 
 def group_keys(shard: Shard) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from tokenmill.arrays.documents import ORIGINAL_HASH, Documents
 from tokenmill.arrays.partitions import repeated_hashes
 from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest
-from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
+from tokenmill.dataset.repeats import ShardSet, content_keys, example_keys, group_keys
 from tokenmill.dataset.shard import read_shard
 from tokenmill.mixing.plan import Draw, MixSource, split_names
 from tokenmill.splits import TRAIN, in_precedence
@@ -50,7 +50,7 @@ def leave_out(sources: Sequence[MixSource], earlier: Sequence[Path], scratch: Pa
     for keys in texts if dedup else ():
         # The smallest source keeps a text: it is the likeliest to have been chosen with care, and to run short.
         offered = (
-            (starts[path] + rows, keys(documents)[1][rows])
+            (starts[path] + rows, example_keys(documents, keys)[1][rows])
             for source in sorted(sources, key=lambda source: source.tokens(TRAIN))
             for split in split_names(sources)
             for path, documents, rows in source.offer(split, by_shard)
@@ -93,7 +93,7 @@ def count_repeats(draws: Sequence[Draw], scratch: Path) -> Repeats:
             rows = pick.rows
             yield (
                 np.full(len(rows), number),
-                read_shard(draw.source.folder / pick.entry.file).array("content_hash")[rows],
+                example_keys(read_shard(draw.source.folder / pick.entry.file))[1][rows],
             )
 
     documents = across = 0

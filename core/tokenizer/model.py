@@ -41,6 +41,8 @@ class Settings:
     """Entries of an imported tokenizer.json that are written back as found, such as its post-processor."""
     neuro: Mapping[str, Any] = field(default_factory=dict)
     """`vocab_size`, `sources_contributed` and `total_tokens_processed` of an imported NeuroTokenizer file."""
+    tool_template: str | None = None
+    """The chat template named `tool_use`, for conversations that have tools."""
 
 
 @dataclass(frozen=True)

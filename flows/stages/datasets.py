@@ -14,7 +14,7 @@ from tokenmill.corpus.tally import Tally
 from tokenmill.corpus.text_forms import empty_split_advice, unsplit_warnings
 from tokenmill.dataset.losses import Losses, find_repeats, with_repeats
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, TOKENIZER_FOLDER, Encoding, Manifest, ShardEntry
-from tokenmill.dataset.repeats import ShardSet
+from tokenmill.dataset.repeats import ShardSet, example_keys
 from tokenmill.errors import CheckError, list_counts
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import DatasetResult, Ranges
@@ -118,7 +118,7 @@ def _plan_losses(
     counts = [shard.entry.documents for _, shard in placed]
     shards = ShardSet(files, splits, counts, partial(open_table, run.store), run.spread)
     with run.store.scratch() as scratch:
-        for number, repeats in enumerate(find_repeats(shards, scratch, copies, listed)):
+        for number, repeats in enumerate(find_repeats(shards, scratch, copies, listed, example_keys)):
             yield with_repeats(listed.get(number), repeats)
 
 

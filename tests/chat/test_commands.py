@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 
 from tests.chat.dialogues import dialogue
-from tests.chat.templates import FAMILIES
+from tests.chat.templates import FAMILIES, HEADER, USER, turns
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.datasets import edit_shard
 
@@ -59,6 +59,23 @@ def test_a_changed_template_file_is_not_reused(built_cli, tmp_path):
         built_cli("shard", path, *SHARD, "--chat-template", template)
         endings.append(built_cli("peek", "sft")["documents"][0]["pieces"][-1])
     assert endings == ["\n", "<|eos|>"]
+
+
+def test_each_turns_examples_stay_together_through_cleaning_and_mixing(built_cli, tmp_path):
+    def talk(name):
+        messages = dialogue(f"Write to {name}@example.org", f"{name} one", f"{name}?", f"{name} two")
+        return {"messages": [turn | {"thinking": "Hm."} if n % 2 else turn for n, turn in enumerate(messages)]}
+
+    path = write_jsonl(tmp_path / "a.jsonl", map(talk, ["ann", "bob", "ann"]))
+    template = turns(USER, HEADER + "{{ m.thinking if loop.last }}@<|im_end|>", HEADER)
+    shard = ("shard", path, *SHARD, "--chat-template-text", template, "--splits", "train=1")
+    whole = built_cli(*shard)
+    assert whole["repaired"] == {"reasoning_not_in_template": 3}
+    assert any("reasoning in 3" in warning and "--train-on each" in warning for warning in whole["warnings"])
+    each = built_cli(*shard, "--train-on", "each", "--near-dedup", "--dedup", "--mask", "email")
+    assert (each["dataset"]["documents"], sum(each["dropped"].values()), each["warnings"]) == (4, 2, [])
+    mixed = built_cli("mix", "sft=1", "--name", "blend", "--dedup", "--tokens", each["dataset"]["tokens"])
+    assert (mixed["dataset"]["documents"], mixed["dropped"]) == (4, {})
 
 
 def test_a_dataset_with_nothing_to_train_on_fails(built_cli, tmp_path):

@@ -11,6 +11,7 @@ from tokenmill.imports import require
 from tokenmill.io.files import encoding_of, read_json
 from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer
 from tokenmill.tokenizer.formats.hf_editing import EditedFile
+from tokenmill.tokenizer.formats.hub import TOOL_TEMPLATE_FILE
 from tokenmill.tokenizer.formats.save import CONFIG_FILE, HF_FILE, TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import MAX_VOCAB_SIZE, ForeignModel, Settings
@@ -53,7 +54,9 @@ def read_hf(path: Path, roles: Mapping[str, str]) -> ForeignModel:
     description = json.loads(library.to_str()) | {"truncation": None, "padding": None}
     _check_model(path, library, description)
     kept = {key: config[key] for key in _KEPT if config.get(key) is not None}
-    return ForeignModel(description, Settings({**kept, **named}, _chat_template(folder, config) if beside else None))
+    templates = _templates(folder, config) if beside else {}
+    settings = Settings({**kept, **named}, templates.get("default"), tool_template=templates.get("tool_use"))
+    return ForeignModel(description, settings)
 
 
 def _table(path: Path) -> dict[str, Any]:
@@ -185,14 +188,25 @@ def _check_model(path: Path, library: Any, description: dict[str, Any]) -> None:
     raise InputError(f"{path}: {problem}. Copy or download the tokenizer again.")
 
 
-def _chat_template(folder: Path, config: dict[str, Any]) -> str | None:
-    if (file := folder / TEMPLATE_FILE).exists():
-        try:
-            return file.read_text(encoding_of(file.read_bytes()))
-        except UnicodeDecodeError as error:
-            raise InputError(f"{file}: not UTF-8 ({error}). Save it as UTF-8.") from error
-    template = config.get("chat_template") or _table(folder / "chat_template.json").get("chat_template")
-    if isinstance(template, list):
-        defaults = [entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default"]
-        template = defaults[0].get("template") if defaults else None
-    return template if isinstance(template, str) else None
+def has_tool_template(path: Path) -> bool:
+    folder = path if path.is_dir() else path.parent
+    return (path.is_dir() or path.name == HF_FILE) and "tool_use" in _templates(folder, _table(folder / CONFIG_FILE))
+
+
+def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    """Return the chat templates by name. Files come before the configuration, as in transformers."""
+    files = {"default": folder / TEMPLATE_FILE, "tool_use": folder / TOOL_TEMPLATE_FILE}
+    saved = {name: _template_text(file) for name, file in files.items() if file.exists()}
+    if "default" in saved:
+        return saved
+    inline = config.get("chat_template") or _table(folder / "chat_template.json").get("chat_template")
+    entries = inline if isinstance(inline, list) else [{"name": "default", "template": inline}]
+    named = {str(entry.get("name")): entry.get("template") for entry in reversed(entries) if isinstance(entry, dict)}
+    return {name: text for name, text in named.items() if isinstance(text, str)} | saved
+
+
+def _template_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding_of(file.read_bytes()))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: not UTF-8 ({error}). Save it as UTF-8.") from error

@@ -7,9 +7,10 @@ from tokenmill.errors import InputError
 from tokenmill.imports import require
 from tokenmill.io.locations import redact
 
+TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
 FILE_PATTERNS = (
     "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json", "special_tokens_map.json",
-    "added_tokens.json", "config.json", "vocab.json", "merges.txt", "vocab.txt", "*.model",
+    "added_tokens.json", "config.json", "vocab.json", "merges.txt", "vocab.txt", "*.model", TOOL_TEMPLATE_FILE,
 )  # fmt: skip
 
 _HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*")
@@ -27,7 +28,7 @@ def download(hub_id: str, revision: str | None) -> Path:
     require("huggingface_hub.utils", extra="hf").disable_progress_bars()
     try:
         folder = hub.snapshot_download(
-            hub_id, revision=revision, allow_patterns=list(FILE_PATTERNS), ignore_patterns=["*/*"]
+            hub_id, revision=revision, allow_patterns=list(FILE_PATTERNS), ignore_patterns=["*/*.model"]
         )
     except Exception as error:  # its own errors, and those of whichever HTTP library it uses
         reason = redact(str(error).strip().partition("\n")[0])

@@ -10,6 +10,7 @@ from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, merge_model_of
 from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
+from tokenmill.tokenizer.formats.hub import TOOL_TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm, spm_bytes
 from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model, PieceModel, Settings
 
@@ -39,6 +40,9 @@ def save_tokenizer(model: Model | ForeignModel, folder: Path, *, model_max_lengt
     write_json(folder / GENERATION_FILE, _generation_config(description, settings))
     if settings.chat_template is not None:
         (folder / TEMPLATE_FILE).write_bytes(settings.chat_template.encode())
+    if settings.tool_template is not None:
+        (folder / TOOL_TEMPLATE_FILE).parent.mkdir(exist_ok=True)
+        (folder / TOOL_TEMPLATE_FILE).write_bytes(settings.tool_template.encode())
     info = {"schema": SCHEMA, "model_type": "foreign" if isinstance(model, ForeignModel) else model.model_type}
     extras = {"shadowed_merges": shadowed, "neuro": dict(settings.neuro)}
     write_json(folder / INFO_FILE, info | {key: value for key, value in extras.items() if value})
@@ -71,10 +75,11 @@ def read_folder(folder: Path) -> Model | ForeignModel:
     if not isinstance(info, dict) or info.get("schema") != SCHEMA:
         raise InputError(f"{folder / INFO_FILE}: its schema is not {SCHEMA}. A newer tokenmill may have written it.")
     try:
-        template = folder / TEMPLATE_FILE
+        template, for_tools = folder / TEMPLATE_FILE, folder / TOOL_TEMPLATE_FILE
         settings = Settings(
             config=dict(read_json(folder / CONFIG_FILE)),
             chat_template=template.read_bytes().decode() if template.exists() else None,
+            tool_template=for_tools.read_bytes().decode() if for_tools.exists() else None,
             neuro=info.get("neuro", {}),
         )
         if info["model_type"] in ("unigram", "bpe"):
