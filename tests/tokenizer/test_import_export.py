@@ -9,6 +9,7 @@ import tiktoken
 import tiktoken.load
 import tokenizers
 
+from tests.tokenizer.families import family_texts, vocabulary
 from tests.tokenizer.models import MODELS, merge_model, random_texts
 from tokenmill import InputError, load_tokenizer
 from tokenmill.io.hashing import hash_folder, sha256_file
@@ -41,6 +42,7 @@ def from_hub(hub_id):
     [
         ("openai-community/gpt2", "numba", True, 50256),
         ("HuggingFaceTB/SmolLM2-135M", "numba", False, 0),
+        ("EleutherAI/pythia-70m", "numba", False, 0),
         ("google-t5/t5-small", "tokenizers", False, 1),
     ],
 )
@@ -59,6 +61,24 @@ def test_published_tokenizers_keep_the_ids_of_auto_tokenizer(hub_id, encoder, lo
         export_tokenizer(tmp_path / "imported", "tiktoken", tmp_path / "ranks")
         r50k_base = "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930"
         assert sha256_file(tmp_path / "ranks" / "tokenizer.tiktoken") == r50k_base
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [("Qwen2", {}), ("Qwen3_5", {}), ("Gemma", {}), ("Llama", {"legacy": True}), ("Llama", {"legacy": False})],
+)
+def test_what_a_class_of_transformers_builds_runs_on_our_encoder(family, settings, tmp_path):
+    import transformers
+
+    vocab, merges = vocabulary(by_character=not family.startswith("Qwen"))
+    roles = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
+    theirs = getattr(transformers, f"{family}Tokenizer")(vocab=vocab, merges=merges, **roles, **settings)
+    theirs.add_tokens(["<a>", transformers.AddedToken("\n\n", normalized=False)])
+    theirs.save_pretrained(tmp_path / "theirs")
+    tok, details = bring(tmp_path / "theirs", tmp_path)
+    texts = [text for text in family_texts() if "s>" not in text]
+    assert details.encoder == "numba"
+    assert tok.encode_batch(texts, padding=False)["input_ids"] == theirs(texts, add_special_tokens=False)["input_ids"]
 
 
 @pytest.mark.parametrize(
@@ -305,7 +325,7 @@ def test_a_lossy_import_is_sharded_and_verified_by_its_library(cli, hf, tmp_path
     edit(hf / "tokenizer.json", normalizer={"type": "Lowercase"})
     (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in AWKWARD))
     cli("import", hf, "--name", "lower")
-    assert (
-        cli("shard", tmp_path / "corpus.jsonl", "--tokenizer", "lower", "--name", "lower")["dataset"]["documents"] > 25
-    )
+    sharded = cli("shard", tmp_path / "corpus.jsonl", "--tokenizer", "lower", "--name", "lower")
+    assert sharded["dataset"]["documents"] > 25
+    assert any("far slower" in warning for warning in sharded["warnings"])
     assert cli("verify", "lower", "--deep")["passed"]

@@ -1,25 +1,48 @@
 """Foreign pipelines on our kernels, against the tokenizers library. `make newest` runs these under its release 1.0."""
 
+import hashlib
 import json
 import random
+import re
 import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from tests.tokenizer.families import FAMILIES, NFC, PARTS, PREPEND, family_texts, metaspace, split, write_family
 from tokenmill import InputError
+from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.gather import replace_spans
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.corpus.tally import Tally
+from tokenmill.dataset.options import FramingOptions
+from tokenmill.dataset.text import TextChecker, TextEncoder
 from tokenmill.tokenizer.agreement import encode_texts
+from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.hf import HfTokenizer, normalized, spelled_words
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.hf_merges import byte_level
 from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.text import deepseek
 from tokenmill.tokenizer.text.nfc import nfc
 from tokenmill.tokenizer.text.split import split_words
+
+# From release 0.1.0, where the library encoded: a hash of the imported files, the ids and the normalised texts' hashes.
+RELEASED = {
+    "qwen2": "8e6feea44f78d4b3",
+    "pythia": "5ff348dd34ff3507",
+    "deepseek3": "a40ad504d4920b75",
+    "whole-words": "83c4ccb215493dce",
+    "llama2": "2bd20df8a15005aa",
+    "mistral": "c5face9143d62802",
+    "always": "1d7939c80198ddef",
+    "never": "712cf74265ddf8bd",
+    "gemma": "f1b193e01eafbd87",
+}
 
 
 def imported(name, tmp_path, **changes):
@@ -40,6 +63,34 @@ def test_a_family_is_encoded_and_decoded_by_us_as_by_its_library(name, tmp_path)
     framed = [[engine.bos_id, *row, engine.eos_id] for row in ids]
     assert engine.decode(Ragged.of_rows(ids + framed, np.uint32)).strings() == library.decode(ids + framed)
     assert encode_texts(engine, []) == []
+
+
+def encoded(folder):
+    texts = Ragged.of_strings(filter(None, family_texts()))
+    encoder = TextEncoder(folder, FramingOptions())
+    [documents] = encoder.encode([Documents({"content_hash": texts.sha256(), "text": texts})], Tally())
+    checker = TextChecker(folder, encoder.framing)
+    assert not list(checker.check(documents, np.arange(len(documents))))
+    return documents, encoder, checker
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_files_shards_and_keys_are_those_of_the_first_release(name, tmp_path):
+    save_tokenizer(read_source(write_family(name, tmp_path / "theirs")).model, tmp_path)
+    documents, encoder, checker = encoded(tmp_path)
+    parts = [(tmp_path / file).read_bytes() for file in ("tokenizer.json", "tokenmill.json")]
+    parts += [documents.ragged("tokens").data, documents.columns.get("normalized_hash", b"")]
+    assert hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16] == RELEASED[name]
+    assert (encoder.library, checker.checks) == ("tokenizers", ("framing", "content", "reference"))
+
+
+def test_a_library_encodes_each_text_once_for_a_verified_shard(tmp_path, monkeypatch):
+    imported("qwen2", tmp_path, normalizer={"type": "Lowercase"})
+    seen, encode = [], HfTokenizer.encode
+    monkeypatch.setattr(HfTokenizer, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
+    checker = encoded(tmp_path / "ours")[2]
+    assert seen == list(filter(None, family_texts()))
+    assert "reference" not in checker.checks
 
 
 @pytest.mark.parametrize(
@@ -89,6 +140,15 @@ def test_nfc_follows_the_library_where_pythons_unicode_is_another():
     expected = normalized(NFC, texts)
     assert nfc(Ragged.of_strings(texts)).strings() == expected
     assert expected != [unicodedata.normalize("NFC", text) for text in texts]
+
+
+def test_symbols_are_found_leftmost_and_longest_however_many_there_are():
+    ids, texts = {b"a": 0, b"aab": 1, b"b e": 2, "中".encode(): 3}, Ragged.of_strings(family_texts(3))
+    pattern, data = re.compile("aab|a|b e|中".encode()), texts.data.tobytes()
+    spans = enumerate(pairwise(texts.offsets.tolist()))
+    expected = [[row, *match.span(), ids[match[0]]] for row, span in spans for match in pattern.finditer(data, *span)]
+    assert len(expected) > 1000
+    assert Symbols(ids).find(texts).tolist() == expected
 
 
 def test_spans_are_replaced_within_their_rows():
