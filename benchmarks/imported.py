@@ -41,7 +41,7 @@ def families(scratch: Path) -> Iterator[tuple[str, Path]]:
         tokenizer = make(vocab=model["vocab"], merges=list(map(tuple, model["merges"])), **roles, **settings)
         tokenizer.add_tokens([transformers.AddedToken(token, normalized=False) for token in added])
         tokenizer.save_pretrained(scratch / name)
-        yield name, scratch / name
+        yield name, scratch / name / HF_FILE
     chain = [
         {"type": "Split", "pattern": {"Regex": r}, "behavior": "Isolated", "invert": False} for r in deepseek.SPLITS
     ]
@@ -57,7 +57,7 @@ def families(scratch: Path) -> Iterator[tuple[str, Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--every", type=int, default=2, help="use every Nth document")
+    parser.add_argument("--every", type=int, default=3, help="use every Nth document")
     arguments = parser.parse_args()
     texts, rows = read_texts(arguments.corpus, arguments.every), []
     sample = texts.take(np.arange(0, len(texts), 100))

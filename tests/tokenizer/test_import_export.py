@@ -75,10 +75,12 @@ def test_what_a_class_of_transformers_builds_runs_on_our_encoder(family, setting
     theirs = getattr(transformers, f"{family}Tokenizer")(vocab=vocab, merges=merges, **roles, **settings)
     theirs.add_tokens(["<a>", transformers.AddedToken("\n\n", normalized=False)])
     theirs.save_pretrained(tmp_path / "theirs")
-    tok, details = bring(tmp_path / "theirs", tmp_path)
     texts = [text for text in family_texts() if "s>" not in text]
-    assert details.encoder == "numba"
-    assert tok.encode_batch(texts, padding=False)["input_ids"] == theirs(texts, add_special_tokens=False)["input_ids"]
+    auto = transformers.AutoTokenizer.from_pretrained(tmp_path / "theirs")  # which has forgotten `legacy`
+    for source, stock in (("theirs/tokenizer.json", theirs), ("theirs", auto)):
+        tok, details = bring(tmp_path / source, tmp_path)
+        assert details.encoder == "numba"
+        assert tok.encode_batch(texts, padding=False)["input_ids"] == stock(texts, add_special_tokens=False).input_ids
 
 
 @pytest.mark.parametrize(

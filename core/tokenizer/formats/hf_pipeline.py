@@ -18,9 +18,12 @@ from tokenmill.tokenizer.formats.hf_merges import Json, byte_level, bytes_of_nam
 from tokenmill.tokenizer.layout import BYTE_PIECES
 from tokenmill.tokenizer.model import SPACE_MARK
 from tokenmill.tokenizer.text import deepseek
+from tokenmill.tokenizer.text.patterns import PATTERNS
 from tokenmill.tokenizer.vocabulary import decodes_to_itself
 
 _IN_UTF8 = [*range(0xC0), *range(0xC2, 0xF5)]
+# In Qwen 3.5 a mark may also lead a word, which changes nothing, since it counts as a letter too.
+_SAME_AS = {PATTERNS["qwen2-marks"].replace(r"\p{M}", "", 1): PATTERNS["qwen2-marks"]}
 _NFC = {"type": "NFC"}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
 _MARKING = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
@@ -113,7 +116,8 @@ def _byte_level(file: Mapping[str, Any], vocab: dict[str, int], merges: Array, n
 def _split_named(steps: list[Json]) -> str | None:
     for step in steps:  # a file may hold the line breaks themselves
         if regex := step.get("pattern", {}).get("Regex"):
-            step["pattern"] = {"Regex": regex.replace("\r", r"\r").replace("\n", r"\n")}
+            escaped = regex.replace("\r", r"\r").replace("\n", r"\n")
+            step["pattern"] = {"Regex": _SAME_AS.get(escaped, escaped)}
     chain = [
         {"type": "Split", "pattern": {"Regex": r}, "behavior": "Isolated", "invert": False} for r in deepseek.SPLITS
     ]
