@@ -115,8 +115,8 @@ def _index_pairs(cells: Array, offsets: Array, stride: int, levels: Array, pairs
         rights = np.append(cells["pair"][1:], END)
         rights[offsets] = END
         every = (cells["pair"].astype(np.int64) * stride + rights)[1:]
-        codes, lengths = np.unique(every, return_counts=True)
-        cells["pair"][1:], numbers = np.searchsorted(codes, every), np.arange(1, len(codes) + 1, dtype=np.uint32)
+        codes, cells["pair"][1:], lengths = np.unique(every, return_inverse=True, return_counts=True)
+        numbers = np.arange(1, len(codes) + 1, dtype=np.uint32)
     pairs[0], known = (0, END, END, 0, 0), pairs[1 : len(codes) + 1]
     known["count"], known["left"] = 0, (lefts := codes // stride)
     known["right"] = codes - lefts * stride

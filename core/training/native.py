@@ -19,7 +19,7 @@ from tokenmill.training.rules import (
     WordRules,
     piece_model,
 )
-from tokenmill.training.unigram import fit_unigram
+from tokenmill.training.unigram import PASSES_PER_ROUND, fit_unigram
 from tokenmill.training.words import code_points
 
 CANDIDATES_PER_PIECE = 4
@@ -91,7 +91,7 @@ def _unigram(
 
 def pruned_unigram(
     words: Ragged, weights: Array, alphabet: Alphabet, texts: Sequence[str], usage: Array,
-    options: TrainOptions, room: int, threads: int,
+    options: TrainOptions, room: int, threads: int, passes: int = PASSES_PER_ROUND,
 ) -> PieceModel:  # fmt: skip
     """Keep `room` of the candidate `texts`, which start with the alphabet. `usage` is a first guess at their counts."""
     with progress.stage("Pruning", max(len(texts) - room, 0), "pieces") as advance:
@@ -103,6 +103,7 @@ def pruned_unigram(
             np.arange(len(texts)) < len(alphabet.characters),
             size=room,
             threads=threads,
+            passes=passes,
             advance=advance,
         )
     return ranked_unigram(options, [texts[index] for index in fitted.kept.tolist()], fitted.scores)

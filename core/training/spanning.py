@@ -32,6 +32,7 @@ MAX_TEXT_BYTES = 48_000_000
 
 _SHARE_WITHIN_WORDS = 0.8  # of the merges
 _CANDIDATES_PER_PIECE = 2  # for unigram; twice as many take longer, and save no tokens
+_PASSES = 1  # of EM in each round: they take most of the time, and a second gains next to nothing
 _BYTES_PER_BATCH = 4_000_000
 
 Parts = Iterable[tuple[Ragged, Array | None]]
@@ -43,19 +44,11 @@ def train_spanning(
 ) -> tuple[Model, list[str]]:
     """As `train_native`, which gives the first stage. `counts` are those of all the `parts`."""
     merging = options.model_copy(update={"model_type": "bpe"}) if options.model_type == "unigram" else options
-    words = split.split_words(counts.words, WHOLE_LINES)
-    first, warnings = train_native(
-        WordCounts.of(words, _inherit(counts.words, counts.counts, words)), merging, vocab_size
-    )
+    first, warnings = train_native(_cut_at_line_starts(counts), merging, vocab_size)
     room = options.room(vocab_size)
     if isinstance(first, MergeModel):
         return _byte_bpe(first, parts, options, room), warnings
-    pieces = [text for text, kind in zip(_texts(first), first.kinds, strict=True) if kind == Kind.NORMAL]
-    characters = [piece for piece in pieces if len(piece) == 1]
-    # Runs of spaces stand last whatever their counts, and no other piece is made from them.
-    blanks = [piece for piece in pieces if len(piece) > 1 and not piece.strip(" ")]
-    merged = [piece for piece in pieces if len(piece) > 1 and piece.strip(" ")]
-    merged = [*merged[: int(_SHARE_WITHIN_WORDS * (room - len(characters) - len(blanks)))], *blanks]
+    characters, merged = _early_pieces(first, room)
     early = _ranked(merging, [*merged, *characters])
     limit = (room - len(characters)) * (1 if options.model_type == "bpe" else _CANDIDATES_PER_PIECE) - len(merged)
     table = _count_stretches(parts, options, early)
@@ -67,7 +60,23 @@ def train_spanning(
     alphabet, candidates = Alphabet(characters), [*characters, *merged, *late]
     stretches, weights = alphabet.spell(code_points(table.words), table.counts)
     guesses = np.array([usage[text] for text in candidates])
-    return pruned_unigram(stretches, weights, alphabet, candidates, guesses, options, room, threads), warnings
+    return pruned_unigram(stretches, weights, alphabet, candidates, guesses, options, room, threads, _PASSES), warnings
+
+
+def _cut_at_line_starts(counts: WordCounts) -> WordCounts:
+    """A word may hold symbols from both sides of a line's end, as ";\\n//" does."""
+    words = split.split_words(counts.words, WHOLE_LINES)
+    return WordCounts.of(words, np.repeat(counts.counts, np.diff(words.offsets.searchsorted(counts.words.offsets))))
+
+
+def _early_pieces(first: PieceModel, room: int) -> tuple[list[str], list[str]]:
+    """Return the characters, and the merged pieces that the second stage starts from."""
+    pieces = [text for text, kind in zip(_texts(first), first.kinds, strict=True) if kind == Kind.NORMAL]
+    characters = [piece for piece in pieces if len(piece) == 1]
+    # Runs of spaces stand last whatever their counts, and no other piece is made from them.
+    blanks = [piece for piece in pieces if len(piece) > 1 and not piece.strip(" ")]
+    merged = [piece for piece in pieces if len(piece) > 1 and piece.strip(" ")]
+    return characters, [*merged[: int(_SHARE_WITHIN_WORDS * (room - len(characters) - len(blanks)))], *blanks]
 
 
 def _byte_bpe(first: MergeModel, parts: Parts, options: TrainOptions, room: int) -> MergeModel:
@@ -109,11 +118,9 @@ def _first_batches(parts: Parts) -> Iterator[tuple[Ragged, Array]]:
     left = MAX_TEXT_BYTES
     for passages, repeats in parts:
         fitting = int(passages.offsets.searchsorted(left, "right")) - 1
+        times = np.ones(fitting, np.int64) if repeats is None else repeats
         for start, stop in passages.slice(0, fitting).spans(_BYTES_PER_BATCH):
-            yield (
-                passages.slice(start, stop),
-                np.ones(stop - start, np.int64) if repeats is None else repeats[start:stop],
-            )
+            yield passages.slice(start, stop), times[start:stop]
         if fitting < len(passages):
             return
         left -= len(passages.data)
@@ -127,16 +134,17 @@ def _lines(texts: Ragged, rules: WordRules) -> Ragged:
 
 def _phrases(texts: Ragged, rules: WordRules, early: Model, whole: Array) -> Ragged:
     """Return the runs of words that are each one of the `whole` tokens, and every other word alone."""
-    words = (
-        split.split_words(texts, rules.pattern)
-        if rules.pattern
-        else split_words(texts, split_digits=rules.split_digits)
-    )
+    if rules.pattern:
+        words = split.split_words(texts, rules.pattern)
+    else:
+        words = split_words(texts, split_digits=rules.split_digits)
     words = split.split_words(words, WHOLE_LINES)
     ids = segment(early, words)
     joins = (ids.lengths == 1) & whole[ids.data[ids.offsets[:-1]]]
-    inner = words.offsets[1:-1][joins[:-1] & joins[1:]]
-    return Ragged(words.data, words.offsets[~np.isin(words.offsets, inner[~np.isin(inner, texts.offsets)])])
+    cuts = np.ones(len(words.offsets), np.bool_)
+    cuts[1:-1] = ~(joins[:-1] & joins[1:])
+    cuts[words.offsets.searchsorted(texts.offsets)] = True
+    return Ragged(words.data, words.offsets[cuts])
 
 
 def _whole_words(model: Model) -> Array:
@@ -145,8 +153,3 @@ def _whole_words(model: Model) -> Array:
     return np.array(
         [text[0] == " " and len(text) > 1 and bool(classes[ord(text[1])] & (UPPER | LOWER)) for text in texts]
     )
-
-
-def _inherit(rows: Ragged, values: Array, parts: Ragged) -> Array:
-    """Give each part the value of the row that it was cut from."""
-    return np.repeat(values, np.diff(parts.offsets.searchsorted(rows.offsets)))

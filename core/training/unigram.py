@@ -16,7 +16,7 @@ from tokenmill.tokenizer.model import SCORE_STEP
 from tokenmill.training.lattice import MAX_WORD_SYMBOLS, Trie, best_cuts, expected_counts, probability_table
 
 _KEPT_PER_ROUND = 0.75
-_PASSES_PER_ROUND = 2
+PASSES_PER_ROUND = 2
 _BLOCK_SYMBOLS = 1 << 18
 _PRIOR = 0.5  # added to each expected count, so that a piece that is idle for now can come back
 _DISCOUNT = 0.75  # a piece was chosen for being frequent here, and will be about this much rarer in other text
@@ -39,6 +39,7 @@ def fit_unigram(
     *,
     size: int,
     threads: int = 1,
+    passes: int = PASSES_PER_ROUND,
     advance: Callable[[int], object] = lambda dropped: None,
 ) -> Unigram:
     """Keep `size` of the distinct `candidates`, among them all for which `required` is true.
@@ -55,7 +56,7 @@ def fit_unigram(
         model = _Model(blocks, trie.lattice(candidates, proper=True), np.arange(len(candidates)), counts * 1.0)
         size = max(size, int(required.sum()))
         while True:
-            for _ in range(_PASSES_PER_ROUND):
+            for _ in range(passes):
                 model.estimate(pool)
                 advance(0)
             if (held := len(model.kept)) <= size:

@@ -96,3 +96,9 @@ def test_all_of_unicode_splits_as_the_regex_does(name):
 
 def test_a_text_cut_inside_a_character_is_split_within_its_bounds():
     assert list(split_words(Ragged.of_bytes([b"a\xe4\xb8", b"\xff\xff\xff\xff"]), "o200k").offsets) == [0, 1, 3, 7]
+
+
+def test_tiktoken_can_follow_the_pattern_of_lines_through_a_long_one():
+    """Its regex engine gives up at a million places to go back to."""
+    encoding = tiktoken.Encoding("", pat_str=PATTERNS["lines"], mergeable_ranks=BYTES, special_tokens={})
+    assert len(encoding.encode_ordinary("ab, " * 260_000)) == 1_040_000
