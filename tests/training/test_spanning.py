@@ -85,7 +85,7 @@ def test_the_other_settings_hold(model_type, tmp_path):
 
 
 @pytest.mark.parametrize("model_type", TYPES)
-@pytest.mark.parametrize("passage", ["a b", "<think>", "\0"])
+@pytest.mark.parametrize("passage", ["a b\0", "<think>"])
 def test_a_tiny_sample_gives_a_smaller_vocabulary(model_type, passage, tmp_path):
     for strict in (False, True):
         options = TrainOptions(model_type=model_type, split_by_whitespace=False, join_only_words=strict)
