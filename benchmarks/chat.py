@@ -1,6 +1,6 @@
 """Conversations to ids and loss masks, against transformers' `apply_chat_template` with assistant masks.
 
-    python -m benchmarks.chat FOLDER [--megabytes 30]
+    python -m benchmarks.chat FOLDER [--megabytes 60]
 
 FOLDER holds .json or .jsonl files of conversations, in any shape that `shard --chat` reads. They are repeated up to the
 size, as OpenAI messages, which is the one shape that transformers reads. Repeated text favours a cache of words, which
@@ -9,8 +9,8 @@ done, in one process with a thread for each core, transformers in its batch form
 core at a time, so the CPU seconds are given too: their ratio is what a process for each core would show. Every id and
 every mask is compared. The third row is the whole command, which also starts Prefect, writes shards and verifies them.
 
-Then the same is done with SmolLM2's tokenizer, under its own template and under Qwen2.5's from the trl package. Neither
-has generation marks, so transformers makes only ids, and only those are compared.
+Then a sixth as much is encoded with SmolLM2's tokenizer, under its own template and under Qwen2.5's from the trl
+package. Neither has generation marks, so transformers makes only ids, and only those are compared.
 """
 
 import argparse
@@ -120,7 +120,7 @@ def race(name: str, path: Path, warm_up: Path, folder: Path, template: str | Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("conversations", type=Path)
-    parser.add_argument("--megabytes", type=float, default=30)
+    parser.add_argument("--megabytes", type=float, default=60)
     parser.add_argument("--model-type", default="unigram")
     arguments = parser.parse_args()
     lines = [json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in records_in(arguments.conversations)]
@@ -139,7 +139,8 @@ def main() -> None:
         )
         smol = Path(tokenmill("import", SMOL, "--name", "smol", home=home).json()["tokenizer"]["path"])
         qwen = distribution("trl").locate_file("trl/chat_templates/qwen2_5.jinja").read_text("utf-8")
-        rows += race("SmolLM2's", path, warm_up, smol) + race("Qwen2.5's", path, warm_up, smol, qwen)
+        part = write_repeated(lines, Path(scratch, "part.jsonl"), arguments.megabytes * 1e6 / 6)
+        rows += race("SmolLM2's", part, warm_up, smol) + race("Qwen2.5's", part, warm_up, smol, qwen)
     print(f"{megabytes:.0f} MB, {CORES} cores; all ids, and the masks that both make, are equal.\n")
     print_table(["Template", "", "Seconds", "CPU seconds", "MB/s", "Speed"], rows)
 

@@ -8,7 +8,7 @@ from jinja2.runtime import Context
 
 from tokenmill import progress
 
-MAX_STEPS = 20_000_000  # a turn of a loop is one
+MAX_STEPS = 5_000_000  # a turn of a loop is one
 CALL_STEPS = 10
 BUDGET = "the budget"  # a variable and a filter that no template can name
 
