@@ -20,6 +20,7 @@ from tokenmill.tasks.importing import CopyD2, ImportTokenizer
 from tokenmill.tasks.steps import Done
 from tokenmill.tokenizer.details import TokenizerDetails
 from tokenmill.tokenizer.formats.hub import download
+from tokenmill.tokenizer.formats.importing import as_it_runs
 from tokenmill.tokenizer.formats.sources import source_files
 from tokenmill.tokenizer.options import ImportOptions
 
@@ -32,7 +33,8 @@ def import_artifact(run: RunContext, settings: ImportSettings) -> TokenizerResul
         return _import_d2(run, path, settings.name)
     done = convert_tokenizer(run, path, cut(settings, ImportOptions))
     run.record_agreement(done.artifact, done.output)
-    details = replace(done.output, hub_id=settings.source if settings.revision else None, revision=settings.revision)
+    details = as_it_runs(done.output, run.store.folder(done.artifact)) if done.reused else done.output
+    details = replace(details, hub_id=settings.source if settings.revision else None, revision=settings.revision)
     return TokenizerResult(
         tokenizer=run.publish("tokenizer", settings.name, done.artifact, details, reused=done.reused)
     )

@@ -65,7 +65,7 @@ def test_a_foreign_tokenizer_grows(name, tmp_path):
 def test_masks_that_need_offsets_are_refused_with_the_remedy(tmp_path):
     imported("llama2", tmp_path)
     turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    template = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    template = "{% for m in messages %}<s>{% generation %}{{ m.content }}</s>{% endgeneration %}{% endfor %}"
     (tmp_path / "ours/chat_template.jinja").write_text(template)
     with pytest.raises(InputError, match=r"tokenmill\[hf\]"):
         load_tokenizer(tmp_path / "ours").encode_chat(turns)

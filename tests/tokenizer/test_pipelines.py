@@ -5,6 +5,7 @@ import json
 import random
 import re
 import unicodedata
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -23,7 +24,7 @@ from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.hf import HfTokenizer, normalized, spelled_words
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.hf_merges import byte_level
-from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.importing import as_it_runs, import_tokenizer
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.options import ImportOptions
@@ -110,6 +111,13 @@ def test_any_other_pipeline_goes_to_the_library_with_a_warning(name, changes, re
     assert details.encoder == "tokenizers"
     assert reason in details.encoder_reason
     assert any("far slower" in warning and reason in warning for warning in details.warnings)
+
+
+def test_an_earlier_import_of_deepseek_is_not_called_lossy_or_slow_again(tmp_path):
+    _, details = imported("deepseek3", tmp_path)
+    earlier = replace(details, lossless=False, encoder="tokenizers", encoder_reason="its steps", warnings=["lossy"])
+    assert as_it_runs(earlier, tmp_path / "ours") == details
+    assert not details.warnings
 
 
 def test_a_file_in_the_format_of_tokenizers_1_is_refused_by_name(tmp_path):

@@ -25,8 +25,19 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> Tokeni
     texts = probe_texts(engine)
     if source.original and (differences := differences_from(source.format, source.original, engine, texts)[0]):
         raise InputError(f"{path}: this tokenizer cannot be imported faithfully. {differences[0]}")
-    details = replace(check_tokenizer(folder, texts), format=source.format, encoder_reason=engine.library_reason)
-    return replace(details, warnings=_warnings(engine, details.agreement))
+    return as_it_runs(replace(check_tokenizer(folder, texts), format=source.format), folder)
+
+
+def as_it_runs(details: TokenizerDetails, folder: Path) -> TokenizerDetails:
+    """Add what this release makes of a tokenizer, which an earlier one may have imported."""
+    engine = open_engine(folder)
+    return replace(
+        details,
+        lossless=engine.lossless,
+        encoder=engine.encoder,
+        encoder_reason=engine.library_reason,
+        warnings=_warnings(engine, details.agreement),
+    )
 
 
 def _warnings(engine: Engine, agreement: Agreement | None) -> list[str]:
