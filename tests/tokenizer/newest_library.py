@@ -22,6 +22,7 @@ from tests.tokenizer.test_pipelines import (  # noqa: F401
     test_nfc_follows_the_library_where_pythons_unicode_is_another,
 )
 from tokenmill import InputError, load_tokenizer
+from tokenmill.chat.tokenizing import ChatTokenizer
 from tokenmill.growth.grow import Parent
 from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.encode.hf import COMPILES
@@ -63,9 +64,6 @@ def test_a_foreign_tokenizer_grows(name, tmp_path):
 
 
 def test_masks_that_need_offsets_are_refused_with_the_remedy(tmp_path):
-    imported("llama2", tmp_path)
-    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    template = "{% for m in messages %}<s>{% generation %}{{ m.content }}</s>{% endgeneration %}{% endfor %}"
-    (tmp_path / "ours/chat_template.jinja").write_text(template)
+    tokenizer = ChatTokenizer(imported("llama2", tmp_path)[0])
     with pytest.raises(InputError, match=r"tokenmill\[hf\]"):
-        load_tokenizer(tmp_path / "ours").encode_chat(turns)
+        tokenizer.encode(["<s>a</s>"])
