@@ -44,7 +44,8 @@ class Cutter:
 def search(kernel: Callable[..., int], texts: Ragged, *tables: object) -> Array:
     """Return all that a kernel finds. From a row and a place on, it fills an array with (row, start, end, value)."""
     data, offsets = read_only(texts.data), read_only(texts.offsets)
-    parts, row, at = [], 0, 0
+    parts: list[Array] = []
+    row = at = 0
     while True:
         found = np.empty((256 << 2 * min(len(parts), 5), 4), np.int64)
         parts.append(found[: kernel(data, offsets, row, at, *tables, found)])
@@ -84,7 +85,10 @@ class Symbols:
         openings = np.zeros((256, 256), np.uint8)
         for symbol in ids:
             openings[symbol[0], symbol[1] if len(symbol) > 1 else slice(None)] = 1
-        self._tables = min(ids)[0], max(ids)[0], openings.ravel(), build_trie(ids)
+        leads = np.flatnonzero(openings.any(axis=1))
+        ranges = np.split(leads, np.sort(np.argsort(np.diff(leads))[-2:]) + 1)  # cut at the two widest gaps
+        ends = np.resize([(each[0], each[-1]) for each in ranges], 6)
+        self._tables = tuple(ends.tolist()), openings.ravel(), build_trie(ids)
 
     def find(self, texts: Ragged) -> Array:
         """Return (row, start, end, id) for each match."""
@@ -129,26 +133,19 @@ def _find_cuts(data: Array, offsets: Array, row: int, cuts: Array, bounds: Array
 
 @bare_kernel
 def _find_symbols(
-    data: Array,
-    offsets: Array,
-    first: int,
-    at: int,
-    lowest: int,
-    highest: int,
-    openings: Array,
-    trie: Array,
-    found: Array,
+    data: Array, offsets: Array, first: int, at: int, ends: tuple[int, ...], openings: Array, trie: Array, found: Array
 ) -> int:
     """Write (row, start, end, id) for as many matches as fit, from `at` in the row `first`. Return how many.
 
-    Every symbol starts with a byte from `lowest` to `highest`. `openings` tells which two bytes may start one.
+    `ends` has three ranges that hold each symbol's first byte. `openings` tells which two bytes may start one.
     """
     count = 0
     for row in range(first, len(offsets) - 1):
         end = offsets[row + 1]
         while at < end:
             if at + 16 < end:
-                leads = sixteen_within(data, at, lowest, highest)
+                leads = sixteen_within(data, at, ends[0], ends[1]) | sixteen_within(data, at, ends[2], ends[3])
+                leads |= sixteen_within(data, at, ends[4], ends[5])
                 while leads:
                     lead = at + trailing_zeros(leads)
                     if openings[unsigned(signed(data[unsigned(lead)]) << 8 | data[unsigned(lead + 1)])]:

@@ -61,8 +61,10 @@ class PipelineEncoder:
     @cached_property
     def _words(self) -> CachedEncoder:
         pipeline, tokens = self._pipeline, self._pipeline.tokens
-        blocks: Blocks = partial(word_blocks, split=pipeline.split)
-        if pipeline.by_character:
+        blocks: Blocks
+        if pipeline.split and not pipeline.by_character:
+            blocks = partial(word_blocks, split=pipeline.split)
+        else:
             cutter = Cutter(Ragged.of_bytes(list(tokens)), whole_characters=True, before_spaces=bool(pipeline.split))
             blocks, tokens = cutter.word_blocks, {token: i for token, i in tokens.items() if len(token) <= 4}
         trie = build_trie(tokens if pipeline.by_character or pipeline.whole_words else {})

@@ -86,7 +86,7 @@ def _pair_tables(states: Array, moves: Array) -> tuple[Array, ...]:
     first, second = np.broadcast_arrays(moves[:, examples, None].astype(np.int8), moves[between][:, :, examples])
     places = np.cumsum([-(first >> 1), (first & 1) - (second.astype(np.int8) >> 1), second & 1, 0 * first], axis=0)
     pair_states = 4 * states[between][:, :, examples].astype(np.uint32)
-    packed = np.stack(places, -1).astype(np.int8).view(np.uint32)
+    packed = np.stack(list(places), -1).astype(np.int8).view(np.uint32)
     return (groups[:128, None] + 32 * groups).ravel(), pair_states.ravel(), packed.ravel()
 
 
