@@ -60,7 +60,7 @@ class Identifier:
         if isinstance(value, list | tuple):
             return [self.identify(item, changed) for item in value]
         found = {}
-        for name, default, label in _defaults(type(value)):
+        for name, default, label in _defaults(value.__class__):
             item = getattr(value, name)
             if default is MISSING or item != default:
                 found[name] = self._field(label, item, changed)

@@ -37,6 +37,7 @@ _RECOUNT_SECONDS = 1.0
 _ITEM_BYTES = 256 << 10  # what opening a file costs, in bytes read
 _LOT_BYTES = (8 << 20, 1 << 30)
 _ENTRIES_PER_SLOT = 4_000_000
+_FILES_PER_PARTITION = 1000
 _MAX_PARTITIONS = 256  # Dask has a task for each piece, and there are as many pieces as the square of this
 
 
@@ -59,7 +60,8 @@ class Runner(Spread):
 
     def submit(self, task: Task[..., T], batch: object) -> PrefectFuture[T]:
         """Submit a task, and spare the runner a walk through every file of every unit in search of futures."""
-        return self._tasks.submit(task, {"batch": opaque(batch)})
+        future: PrefectFuture[T] = self._tasks.submit(task, {"batch": opaque(batch)})
+        return future
 
 
 class Cluster(Runner):
@@ -102,10 +104,10 @@ class Cluster(Runner):
         shared = self._client.submit(copy.copy, _seal(work)) if len(lots) > 2 * self.slots else _seal(work)
         return _in_order(self._map(_work_on, lots, work=shared))
 
-    def partitions(self, entries: int) -> int:
+    def partitions(self, entries: int, files: int) -> int:
         """A shuffle lies in the workers' memory, so a cluster that is too small for it gets none."""
-        fits = entries <= self.slots * _ENTRIES_PER_SLOT
-        return min(_MAX_PARTITIONS, self.slots, -(-entries // partitions.PARTITION_ENTRIES)) if fits else 1
+        wanted = math.ceil(max(entries / partitions.PARTITION_ENTRIES, files / _FILES_PER_PARTITION))
+        return min(wanted, self.slots, _MAX_PARTITIONS) if entries <= self.slots * _ENTRIES_PER_SLOT else 1
 
     def shuffle(
         self, split: Callable[[T], Mapping[int, P]], lots: Sequence[T], join: Callable[[Sequence[P]], Iterable[R]]

@@ -89,8 +89,8 @@ class ShardSet:
         whether the two lie in different splits. `absent` has, for some shards, a compressed byte for each document,
         which is not zero if it takes no part.
         """
-        starts, count = self.starts.tolist(), self._spread.partitions(self.documents)
-        parts = [_Part(shard, *starts[n : n + 2], absent.get(n)) for n, shard in enumerate(self._shards)]
+        starts, count = self.starts.tolist(), self._spread.partitions(self.documents, len(self._shards))
+        parts = [_Part(shard, starts[n], starts[n + 1], absent.get(n)) for n, shard in enumerate(self._shards)]
         search = _Search(self._opener, keys, self._runs, within_splits, count, scratch)
         if count <= 1:
             return self._spread.over(search.alone, [parts])

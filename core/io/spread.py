@@ -30,8 +30,8 @@ class Spread:
         (result,) = self.each(work, [item])
         return result
 
-    def partitions(self, entries: int) -> int:
-        """How many partitions a shuffle of so many entries should have. With one, sort them on a disk instead."""
+    def partitions(self, entries: int, files: int) -> int:
+        """How many partitions a shuffle of the entries in some files should have. With one, sort them on a disk."""
         return 1
 
     def shuffle(
