@@ -1,13 +1,14 @@
 """The CPU time of the flow's process and of the Prefect server for each range, on Dask, here and in another install.
 
-A range is a folder with 30 short documents, which give two shards. The flow's process holds Dask's scheduler too.
-The cost of a run of two ranges is taken off.
+A range is a file of 30 short documents, which give two shards; the grouping of small files is turned off for this.
+The flow's process holds Dask's scheduler too. The cost of a run of two ranges is taken off.
 """
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -16,10 +17,16 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.harness import TOKENMILL, factor, print_table, tokenmill
+from benchmarks.harness import factor, print_table, tokenmill
 from benchmarks.releases import environments
 from tokenmill.flows.server.connection import prefect_server
 
+_UNGROUPED = [
+    sys.executable,
+    "-Pc",
+    "import runpy, tokenmill.corpus.inputs as inputs; inputs.GROUP_FILES = 1; "
+    "runpy.run_module('tokenmill.cli', run_name='__main__')",
+]
 _FEW = 2
 _QUIET_SECONDS = 0.15  # of CPU in a second, below which the server has stored all events
 
@@ -30,10 +37,10 @@ class Cost(NamedTuple):
 
 
 def write_ranges(folder: Path, count: int) -> Path:
+    folder.mkdir()
     for number in range(count):
-        (folder / str(number)).mkdir(parents=True)
         lines = (json.dumps({"text": f"Document {n} of range {number} in {folder.name}."}) + "\n" for n in range(30))
-        (folder / str(number) / "part.jsonl").write_text("".join(lines))
+        (folder / f"{number}.jsonl").write_text("".join(lines))
     return folder
 
 
@@ -48,8 +55,8 @@ def settled_seconds(server: psutil.Process) -> float:
 def cost(ranges: int, home: Path, env: Mapping[str, str]) -> Cost:
     (server,) = [child for child in psutil.Process().children() if "tokenmill.flows.server.main" in child.cmdline()]
     corpus, before = write_ranges(home.with_name(f"{home.name}-{ranges}"), ranges), settled_seconds(server)
-    flags = ["--domains-from-folders", "--splits", "train=0.7,val=0.3", "--dask", "local", "--json"]
-    command = [*TOKENMILL, "shard", corpus, "--tokenizer", "web", "--name", "web", "--home", home, *flags]
+    flags = ["--splits", "train=0.7,val=0.3", "--dask", "local", "--json"]
+    command = [*_UNGROUPED, "shard", corpus, "--tokenizer", "web", "--name", "web", "--home", home, *flags]
     with tempfile.TemporaryFile() as out, subprocess.Popen(command, stdout=out, env={**os.environ, **env}) as flow:
         os.waitid(os.P_PID, flow.pid, os.WEXITED | os.WNOWAIT)  # its own times can be read until it is reaped
         seconds = sum(psutil.Process(flow.pid).cpu_times()[:2])

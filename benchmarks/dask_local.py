@@ -1,18 +1,10 @@
 """`shard` with byte BPE on threads, and with `--dask local`. Each command starts its own server and cluster."""
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import CORES, Measured, factor, multiply_corpus, print_table, tokenmill
-
-
-def shard(corpus: Path, trained: Path, *flags: str) -> Measured:
-    home = shutil.copytree(trained, trained.with_name("home"))
-    measured = tokenmill("shard", corpus, "--tokenizer", "web", "--name", "web", *flags, home=home)
-    shutil.rmtree(home)
-    return measured
+from benchmarks.harness import CORES, factor, multiply_corpus, print_table, shard, tokenmill
 
 
 def main() -> None:

@@ -3,22 +3,21 @@
 import argparse
 import logging
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
+import dask
 from distributed import LocalCluster
 
-from benchmarks.harness import Measured, factor, multiply_corpus, print_table, tokenmill
+from benchmarks.harness import Measured, factor, multiply_corpus, print_table, shard, tokenmill
 from tokenmill.flows.server.connection import prefect_server
 
 LOOPBACK = "127.0.0.1"
 
 
-def shard(corpus: Path, trained: Path, workers: int) -> Measured:
-    """Time the whole command, on a cluster that is up but has not yet imported anything of ours."""
-    home = shutil.copytree(trained, trained.with_name("home"))
-    with LocalCluster(
+def loopback_cluster(workers: int) -> LocalCluster:
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})  # as docs/clusters.md says
+    return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
         host=LOOPBACK,
@@ -26,11 +25,13 @@ def shard(corpus: Path, trained: Path, workers: int) -> Measured:
         worker_dashboard_address=f"{LOOPBACK}:0",
         memory_limit=None,
         silence_logs=logging.ERROR,
-    ) as cluster:
-        flags = ["--tokenizer", "web", "--name", "web", "--dask", cluster.scheduler_address]
-        measured = tokenmill("shard", corpus, *flags, home=home)
-    shutil.rmtree(home)
-    return measured
+    )
+
+
+def on_cluster(corpus: Path, trained: Path, workers: int) -> Measured:
+    """Time the whole command, on a cluster that is up but has not yet imported anything of ours."""
+    with loopback_cluster(workers) as cluster:
+        return shard(corpus, trained, "--dask", cluster.scheduler_address)
 
 
 def main() -> None:
@@ -47,7 +48,7 @@ def main() -> None:
         tokenmill("shard", smallest, "--tokenizer", "web", "--name", "warm-up", home=work / "trained")
         corpus = multiply_corpus(options.corpus, work / "corpus", options.times)
         megabytes = sum(path.stat().st_size for path in corpus.rglob("*.jsonl")) / 1e6
-        one, two = (shard(corpus, work / "trained", workers) for workers in (1, 2))
+        one, two = (on_cluster(corpus, work / "trained", workers) for workers in (1, 2))
     if one.json()["dataset"]["digest"] != two.json()["dataset"]["digest"]:
         raise SystemExit("The two datasets differ.")
     print_table(

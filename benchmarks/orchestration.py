@@ -58,7 +58,7 @@ def main() -> None:
             rows = [[what, 1e3 * seconds] for what, seconds in costs(Path(name) / "costs").items()]
 
     print_table(
-        ["full build, s", "tasks", "as many empty tasks, with imports and the server, s", "Prefect's share"],
+        ["full build, s", "steps", "as many empty tasks, with imports and the server, s", "Prefect's share, at most"],
         [[build.seconds, tasks, alone, f"{alone / build.seconds:.0%}"]],
     )
     print_table(["Prefect server", "unchanged rerun, s", "empty flow, s", "hashing, s", "against their sum"], reruns)

@@ -15,7 +15,8 @@ from unittest import mock
 
 from aiobotocore.client import AioBaseClient
 
-from benchmarks.harness import print_table
+from benchmarks.dask_workers import loopback_cluster
+from benchmarks.harness import CORES, print_table
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.io.locations import is_url, remotely
 from tokenmill.storage.lookups import load_artifacts
@@ -115,11 +116,17 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="some 50 MB, since the S3 server keeps it in memory")
     corpus = str(parser.parse_args().corpus.absolute())
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)), bucket() as url:
-        table = [*rows(corpus, Path(name, "threads"), None), *rows(corpus, Path(name, "local"), "local")]
+    with (
+        tempfile.TemporaryDirectory() as name,
+        prefect_server(Path(name)),
+        bucket() as url,
+        loopback_cluster(CORES) as cluster,
+    ):
+        dask = cluster.scheduler_address
+        table = [*rows(corpus, Path(name, "threads"), None), *rows(corpus, Path(name, "local"), dask)]
         remotely(f"{url}/corpus", lambda fs, path: fs.put(corpus, path, recursive=True))
         os.environ["TOKENMILL_STORE"] = f"{url}/store"
-        table += rows(f"{url}/corpus", Path(name, "s3"), "local")
+        table += rows(f"{url}/corpus", Path(name, "s3"), dask)
     print_table(["Run", "On", "Store", "Bytes of the corpus", "Of shards", "Of other stored files"], table)
 
 

@@ -1,10 +1,11 @@
-"""The CPU time that coordination takes for each step and each row. docs/scaling.md works from these."""
+"""The CPU time that coordination takes for each task and each row. docs/scaling.md works from these."""
 
 import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 
@@ -17,6 +18,7 @@ from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store
+from tokenmill.tasks import batches
 from tokenmill.tasks.steps import Declaration, Step
 
 STEPS = 200
@@ -62,7 +64,8 @@ def cpu_seconds(action: Callable[[], object]) -> float:
 
 def costs(home: Path) -> dict[str, float]:
     """Return seconds by what they pay for. This process must have started the Prefect server."""
-    threads, dask = (empty_steps(FlowSettings(home=str(home), workers=1, dask=where)) for where in (None, "local"))
+    with mock.patch.object(batches, "MAX_STEPS", 1):
+        threads, dask = (empty_steps(FlowSettings(home=str(home), workers=1, dask=where)) for where in (None, "local"))
     hashes = [hashlib.sha256(b"%d" % number).hexdigest() for number in range(ROWS)]
     files = [SimpleNamespace(location=f"/corpus/{sha}.jsonl", sha256=sha, size=1, domain="web") for sha in hashes]
     dataset = Artifact.of(StoredFile(sha, sha, 1) for sha in hashes)
@@ -73,9 +76,9 @@ def costs(home: Path) -> dict[str, float]:
         listed = cpu_seconds(lambda: recorder.record_step("manifest", "key", "dataset", dataset))
         recorder.finish({})
     return {
-        "a step on a thread, in the flow's process": threads["flow"],
-        "a step on Dask, in the flow's process and the scheduler": dask["flow"],
-        "a step, in the Prefect server": dask["server"],
+        "a task on a thread, in the flow's process": threads["flow"],
+        "a task on Dask, in the flow's process and the scheduler": dask["flow"],
+        "a task, in the Prefect server": dask["server"],
         "the rows of an input file": (inputs + counts) / ROWS,
         "the row of a stored file": listed / ROWS,
     }
