@@ -15,7 +15,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         work, trained = Path(name), Path(name, "trained")
-        training = ["--name", "web", "--model-type", "byte-bpe", "--sample-bytes", "20M"]
+        training = ["--name", "web", "--model-type", "byte-bpe", "--quota-total-lines", "50k"]
         tokenmill("train", options.corpus, *training, home=trained)
         shard(min(options.corpus.rglob("*.jsonl"), key=lambda path: path.stat().st_size), trained)  # compiles
         corpus = (
