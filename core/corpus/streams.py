@@ -27,6 +27,7 @@ _XZ = b"\xfd7zXZ\0"
 # A text may start with "BZh", and even with the rest of the mark. Five bytes on, bzip2 has one that text does not.
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY(.{4}[\0-\6]|.{0,4}\Z)|\x17rE8P\x90)", re.DOTALL)
 _UNUSUAL = (_GZIP, *_ZSTD, _XZ, b"BZh", LFS_POINTER, codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_DAMAGE: Any = (zlib_ng.error, zstandard.ZstdError, lzma.LZMAError, OSError)  # the last is bz2's
 _UTF8 = ("utf-8", "utf-8-sig")  # left undecoded, so that a bad byte spoils only its own record
 
 
@@ -138,7 +139,7 @@ def _feed(frame: Any, piece: bytes) -> Iterator[bytes]:
                 yield more
         else:
             yield frame.decompress(piece)
-    except (zlib_ng.error, zstandard.ZstdError, lzma.LZMAError, OSError) as error:  # the last is bz2's
+    except _DAMAGE as error:
         raise DamageError(f"the compressed data is damaged ({error}). Download or copy the file again.") from error
 
 
