@@ -128,7 +128,7 @@ def renderings(name, record):
 def outcome(folder, hf, tmp_path_factory):
     @cache
     def check(name):
-        """Check all that is accepted, and return the names of what is refused though transformers renders it."""
+        """Check all that is accepted, and return how many are, and what is refused though transformers renders it."""
         flags = {"chat_template_text": SOURCES[name], "on_bad_record": "skip"}
         sharded = Sharded(tmp_path_factory.mktemp(name), folder, RECORDS, **flags)
         assert sharded.problems() == []
@@ -139,7 +139,8 @@ def outcome(folder, hf, tmp_path_factory):
             for kind in check_conversation(name, RECORDS[number], *sharded.row(row), folder, hf):
                 lost[f"{kind}_not_in_template"] = lost.get(f"{kind}_not_in_template", 0) + 1
         assert sharded.tally.repaired == lost
-        return {RECORDS[n]["id"]: problem for n, problem in refusals.items() if any(renderings(name, RECORDS[n]))}
+        refused = {RECORDS[n]["id"]: problem for n, problem in refusals.items() if any(renderings(name, RECORDS[n]))}
+        return len(rows), refused
 
     return check
 
@@ -182,10 +183,10 @@ def compare_with_twin(twin, record, text, ours):
 
 @pytest.mark.parametrize("name", [*ORIGINALS, *(pytest.param(name, marks=pytest.mark.slow) for name in TWINS)])
 def test_no_id_mask_or_count_is_wrong(outcome, name):
-    assert {"plain", "system", "reasoning"}.isdisjoint(outcome(name))
+    assert {"plain", "system", "reasoning"}.isdisjoint(outcome(name)[1])
 
 
 def test_nearly_all_that_transformers_renders_is_accepted(outcome):
-    refused = {(name, *each) for name in ORIGINALS for each in outcome(name).items()}
-    rendered = sum(any(renderings(name, record)) for name in ORIGINALS for record in RECORDS)
+    refused = {(name, *each) for name in ORIGINALS for each in outcome(name)[1].items()}
+    rendered = len(refused) + sum(outcome(name)[0] for name in ORIGINALS)
     assert len(refused) <= rendered // 100, refused
