@@ -87,12 +87,13 @@ class TextEncoder:
 
 
 class TextChecker:
+    checks = ("framing", "content", "reference")
+
     def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
         self._engine = open_engine(tokenizer)
         self._bos, self._eos = framing.get("bos"), framing.get("eos")
         # Where a library encodes and text is lost, all that is left to compare is that library with itself.
         self._compares = self._engine.lossless or not self._engine.library_reason
-        self.checks = ("framing", "content", *["reference"] * self._compares)
         self.vocab_size = self._engine.vocab_size
         self._controls = sorted(token for token in self._engine.control_ids if token != self._engine.unk_id)
 

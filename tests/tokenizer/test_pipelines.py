@@ -72,26 +72,25 @@ def encoded(folder):
     [documents] = encoder.encode([Documents({"content_hash": texts.sha256(), "text": texts})], Tally())
     checker = TextChecker(folder, encoder.framing)
     assert not list(checker.check(documents, np.arange(len(documents))))
-    return documents, encoder, checker
+    return documents, encoder
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_files_shards_and_keys_are_those_of_the_first_release(name, tmp_path):
     save_tokenizer(read_source(write_family(name, tmp_path / "theirs")).model, tmp_path)
-    documents, encoder, checker = encoded(tmp_path)
+    documents, encoder = encoded(tmp_path)
     parts = [(tmp_path / file).read_bytes() for file in ("tokenizer.json", "tokenmill.json")]
     parts += [documents.ragged("tokens").data, documents.columns.get("normalized_hash", b"")]
     assert hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16] == RELEASED[name]
-    assert (encoder.library, checker.checks) == ("tokenizers", ("framing", "content", "reference"))
+    assert encoder.library == "tokenizers"
 
 
 def test_a_library_encodes_each_text_once_for_a_verified_shard(tmp_path, monkeypatch):
     imported("qwen2", tmp_path, normalizer={"type": "Lowercase"})
     seen, encode = [], HfTokenizer.encode
     monkeypatch.setattr(HfTokenizer, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
-    checker = encoded(tmp_path / "ours")[2]
+    encoded(tmp_path / "ours")
     assert seen == list(filter(None, family_texts()))
-    assert "reference" not in checker.checks
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tokenmill.tokenizer.text import deepseek
 from tokenmill.tokenizer.text.patterns import PATTERNS
 from tokenmill.tokenizer.vocabulary import decodes_to_itself
 
+_OTHER_STEPS = "its pipeline has steps that only that library has"
 _IN_UTF8 = [*range(0xC0), *range(0xC2, 0xF5)]
 # In Qwen 3.5 a mark may also lead a word, which changes nothing, since it counts as a letter too.
 _SAME_AS = {PATTERNS["qwen2-marks"].replace(r"\p{M}", "", 1): PATTERNS["qwen2-marks"]}
@@ -66,7 +67,7 @@ def read_pipeline(file: Mapping[str, Any]) -> Pipeline:
     """Raises BeyondKernelsError unless we give the ids of `libraries.TokenizersLibrary`, and decode them as it does."""
     model, symbols = file["model"], [token for token in file["added_tokens"] if not token["special"]]
     if model["type"] != "BPE":
-        raise BeyondKernelsError(f"it is a {model['type']} model from elsewhere")
+        raise BeyondKernelsError(_OTHER_STEPS)
     if any(model.get(key) for key in ("dropout", "continuing_subword_prefix", "end_of_word_suffix")):
         raise BeyondKernelsError("its tokens mark the starts or ends of words")
     if max(len(model["merges"]), *model["vocab"].values()) >= NO_RANK:
@@ -93,7 +94,7 @@ def read_pipeline(file: Mapping[str, Any]) -> Pipeline:
 def _byte_level(file: Mapping[str, Any], vocab: dict[str, int], merges: Array, normal: dict[str, int]) -> Pipeline:
     normalizers, split = steps_of(file["normalizer"]), _split_named(steps_of(file["pre_tokenizer"]))
     if normalizers not in ([], [_NFC]) or split is None or (file["decoder"] or {}).get("type") != "ByteLevel":
-        raise BeyondKernelsError("its pipeline has steps that only that library has")
+        raise BeyondKernelsError(_OTHER_STEPS)
     names = [token["content"] for token in file["added_tokens"] if not token["special"]]
     if not all(map(decodes_to_itself, names)) or (normalizers and normalized(_NFC, names) != names):
         raise BeyondKernelsError("one of its added tokens does not decode to the text that it matches")
@@ -139,7 +140,7 @@ def _with_byte_fallback(
         case _:
             known = split = False
     if not known or decoders not in (_UNMARKING, [*_UNMARKING, _STRIP]) or file["model"].get("ignore_merges"):
-        raise BeyondKernelsError("its pipeline has steps that only that library has")
+        raise BeyondKernelsError(_OTHER_STEPS)
     fallbacks = np.array([vocab.pop(name, -1) for name in BYTE_PIECES])
     added = {token["content"] for token in file["added_tokens"]}
     tokens = {name.replace(SPACE_MARK, " ").encode(): i for name, i in vocab.items() if " " not in name}
