@@ -81,7 +81,7 @@ def no_files() -> Iterator[None]:
         mock.patch.object(verifying, "read_all", lambda store, files: (data for _ in files)),
         mock.patch("tokenmill.dataset.repeats._Search.alone", lambda *_: ()),
         mock.patch.object(LocalStore, "publish"),
-        mock.patch("tokenmill.tasks.batches._call", lambda task, batch: task.fn(batch)),
+        mock.patch.object(Runner, "call", lambda _, task, batch: task.fn(batch)),
     ):
         yield
 

@@ -167,7 +167,7 @@ def complete(
     if next(iter(steps.values())).declaration.local:
         for key, step in steps.items():
             stop_if_paused()
-            yield {key: _call(_task_of([step]), Batch(store, [step], {}, 0)).made[0]}
+            yield {key: runner.call(_task_of([step]), Batch(store, [step], {}, 0)).made[0]}
         return
     backlog = Backlog({key: step.size() for key, step in steps.items()})
     ended: queue.SimpleQueue[tuple[list[str], PrefectFuture[Performed]]] = queue.SimpleQueue()

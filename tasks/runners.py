@@ -63,6 +63,10 @@ class Runner(Spread):
         future: PrefectFuture[T] = self._tasks.submit(task, {"batch": opaque(batch)})
         return future
 
+    def call(self, task: Task[..., T], batch: object) -> T:
+        """Run a task in the flow's own thread."""
+        return task(opaque(batch))
+
 
 class Cluster(Runner):
     """Work that is no step goes to Dask directly, at a small part of the cost of a Prefect task."""

@@ -17,7 +17,7 @@ from unittest import mock
 import pytest
 
 from tests.fixtures.corpora import prose, write_jsonl
-from tests.fixtures.reading import call_at_once
+from tests.fixtures.reading import call_at_once, call_plainly
 from tokenmill.flows import base
 from tokenmill.flows.building import build
 from tokenmill.flows.settings.building import BuildSettings
@@ -47,7 +47,7 @@ def run_build(tmp_path_factory):
         return {result[kind]["ref"]: result[kind]["digest"] for kind in ("tokenizer", "dataset")}
 
     with (
-        mock.patch.object(Runner, "submit", call_at_once),
+        mock.patch.multiple(Runner, submit=call_at_once, call=call_plainly),
         mock.patch.object(os, "fsync"),
         mock.patch.object(runs, "SILENCE_SECONDS", 0),  # a run that has lost its lock file is known by its heartbeat
     ):
