@@ -121,7 +121,7 @@ def test_chat_masks_cover_the_answers(model_type, tmp_path):
     assert not sharded.problems()
 
 
-def test_a_token_that_joins_a_header_to_its_answer_is_trained(tmp_path):
+def test_a_token_that_joins_a_headers_text_to_its_answer_is_not_trained(tmp_path):
     checked(trained("byte-bpe"), tmp_path)
     template = tmp_path / "inline.jinja"
     template.write_text(
@@ -129,7 +129,7 @@ def test_a_token_that_joins_a_header_to_its_answer_is_trained(tmp_path):
         "{% if add_generation_prompt %}A: {% endif %}"
     )
     sharded = Sharded(tmp_path, tmp_path, [dialogue("Which", "the\nend")], chat_template=str(template))
-    assert trained_text(tmp_path, *sharded.row(0)) == ["A: the\nend<|im_end|>"]
+    assert trained_text(tmp_path, *sharded.row(0)) == ["end<|im_end|>"]
     assert not sharded.problems()
 
 
