@@ -106,7 +106,7 @@ def _with_chosen(fields: Fields, turns: list[Any] | None, prompt_field: str, com
     answer = turns_of({"prompt": [], "completion": [chosen] if isinstance(chosen, dict) else chosen}) or []
     if turns is None:
         names = (prompt_field, "question", "instruction", "input")
-        prompt = next((fields[name] for name in names if fields.get(name)), [])
+        prompt: Any = next((fields[name] for name in names if fields.get(name)), [])
         history = turns_of({"prompt": prompt, "completion": []}) or []
     else:
         history = turns

@@ -60,7 +60,7 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
         with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
             yield served["api_url"]
         return
-    running, api_url, password = _ahead.pop(folder, None) or _start_private(folder, mode)
+    running, api_url, password = _ahead.pop(folder) if folder in _ahead else _start_private(folder, mode)
     with running, connected(folder, api_url, password, ui_url):
         yield api_url
 
