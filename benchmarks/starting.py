@@ -22,7 +22,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         document = Path(name, "one.jsonl")
         sides = [(Path(name, f"home-{side}"), env) for side, env in enumerate(environments(options.other))]
-        build = ["build", options.corpus, "--name", "web", "--model-type", "byte-bpe", "--sample-bytes", "20M"]
+        build = ["build", options.corpus, "--name", "web", "--model-type", "byte-bpe", "--quota-total-lines", "50k"]
         for home, env in sides:
             tokenmill(*build, home=home, env=env)
         for repeat in range(options.repeats):
