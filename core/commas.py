@@ -22,17 +22,30 @@ _DOMAIN = r"(?:[\w.-]+=)?"
 
 
 def split_commas(text: str, start: str = "") -> list[str]:
-    r"""Divide at each comma that is followed by the pattern `start`. `\,` is a comma within an item.
+    r"""Divide at each comma that is followed by the pattern `start`, unless it is written `\,`.
+
+    Where a comma could not divide the text, a backslash before it is no escape, as in LaTeX's `\,`.
 
     >>> split_commas(r"a, b\,c"), split_commas("),"), split_commas("title=One, two,year>2", SETTING)
     (['a', 'b,c'], ['),'], ['title=One, two', 'year>2'])
     """
+    if "," not in text.strip(","):
+        return [text]
     parts = re.split(f"{SEPARATOR}(?={start})", text)
     if sum(map(bool, parts)) < 2:
-        return [text.replace("\\,", ",")]
-    if "" in parts:
+        parts = [text]
+    elif "" in parts:
         raise InputError(f"{text!r} has an empty item. Remove the comma, or write \\, for one that is part of an item.")
-    return [(part.strip(" ") or part).replace("\\,", ",") for part in parts]
+    else:
+        parts = [part.strip(" ") or part for part in parts]
+    return [re.sub(rf"\\,(?={start})", ",", part) for part in parts]
+
+
+def doubtful_division(text: str, items: list[str]) -> str | None:
+    """Describe how tokens were divided, unless all are in brackets as in `<a>,[b]`: `},{` may be meant as one."""
+    if items == [text] or all(re.fullmatch(r"<[^,]+>|\[[^,]+\]", item) for item in items):
+        return None
+    return f"{text!r} is read as {' and '.join(map(repr, items[:5]))}{' and more' if items[5:] else ''}"
 
 
 def split_all(values: Iterable[str] | None, start: str = "") -> list[str]:

@@ -35,6 +35,7 @@ class Flag:
     many: bool = False  # one flag takes every value that follows it
     path: bool = False  # relative paths start at the working folder, or at the recipe's
     text: bool = False  # the user's own text, which names no location even if it looks like one
+    tokens: bool = False  # the items become tokens, so they may be any text and a wrong one is not noticed
     item_start: str = ""  # in a list whose items often hold commas: the pattern that follows a comma between items
 
 

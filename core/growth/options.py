@@ -33,7 +33,9 @@ class GrowthOptions(Options):
     max_vocab_size: Count | None = Field(default=None, ge=1, le=DEFAULT_CEILING)
     """The ceiling on the number of ids, which the result keeps. By default the parent's, or else 10,000,000."""
 
-    special_tokens: Annotated[list[str], Flag(many=True, text=True)] = Field(default=[], max_length=100_000)
+    special_tokens: Annotated[list[str], Flag(many=True, text=True, tokens=True)] = Field(
+        default=[], max_length=100_000
+    )
     """Control tokens to append after the learned ones. Text never encodes to them."""
 
     join_marks: bool | None = None

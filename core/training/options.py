@@ -59,10 +59,10 @@ class TrainOptions(Options):
     whole_characters: bool = False
     """Make each byte-bpe token whole characters, or the start of one. The pieces of unigram and bpe always are."""
 
-    user_symbols: Annotated[list[str], Flag(text=True)] = Field(default=[])
+    user_symbols: Annotated[list[str], Flag(text=True, tokens=True)] = Field(default=[])
     """Further strings that are always one ordinary token."""
 
-    special_tokens: Annotated[list[str], Flag(text=True)] = Field(default=[])
+    special_tokens: Annotated[list[str], Flag(text=True, tokens=True)] = Field(default=[])
     """Further control tokens, which text never encodes to."""
 
     bos_token: Annotated[str | None, Flag(text=True)] = None

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from tokenmill.commas import split_commas, split_paths
+from tokenmill import progress
+from tokenmill.commas import doubtful_division, split_commas, split_paths
 from tokenmill.flows.settings.form import shape_form
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import redact
@@ -48,7 +49,10 @@ def items_of(field: FieldInfo, typed: str, base: Path) -> list[str]:
     flag = flag_of(field)
     if flag.positional:
         return [typed]
-    return split_paths(typed, base) if flag.path else split_commas(typed, flag.item_start)
+    items = split_paths(typed, base) if flag.path else split_commas(typed, flag.item_start)
+    if flag.tokens and (doubt := doubtful_division(typed, items)):
+        progress.notice(f"{doubt}. A comma divides tokens, and \\, is a comma within one.")
+    return items
 
 
 def anchor_paths(model: type[BaseModel], values: Mapping[str, Any], base: Path) -> dict[str, Any]:

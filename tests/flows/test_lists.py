@@ -6,6 +6,7 @@ import pytest
 
 from tests.fixtures.commands import Cli
 from tests.package.test_public import RECORD
+from tokenmill.cli import making
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.recipes import check_settings
 
@@ -58,7 +59,8 @@ def test_look_ups_take_commas(built):
         ("),", ["),"]),
         (", ", [", "]),
         (r"a\,b,\,", ["a,b", ","]),
-        (r"\\,", [r"\,"]),
+        (r"\,", [r"\,"]),
+        (r"a,\\,", ["a", r"\,"]),
         ("  ,\t", ["  ", "\t"]),
     ],
 )
@@ -66,6 +68,26 @@ def test_a_token_may_hold_a_comma_and_its_record_means_the_same(settings_of, typ
     settings = settings_of(*TRAIN, "--user-symbols", typed)
     assert settings.user_symbols == symbols
     assert check_settings(type(settings), settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    "command", [(*TRAIN, "--user-symbols"), (*TRAIN, "--special-tokens"), (*GROW, "--special-tokens")]
+)
+@pytest.mark.parametrize(
+    ("typed", "told"),
+    [("},{", "'}' and '{'"), ("<a,b>", "'<a' and 'b>'"), (r"a\,b", "'a,b'"), ("<a>,[b]", None), ("),", None)],
+)
+def test_tokens_that_may_be_meant_as_one_are_not_divided_in_silence(tmp_path, monkeypatch, command, typed, told):
+    monkeypatch.setattr(making, "run_flow", lambda *_, json: None)
+    said = " ".join(Cli(tmp_path).run(*command, typed).stderr.split())
+    assert f"is read as {told}." in said if told else said == ""
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [(r"tex=a\,b", r"tex=a\,b"), ("a=1,5", "a=1,5"), (r"dn=CN=a\,OU=b", "dn=CN=a,OU=b")]
+)
+def test_a_backslash_escapes_only_a_comma_that_would_divide(settings_of, typed, meant):
+    assert settings_of(*TRAIN, "--where", typed).where == [meant]
 
 
 def test_a_table_may_have_a_key_with_a_comma(settings_of):
