@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 
@@ -74,6 +75,10 @@ def test_each_turns_examples_stay_together_through_cleaning_and_mixing(built_cli
     assert any("reasoning in 3" in warning and "--train-on each" in warning for warning in whole["warnings"])
     each = built_cli(*shard, "--train-on", "each", "--near-dedup", "--dedup", "--mask", "email")
     assert (each["dataset"]["documents"], sum(each["dropped"].values()), each["warnings"]) == (4, 2, [])
+    # A token counts once for each conversation that has it, in whichever of its examples.
+    held = {(i, one["content_hash"]) for one in built_cli("peek", "sft", "-n", 9)["documents"] for i in one["tokens"]}
+    listed = built_cli("vocab", "web", "--on", "sft")["tokens"]
+    assert {token["id"]: token["documents"] for token in listed if token["count"]} == Counter(i for i, _ in held)
     mixed = built_cli("mix", "sft=1", "--name", "blend", "--dedup", "--tokens", each["dataset"]["tokens"])
     assert (mixed["dataset"]["documents"], mixed["dropped"]) == (4, {})
 

@@ -48,6 +48,17 @@ def test_copies_of_a_document_are_one_and_a_grown_tokenizer_has_its_parents_ids(
     assert (new["text"], new["kind"], new["count"], new["marks"]) == ("<|new|>", "special", 0, ["rare"])
 
 
+def test_a_remote_store_gives_the_same(built_cli, s3, tmp_path, monkeypatch):
+    cli, commands = Cli(tmp_path / "remote"), [("vocab", "web", "--on", "web"), ("show", "tokenizer/web")]
+    expected = [built_cli(*command) for command in commands]
+    built_cli("push", "dataset/web", "--to", tmp_path / "web.tar")
+    monkeypatch.setenv("TOKENMILL_STORE", s3)
+    cli("pull", tmp_path / "web.tar")
+    listed, shown = (cli(*command) for command in commands)
+    assert shown["path"].startswith("s3://")
+    assert (listed, shown["special_tokens"]) == (expected[0], expected[1]["special_tokens"])
+
+
 def test_tokens_stay_text_on_one_line_each(odd, tmp_path):
     cli, ids = Cli(tmp_path), ",".join(map(str, [8 + 0x85, *range(264, 264 + len(ODD))]))
     assert [line.split()[-1] for line in cli.run("vocab", odd, "--id", ids).stdout.splitlines()[1:]] == [
