@@ -17,7 +17,7 @@ from tokenmill.tokenizer.formats.llama_cpp import GGUF_FILE, LlamaCpp, export_gg
 from tokenmill.tokenizer.model import Normalization
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions
-from tokenmill.training.rules import WordRules
+from tokenmill.training.rules import WordRules, piece_model
 from tokenmill.training.spanning import train_spanning
 
 SCRIPTS = [
@@ -107,6 +107,17 @@ def test_other_ids_are_told_with_their_share(served, settings, cause):
 def test_user_symbols_that_overlap_are_told(served):
     details = served(trained(model_type="bpe", user_symbols=["y.", "..."]), ["why... not", "y. ..."])
     assert details.held_out.differing == 1 and details.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "merged"), [("</s>", [">.", "</", "s>", "</s>"]), ("<0x41>", ["<0", "<0x", "41", "41>"])]
+)
+def test_text_that_it_takes_for_a_name_is_told(llama_tokenize, tmp_path, name, merged):
+    pieces = [*merged, *sorted({*name, "."})]
+    engine = Engine(piece_model(TrainOptions(model_type="bpe"), pieces, [-1.0 - at for at in range(len(pieces))]))
+    assert any(f"takes the text {name}" in warning for warning in export_gguf(engine, tmp_path).warnings)
+    real = llama_tokenize(tmp_path / GGUF_FILE, [f"{name}."], "<|eos|>", engine.eos_id)
+    assert real != encode_texts(engine, [f"{name}."])
 
 
 def test_a_unigram_keeps_all_of_ascii(served):

@@ -28,6 +28,18 @@ _SPLITS = {
 _LOOSE_SPLITS = {"gpt-4o": "o200k", "tekken": "o200k-digits"}
 _WHOLE_WORDS = ("llama-bpe", "tekken")
 
+TAKEN_FOR_CONTROLS = frozenset(
+    """
+    </s> <eos> <EOT> _<EOT> [EOS] [EOT] [PAD] <PAD> <REPO> <reponame> <PRE> <MID> <SUF> ▁<PRE> ▁<MID> ▁<SUF> <turn|>
+    <end_of_turn> <end_of_utterance> <|end|> <|endoftext|> <|end_of_text|> <|eom_id|> <|eot_id|> <|flush|> <|return|>
+    <|call|> <|calls|> <|tool_response> <|start|> <|message|> <|channel|> <|constrain|> <|file_sep|> <|repo_name|>
+    <fim-prefix> <fim-middle> <fim-suffix> <fim-pad> <fim-repo> <fim_prefix> <fim_middle> <fim_suffix> <fim_pad>
+    <|fim_prefix|> <|fim_middle|> <|fim_suffix|> <|fim_pad|> <|fim_repo|> <|prefix|> <|middle|> <|suffix|>
+    <|code_prefix|> <|code_middle|> <|code_suffix|> <｜fim▁begin｜> <｜fim▁hole｜> <｜fim▁end｜> <｜end▁of▁sentence｜>
+    """.split()  # noqa: SIM905
+)
+"""Other models' control tokens. It cuts an ordinary token with such a name out of a text, whatever the file says."""
+
 
 class Divergence(JsonRecord):
     """How many texts were compared, and how many get other ids in llama.cpp."""
@@ -66,6 +78,12 @@ def export_gguf(engine: Engine, out: Path, held_out: Sequence[str] = ()) -> Gguf
             f"llama.cpp ({RELEASE}) gives other ids for {' and for '.join([*shares, tests.phrase('test texts')])}. "
             f"{cause}{SERVED}"
         )
+    if misread := _misread(keys):
+        warnings.append(
+            f"llama.cpp ({RELEASE}) takes the text {', '.join(misread[:10])} for a control token or a byte, so a "
+            "prompt that has it may get other ids, and a reply may end there. Train with a control token's name "
+            "in --special-tokens, or without --no-split-by-whitespace."
+        )
     if engine.eos_id is None:
         warnings.append("The tokenizer has no EOS, so llama.cpp takes some id for it. Import it with --eos-token.")
     return GgufExport(
@@ -86,7 +104,11 @@ class LlamaCpp:
 
     def __init__(self, keys: Keys) -> None:
         names, kinds = keys["tokens"], [Kind(kind) for kind in keys["token_type"]]
-        symbols = [(name, token_id) for token_id, name in enumerate(names) if kinds[token_id] == Kind.USER]
+        symbols = [
+            (name, token_id)
+            for token_id, (name, kind) in enumerate(zip(names, kinds, strict=True))
+            if kind == Kind.USER or (kind == Kind.NORMAL and name in TAKEN_FOR_CONTROLS)
+        ]
         self._symbols = sorted(symbols, key=lambda symbol: -len(symbol[0].encode()))
         self._engine = Engine(_merge_model(keys, kinds) if keys["model"] == "gpt2" else _piece_model(keys, kinds))
         self._words = _loose_pattern(_LOOSE_SPLITS[keys["pre"]]) if keys.get("pre") in _LOOSE_SPLITS else None
@@ -140,6 +162,15 @@ def _measure(engine: Engine, llama: LlamaCpp, texts: Sequence[str]) -> Divergenc
     texts = [texts[row] for row in comparable_rows(engine, texts) if not any(name in texts[row] for name in names)]
     differing = sum(a != b for a, b in zip(encode_texts(engine, texts), llama.encode(texts), strict=True))
     return Divergence(texts=len(texts), differing=differing)
+
+
+def _misread(keys: Keys) -> list[str]:
+    """Return the ordinary text that it takes for the name of a token. Its BPE merges two pieces into any name."""
+    kinds = dict(zip(keys["tokens"], keys["token_type"], strict=True))
+    pieces = {name for name, kind in kinds.items() if kind == Kind.NORMAL}
+    bytes_ = [name for name, kind in kinds.items() if kind == Kind.BYTE and keys["model"] == "llama"]
+    spelled = [name for name in bytes_ if any({name[:at], name[at:]} <= pieces for at in range(len(name)))]
+    return [*sorted(pieces & TAKEN_FOR_CONTROLS), *spelled]
 
 
 def _known_cause(engine: Engine) -> str:
