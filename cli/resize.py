@@ -5,13 +5,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.commas import split_all
 from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
 from tokenmill.growth.segment import old_pieces
 from tokenmill.json_records import to_json
 from tokenmill.storage.registry import Registry
+from tokenmill.tokenizer.formats.export import replaced_pipeline
 from tokenmill.tokenizer.formats.save import read_folder
 
 
@@ -43,8 +44,11 @@ def resize_embeddings(
     result = resize_checkpoint(
         weights, out.absolute(), old.vocab_size, pieces, named=split_all(tensor), tokenizer=folders[1]
     )
+    warnings = replaced_pipeline(out, folders[1])
+    for warning in warnings:
+        warn(warning)
     if json:
-        print_json({"from": versions[0].ref, "to": versions[1].ref, **to_json(result)})
+        print_json({"from": versions[0].ref, "to": versions[1].ref, **to_json(result), "warnings": warnings})
         return
     say(f"Wrote {result.path} for {versions[1].ref}: {result.added:,} new tokens", style="bold")
     print_table(("Tensor", "Before", "After"), [(name, s.before, s.after) for name, s in result.tensors.items()])

@@ -42,6 +42,11 @@ def export(run: RunContext, settings: ExportSettings) -> ExportResult:
     done = run.step(step)
     run.recorder.record_check(done.artifact.digest, "read back", True)
     if settings.out:
+        if settings.holds_stored_config():
+            run.warn(
+                f"{settings.out} already has a tokenizer_config.json without model_input_names, so the export is as "
+                "with --as-stored. To generate under transformers 4, remove that file and export again."
+            )
         deliver(run.store, done.artifact, Path(settings.out))
         if settings.format == "hf":
             run.warn(*replaced_pipeline(Path(settings.out), run.store.folder(source.artifact)))

@@ -14,7 +14,7 @@ from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Placement
 from tokenmill.errors import InputError
 from tokenmill.growth.checkpoint import Checkpoint, resized_shape, vocabulary_axes, write_resized
 from tokenmill.io.files import fsync, read_json
-from tokenmill.tokenizer.formats.save import name_model_inputs
+from tokenmill.tokenizer.formats.model_inputs import name_model_inputs
 
 _CONFIG_FILE = "config.json"
 _GENERATION_FILE = "generation_config.json"

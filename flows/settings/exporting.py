@@ -1,5 +1,6 @@
 """Settings of `export`."""
 
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import field_validator, model_validator
@@ -8,6 +9,7 @@ from tokenmill.exports.options import ExportOptions
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.io.locations import is_url
 from tokenmill.options import Flag
+from tokenmill.tokenizer.formats.model_inputs import lacks_model_inputs
 
 
 class ExportSettings(FlowSettings, ExportOptions):
@@ -25,6 +27,14 @@ class ExportSettings(FlowSettings, ExportOptions):
         if self.as_stored and self.format != "hf":
             raise ValueError("--as-stored applies only to --format hf")
         return self
+
+    def resolved(self) -> Self:
+        """Nothing in `out` is replaced, so where 0.1.0 or --output-dir has filled it, only the stored bytes fit."""
+        settings = super().resolved()
+        return settings.model_copy(update={"as_stored": True}) if settings.holds_stored_config() else settings
+
+    def holds_stored_config(self) -> bool:
+        return self.format == "hf" and self.out is not None and lacks_model_inputs(Path(self.out))
 
     @field_validator("out")
     @classmethod

@@ -48,12 +48,6 @@ def save_tokenizer(model: Model | ForeignModel, folder: Path, *, model_max_lengt
     write_json(folder / INFO_FILE, info | {key: value for key, value in extras.items() if value})
 
 
-def name_model_inputs(folder: Path) -> None:
-    """Keep transformers 4 from giving `token_type_ids`, which `generate` refuses. A model of pairs still needs them."""
-    if "sep_token" not in (config := read_json(folder / CONFIG_FILE)):
-        write_json(folder / CONFIG_FILE, {"model_input_names": ["input_ids", "attention_mask"], **config})
-
-
 def describe(model: Model | ForeignModel) -> tuple[dict[str, Any], list[list[int]]]:
     """Return the content of tokenizer.json, and the merges that it cannot hold."""
     if isinstance(model, MergeModel):
