@@ -51,10 +51,11 @@ class TextEncoder:
     def _encode_batch(self, documents: Documents) -> tuple[Documents, dict[str, int], dict[str, int]]:
         """Also count the control tokens that are typed, and by source the documents that give no ids."""
         text = documents.ragged("text")
-        typed, tokens = self._engine.typed_controls(text), self._tokens(text)
+        ids = self._engine.encode(text) if self._engine.library_reason else None  # a library is too slow to ask twice
+        tokens = self._tokens(text) if ids is None else frame(ids, self.vocab_size, **self.framing)
+        typed = self._engine.typed_controls(text)
         encoded = documents.without("text").adding(tokens=tokens, text_bytes=text.lengths)
         if self._engine.hashes_normalized:
-            ids = unframe(tokens, **self.framing) if self._engine.library_reason else None
             encoded = encoded.adding(normalized_hash=self._engine.normalize(text, ids).sha256())
         has_ids = tokens.lengths > sum(token is not None for token in self.framing.values())
         if has_ids.all():
@@ -92,8 +93,6 @@ class TextChecker:
     def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
         self._engine = open_engine(tokenizer)
         self._bos, self._eos = framing.get("bos"), framing.get("eos")
-        # Where a library encodes and text is lost, all that is left to compare is that library with itself.
-        self._compares = self._engine.lossless or not self._engine.library_reason
         self.vocab_size = self._engine.vocab_size
         self._controls = sorted(token for token in self._engine.control_ids if token != self._engine.unk_id)
 
@@ -140,20 +139,30 @@ class TextChecker:
         sizes = documents.columns.get("text_bytes")
         if self._engine.lossless and not (isinstance(sizes, np.ndarray) and np.array_equal(sizes, text.lengths)):
             yield Problem("content", None, "text_bytes does not give the lengths of the decoded texts")
-        for row in sorted(self._disputed_rows(text, ids, reference_rows) if self._compares else ()):
+        for row in sorted(self._disputed_rows(text, ids, reference_rows, documents.array("content_hash"))):
             yield Problem("reference", row, "the reference library gives other ids for its text")
 
-    def _disputed_rows(self, text: Ragged, ids: Ragged, rows: Array) -> Iterator[int]:
-        """A lossy tokenizer's ids come from text that is gone. What is left to compare is the decoded text's ids."""
+    def _disputed_rows(self, text: Ragged, ids: Ragged, rows: Array, content_hashes: Array) -> Iterator[int]:
         engine = self._engine
         can_cut = not (engine.lossless and engine.shaping_library)  # or the stored ids may depend on the whole text
         long = (text.lengths[rows] > _REFERENCE_BYTES) & can_cut
         yield from (row for row in rows[long].tolist() if not self._agrees_in_stretches(text[row], ids[row]))
-        sample = text.take(rows[~long])
-        ours = ids.take(rows[~long]) if engine.lossless else engine.encode(sample)
-        for row, own, theirs in zip(rows[~long].tolist(), ours, engine.reference_encode(sample.strings()), strict=True):
+        rows = rows[~long]
+        sample, stored = text.take(rows), ids.take(rows)
+        ours = stored if engine.lossless else self._lossy_ids(sample, stored, content_hashes[rows])
+        for row, own, theirs in zip(rows.tolist(), ours, engine.reference_encode(sample.strings()), strict=True):
             if not np.array_equal(own, theirs):
                 yield row
+
+    def _lossy_ids(self, texts: Ragged, stored: Ragged, content_hashes: Array) -> list[Array]:
+        """Return the stored ids of each text that lost nothing. The others' came from text that is gone: encode anew.
+
+        A text must also come through unchanged now, since another release of the library may normalise it further.
+        """
+        fresh = self._engine.encode(texts)
+        hashes = np.stack([texts.sha256(), self._engine.decode(fresh).sha256()])
+        intact = (hashes == content_hashes).all(axis=(0, 2))
+        return [kept if whole else anew for whole, kept, anew in zip(intact, stored, fresh, strict=True)]
 
     def _agrees_in_stretches(self, text: Array, ids: Array) -> bool:
         release_free_memory()
