@@ -16,6 +16,7 @@ from tokenmill import InputError
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.gather import replace_spans
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.chat.library import LibraryTokenizer
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.options import FramingOptions
 from tokenmill.dataset.text import TextChecker, TextEncoder
@@ -66,12 +67,12 @@ def test_a_family_is_encoded_and_decoded_by_us_as_by_its_library(name, tmp_path)
     assert encode_texts(engine, []) == []
 
 
-def encoded(folder):
+def encoded(folder, sample=None):
     texts = Ragged.of_strings(filter(None, family_texts()))
     encoder = TextEncoder(folder, FramingOptions())
     [documents] = encoder.encode([Documents({"content_hash": texts.sha256(), "text": texts})], Tally())
     checker = TextChecker(folder, encoder.framing)
-    assert not list(checker.check(documents, np.arange(len(documents))))
+    assert not list(checker.check(documents, np.array(sample or range(len(documents)))))
     return documents, encoder
 
 
@@ -85,12 +86,40 @@ def test_files_shards_and_keys_are_those_of_the_first_release(name, tmp_path):
     assert encoder.library == "tokenizers"
 
 
-def test_a_library_encodes_each_text_once_for_a_verified_shard(tmp_path, monkeypatch):
+def test_a_library_encodes_each_text_once_and_then_only_the_sample(tmp_path, monkeypatch):
     imported("qwen2", tmp_path, normalizer={"type": "Lowercase"})
     seen, encode = [], HfTokenizer.encode
     monkeypatch.setattr(HfTokenizer, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
-    encoded(tmp_path / "ours")
-    assert seen == list(filter(None, family_texts()))
+    encoded(tmp_path / "ours", sample=[0])
+    texts = list(filter(None, family_texts()))
+    assert seen == [*texts, texts[0].lower(), texts[0].lower()]
+
+
+@pytest.mark.parametrize("normalizer", [NFC, {"type": "Lowercase"}], ids=["by us", "by the library"])
+def test_wrong_ids_of_a_lossy_tokenizer_fail_a_check(normalizer, tmp_path, monkeypatch):
+    engine, _ = imported("qwen2", tmp_path, normalizer=normalizer)
+    texts, wanted = Ragged.of_strings(["aab aab e"]), FramingOptions(eos=False)
+
+    def failed_when_stored_as(text):
+        wrong = Ragged.of_rows([[engine.token_id(character) for character in text]], np.uint16)
+        monkeypatch.setattr("tokenmill.dataset.text.frame", lambda *_, **__: wrong)
+        encoder = TextEncoder(tmp_path / "ours", wanted)
+        [documents] = encoder.encode([Documents({"content_hash": texts.sha256(), "text": texts})], Tally())
+        return [problem.check for problem in TextChecker(tmp_path / "ours", {}).check(documents, np.arange(1))]
+
+    assert failed_when_stored_as("aab aab e") == ["reference"]  # the right text, in other tokens
+    assert failed_when_stored_as("aab aab a") == ["content"]
+
+
+def test_a_control_token_that_the_library_would_miss_is_refused(tmp_path):
+    path = write_family("llama2", tmp_path)
+    file = json.loads(path.read_text())
+    file["added_tokens"][2]["normalized"] = True  # so it is looked for with a space before it
+    path.write_text(json.dumps(file))
+    tokenizer = LibraryTokenizer(open_engine(path), {"</s>": 2})
+    assert tokenizer.encode(["a </s>"])[0][0][-1] == 2
+    with pytest.raises(InputError, match='"normalized"'):
+        tokenizer.encode(["a</s>"])
 
 
 @pytest.mark.parametrize(

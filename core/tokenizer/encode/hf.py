@@ -34,6 +34,13 @@ class HfTokenizer:
             encodings = self._library.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """Also give each token's start and end, in characters. Only 0.x can."""
+        return [(each.ids, each.offsets) for each in self._library.encode_batch(texts, add_special_tokens=False)]
+
+    def token_id(self, name: str) -> int:
+        return int(self._library.token_to_id(name))
+
     def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
         if COMPILES:
             return [self._library.decode(row, skip_special_tokens=False) for row in rows]
