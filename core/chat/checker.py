@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.chat.formatter import open_formatter
+from tokenmill.chat.framing import framing_faults
 from tokenmill.chat.spans import TurnLayout
 from tokenmill.chat.tokenizing import ChatTokenizer, Encoded
 from tokenmill.dataset.checking import Problem
@@ -50,7 +51,7 @@ class _Rules:
     def __init__(self, tokenizer: ChatTokenizer, turns: _Turns) -> None:
         if not set(turns.stop_ids) <= set(tokenizer.controls.values()):
             raise CheckError("The manifest's stop_ids are not the tokenizer's control tokens. Restore the manifest.")
-        self._tokenizer, self._source = tokenizer, turns.template
+        self._tokenizer, self._turns = tokenizer, turns
         self._stops = [tokenizer.engine.token_bytes(token) for token in turns.stop_ids]
         self._header, self._after = self._spell(turns.header).lstrip(), self._spell(turns.after_stop)
 
@@ -62,9 +63,20 @@ class _Rules:
     @cached_property
     def _layout(self) -> TurnLayout:
         try:
-            return open_formatter(self._tokenizer.engine, self._source).layout
+            return open_formatter(self._tokenizer.engine, self._turns.template).layout
         except InputError:
             return TurnLayout((), (), "")
+
+    @cached_property
+    def own_faults(self) -> list[str]:
+        """What is wrong with these rules themselves."""
+        engine, turns = self._tokenizer.engine, self._turns
+        try:
+            template = open_formatter(engine, turns.template).template
+        except InputError:
+            return ["the template cannot be used with the tokenizer"]
+        stops = [stop.decode() for stop in self._stops]
+        return list(framing_faults(template, self._tokenizer.controls, turns.header, self._layout.result_end, stops))
 
     @cached_property
     def _prompt_ends(self) -> list[bytes]:
@@ -133,6 +145,7 @@ class ChatChecker:
         elif not isinstance(recorded, np.ndarray) or recorded.shape != (len(documents), 32):
             yield Problem("schema", None, "rendered_hash is missing, or is not 32 bytes for each document")
         else:
+            yield from (Problem("mask", None, fault) for rules in self._rules for fault in rules.own_faults)
             text, starts = self._tokenizer.spell(tokens)
             yield from self._check_masks(tokens, mask.data, text.data.tobytes(), starts)
             found = Encoded(tokens, mask, text).sha256(documents.array("content_hash"))

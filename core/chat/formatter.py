@@ -23,6 +23,8 @@ from tokenmill.tokenizer.engine import Engine
 
 _STAND_IN = "8070605040{:06d}"
 _STOOD_IN = re.compile("8070605040([0-9]{6})")
+_NO_DOCUMENTS = frozenset([(NO_TURN, "documents")])
+_CHECKED_ONE_IN = 16  # of the conversations that keep ChatML's own marks, which are put in the same way in all
 
 
 class Masked(NamedTuple):
@@ -117,9 +119,11 @@ class Formatter:
         if self.template.is_chatml:  # its marks are right, and it leaves out only documents
             answers = [index for index, turn in enumerate(conversation.messages) if turn["role"] == "assistant"]
             text = text if turns == answers else keep_spans(text, map(set(turns).__contains__, answers))
-            lost = conversation.variables.get("documents")
-            return Masked(text, turns, frozenset([(NO_TURN, "documents")])) if lost else Masked(text, turns)
-        masked = self._by_stencil(conversation, text, turns) or self._by_parts(conversation, text, turns)
+            masked = Masked(text, turns, _NO_DOCUMENTS if conversation.variables.get("documents") else frozenset())
+            if turns == answers and len(text) % _CHECKED_ONE_IN:
+                return masked
+        else:
+            masked = self._by_stencil(conversation, text, turns) or self._by_parts(conversation, text, turns)
         cross_check(prepared.conversation, masked.text, set(masked.turns), masked.left_out)
         return masked
 

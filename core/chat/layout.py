@@ -24,7 +24,10 @@ def find_layout(prober: probes.Prober, serving: Serving, controls: re.Pattern[st
         study = _Study(prober, serving, controls)
         if layout := next(filter(study.fits, study.candidates()), None):
             return layout
-        reason = "each needs a header of its own, or {% generation %} marks, and must end in a control token"
+        reason = (
+            "each needs a header of its own, or {% generation %} marks, and must end in a control token. "
+            "The generation prompt must spell that header alike, also in its whitespace"
+        )
     except BadConversation as error:
         reason = f"given a plain dialogue, {str(error).partition('; change')[0]}"
     raise InputError(

@@ -1,6 +1,7 @@
 """For any template: each part is found or counted, and each that the assistant wrote is trained with its stop token."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -189,6 +190,92 @@ def test_a_wrong_mask_is_caught_from_the_conversations_own_words(shard, monkeypa
     monkeypatch.setattr(formatter, "mark_turns", lambda *given: damage(mark_turns(*given)))
     with pytest.raises(InputError, match=reason):
         shard(turns(USER, f"{HEADER}@{CALLS}<|im_end|>", HEADER), EXCHANGE)
+
+
+CALLING = turns(USER, f"{HEADER}@{CALLS}<|im_end|>", HEADER)
+CONTEXT = "{{ tools | tojson if tools }}{{ documents | tojson if documents }}" + CALLING
+LONG = "Nothing of this is left out."
+
+
+def untrain_last(text):
+    return "".join(text.rsplit(END, 1)[0].rsplit(START, 1))
+
+
+def train_head(text):
+    return START + text.replace("<|im_start|>", f"{END}<|im_start|>", 1)
+
+
+def train_second_question(text):
+    return text.replace(END, "", 1).replace(f"{HEADER}{START}2", f"{HEADER}2")
+
+
+@pytest.mark.parametrize(
+    ("record", "damage", "claimed", "reason"),
+    [
+        *(
+            (dialogue("1", text, "2", text + more), untrain_last, (), "turn 4: .* not in the trained")
+            for text, more in (("北京", "很大"), ("👍", "👎"), ("?", "!"), ("Yes", ""))
+        ),
+        (dialogue("Go on", "1", "Go on", "2"), train_second_question, (), "turn 3: .* not in the untrained"),
+        (dialogue("a", "b", "c", "<think>hm</think>Yes"), untrain_last, [(3, "reasoning")], "turn 4: .* its text"),
+        (dialogue("a", "b", "c", LONG), untrain_last, [(3, "answer")], "turn 4: .* is in the untrained"),
+        ([*EXCHANGE[:3], EXCHANGE[1]], untrain_last, (), "turn 4: .* its tool call"),
+        ({"messages": dialogue("a", "b"), "tools": TOOLS}, train_head, (), "one of its tools"),
+        ({"messages": dialogue("a", "b"), "documents": [{"text": LONG}]}, train_head, (), "one of its documents"),
+    ],
+)
+def test_a_wrong_mask_hides_behind_no_script_repeat_or_count(shard, monkeypatch, record, damage, claimed, reason):
+    def broken(self, conversation, text, turns):
+        return formatter.Masked(damage(by_parts(self, conversation, text, turns).text), turns, frozenset(claimed))
+
+    by_parts = formatter.Formatter._by_parts
+    monkeypatch.setattr(formatter.Formatter, "_by_stencil", lambda *_: None)
+    monkeypatch.setattr(formatter.Formatter, "_by_parts", broken)
+    with pytest.raises(InputError, match=reason):
+        shard(CONTEXT, record)
+
+
+def test_our_own_templates_masks_are_cross_checked_too(shard, monkeypatch):
+    monkeypatch.setattr(formatter, "keep_spans", lambda text, kept: text)
+    with pytest.raises(InputError, match=r"turn 2: .* not in the untrained"):
+        shard(None, dialogue("1", "2", "3", "4"), train_on="last")
+    render = ChatTemplate.render
+    monkeypatch.setattr(ChatTemplate, "render", lambda *given: render(*given).replace(f"{START}No", f"No{START}"))
+    with pytest.raises(InputError, match=r"turn 2: .* not in the trained"):
+        shard(None, *(dialogue("?" * length, "No") for length in range(1, 17)))
+
+
+EACH_ARGUMENT = "{% for k, v in c.function.arguments.items() if KEEP %}{{ k }}={{ v }} {% endfor %}"
+
+
+@pytest.mark.parametrize("value", ["Leith", "北京", 1, 0.5, True, None, [], {"b": "c"}])
+def test_a_lost_argument_is_noticed_though_the_text_repeats_it(shard, value):
+    said = f"add zone {value}"
+    messages = [ASK, call({"hour": 12, "zone": value}, content=said), RESULT, {"role": "assistant", "content": said}]
+    whole, lacking = (EACH_CALL.replace("ARGUMENTS", EACH_ARGUMENT.replace("KEEP", k)) for k in ("true", "k < 'z'"))
+    assert shard(turns(USER, f"{HEADER}@{whole}<|im_end|>", HEADER), messages)[1] == {}
+    for answer in (f"@{lacking}<|im_end|>", f"@{lacking}<|im_end|>{whole.replace('c.function.name', '0')}"):
+        with pytest.raises(InputError, match=r"turn 2: .* lacks some of its arguments"):
+            shard(turns(USER, HEADER + answer, HEADER), messages)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ({"headers": ("<|im_start|>assis",)}, "the header is not"),
+        ({"headers": (HEADER + "Well",)}, "the header is not"),
+        ({"result_end": "<|im_end|>", "result_end_is_token": True}, "an answer to a tool's result"),
+        ({"stops": ("<|spare_0|>",)}, "no stop id"),
+    ],
+)
+def test_verification_does_not_share_a_mistake_in_learning_the_template(
+    tmp_path, tokenizers, monkeypatch, mistake, reason
+):
+    template = turns(USER, f"{HEADER}Well, @<|im_end|>.<|spare_0|>", HEADER, before=f"{{# {mistake} #}}")
+    find_layout = formatter.find_layout
+    monkeypatch.setattr(formatter, "find_layout", lambda *given: replace(find_layout(*given), **mistake))
+    sharded = Sharded(tmp_path, tokenizers["byte-bpe"], [dialogue("a", "b")], chat_template_text=template)
+    assert [problem.message[: len(reason)] for problem in sharded.problems()] == [reason]
 
 
 def test_the_checker_allows_no_more_than_a_headerless_template_does(tmp_path, tokenizers):
