@@ -29,13 +29,14 @@ from tokenmill.io.files import JsonObject
 from tokenmill.io.hashing import artifact_digest, sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.json_records import to_json
-from tokenmill.storage.lookups import erased_by, load_artifacts, used_versions
+from tokenmill.storage.lookups import erased_by, load_artifacts, step_results, used_versions
 from tokenmill.storage.records import MODEL, Run, RunStep, Version
 from tokenmill.storage.refs import UnknownRefError
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.upkeep.aliases import REPRODUCE
 from tokenmill.storage.upkeep.standing import Standing
 from tokenmill.storage.upkeep.transfer import pack, receive
+from tokenmill.tasks import legacy
 from tokenmill.tasks.cleaning import FILTER_FILE, KeepFilter
 from tokenmill.tasks.executor import Executor
 from tokenmill.tasks.keys import parse_key
@@ -78,7 +79,7 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
             known = [
                 *_takedowns(run, version, again.executor),
                 *losses,
-                *_corrections(recorded, earlier, again.executor),
+                *_corrections(run, recorded, again.executor),
             ]
             raise InputError(" ".join([str(error), *(known or [_MOVED])])) from error
         finally:
@@ -99,7 +100,7 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
         packages=packages,
         steps=len(steps),
         diverged=None if passed else _first_divergence(earlier, steps),
-        corrections=[] if passed else [*touched, *losses, *_corrections(recorded, earlier, again.executor)],
+        corrections=[] if passed else [*touched, *losses, *_corrections(run, recorded, again.executor)],
     )
     detail = {"reproduced": result.reproduced, "step": result.diverged, "corrections": result.corrections}
     run.recorder.record_check(version.digest, REPRODUCE, passed, to_json(detail))
@@ -131,9 +132,9 @@ def _changed_packages(recorded: Run) -> dict[str, Difference]:
     return changed
 
 
-def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) -> list[str]:
+def _corrections(run: RunContext, recorded: Run, executor: Executor) -> list[str]:
     """Name what has been corrected since in the steps that were repeated. A key with no version had the first."""
-    keys = [parse_key(step.key) for step in steps]
+    keys = [parse_key(step.key) for step in run.registry.steps(recorded.id)]
     then, release = {key[0]: key[1] for key in keys if key}, recorded.packages.get("tokenmill")
     has_legacy_keys = None in keys
     found = [
@@ -148,6 +149,8 @@ def _corrections(recorded: Run, steps: Sequence[RunStep], executor: Executor) ->
         for name, text in executor.reader_corrections.items()
         if name not in had
     ]
+    if has_legacy_keys and any(map(legacy.may_lack_conversations, step_results(run.registry, recorded.id))):
+        found.append(f"Reading has been corrected since: {legacy.SKIPPED_CONVERSATIONS}")
     return [*found, f"To make the recorded bytes, install tokenmill {release}."] if found else []
 
 

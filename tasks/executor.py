@@ -23,7 +23,7 @@ from tokenmill.tasks import legacy
 from tokenmill.tasks.batches import Made, complete
 from tokenmill.tasks.keys import Identifier, step_key
 from tokenmill.tasks.runners import Runner
-from tokenmill.tasks.steps import Declaration, Done, Output, Read, Step, UnitStep, version_of
+from tokenmill.tasks.steps import Declaration, Done, Output, Read, ReadingStep, Step, UnitStep, version_of
 from tokenmill.tasks.takedowns import Encounters
 
 Versions = dict[str, str | None]
@@ -119,7 +119,10 @@ class Executor:
 
     def _is_current(self, steps: Mapping[str, Step[Any]], record: StepRecord) -> bool:
         step = steps[record.key]
-        return not isinstance(step, UnitStep) or self.encounters.allow(step.unit, record.details.get("takedowns", {}))
+        if not isinstance(step, UnitStep):
+            return True
+        is_stale = isinstance(step, ReadingStep) and legacy.may_lack_conversations(record)
+        return not is_stale and self.encounters.allow(step.unit, record.details.get("takedowns", {}))
 
     def _complete(self, steps: Mapping[str, Step[Any]], identifier: Identifier) -> dict[str, Done[Any]]:
         """Record steps as soon as they are ready, in one commit for all that are."""

@@ -5,16 +5,25 @@ setting in use. Nothing is recorded under these keys any more, and nothing is ev
 """
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tokenmill.corpus.tally import BAD_RECORD, Tally
 from tokenmill.io.hashing import fingerprint
+from tokenmill.storage.records import StepRecord
+from tokenmill.tasks.keys import parse_key
 from tokenmill.tasks.steps import Step
 
 RELEASE = "0.1.0"
+
+SKIPPED_CONVERSATIONS = (
+    'Conversations with the role "model" or "ipython", and bare lists of turns, were skipped as bad records.'
+)
+_READ_SINCE = re.compile(r'unknown role " *(?:model|ipython) *"|^the record is a list', re.IGNORECASE)
 
 _SHAPING = "model_type trainer character_coverage byte_fallback code_fidelity_mode split_by_whitespace split_digits \
     user_symbols special_tokens reserved_tokens"
@@ -45,6 +54,8 @@ def legacy_keys(
     """`changed` names the step's fields that are not at their defaults. `recorded` has that release's packages."""
     if not recorded or step.declaration.version != 1 or step.reader_corrections() or not changed <= _KNOWN:
         return
+    if step.declaration.name == "screen" and "ReadOptions.on_bad_record" in changed:
+        return  # it kept no list of what it skipped, which may be read today
     for name, function, libraries, identify in _STEPS:
         if name == step.declaration.name:
             identity = identify(step)
@@ -53,6 +64,18 @@ def legacy_keys(
                 versions = {library: packages.get(library) for library in ("tokenmill", *libraries.split())}
                 if all(versions[each] == installed(each) for each in step.libraries() if each in versions):
                     yield fingerprint([function, identity, versions])
+
+
+def may_lack_conversations(record: StepRecord) -> bool:
+    """Tell whether that release skipped a record that is read today, or more bad records than it listed.
+
+    A correction in the key could not tell, and would encode again every range that has any bad record.
+    """
+    if parse_key(record.key) or "tally" not in record.details:
+        return False
+    tally = Tally.from_json(record.details["tally"])
+    problems = [problem for *_, problem in tally.bad_records]
+    return tally.dropped.get(BAD_RECORD, 0) > len(problems) or any(map(_READ_SINCE.search, problems))
 
 
 def _dump(record: Any, names: str = "") -> dict[str, Any]:

@@ -14,11 +14,14 @@ from tests.released.versions import pretending
 from tests.storage.workshop import execute
 from tokenmill.corpus import corrections
 from tokenmill.corpus.corrections import Correction
+from tokenmill.corpus.tally import Tally
 from tokenmill.dataset import text
 from tokenmill.io.locations import redact
 from tokenmill.sampling.sample import Sample
 from tokenmill.storage import Registry
 from tokenmill.storage.lookups import load_artifacts
+from tokenmill.storage.records import StepRecord
+from tokenmill.tasks import legacy
 from tokenmill.tasks.encoding import EncodeText
 from tokenmill.tokenizer.engine import open_engine
 from tokenmill.training.finish import write_tokenizer
@@ -89,13 +92,47 @@ def test_a_corrected_step_runs_again_and_reproduce_names_the_correction(built, b
     assert built_cli("reproduce", "dataset/web@2")["passed"]
 
 
-def test_a_correction_reaches_a_home_of_0_1_0(tmp_path, prefect_api, corrected):
-    site = Site.unpacked(tmp_path)
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, prefect_api):
+    return Site.unpacked(tmp_path_factory.mktemp("site"))
+
+
+def test_a_correction_reaches_a_home_of_0_1_0(site, corrected):
     corrected()
     outcome = site.mill.run("reproduce", "dataset/greek", "--corpus", site.inputs / "greek")
     assert (outcome.status, "install tokenmill 0.1.0" in outcome.stderr) == (1, True)
     with pretending(recorded("home")["libraries"]):
         assert site.play({"shard": FLOWS["shard with none to skip"]})["shard"].printed["ranges"]["encoded"] == 1
+
+
+@pytest.mark.parametrize(
+    ("problem", "skipped", "stale"),
+    [
+        ('turn 2: unknown role "model"; use', 1, True),
+        ('turn 3: unknown role "IPython"; use', 1, True),
+        ("the record is a list, not an object.", 1, True),
+        ('turn 2: unknown role "modeller"; use', 1, False),
+        ("not valid JSON", 1, False),
+        ("not valid JSON", 2, True),
+    ],
+)
+def test_a_step_of_0_1_0_is_stale_if_it_may_have_skipped_a_conversation(problem, skipped, stale):
+    tally = Tally()
+    tally.skip("source", 1, problem)
+    tally.drop("source", "bad_record", skipped - 1)
+    old, new = (StepRecord(key, "part", None, {"tally": tally.to_json()}, True) for key in ("0a", "index.v1:0a"))
+    assert (legacy.may_lack_conversations(old), legacy.may_lack_conversations(new)) == (stale, False)
+
+
+def test_such_a_step_runs_again_and_reproduce_says_why(site):
+    with Registry(site.mill.home) as registry:
+        execute(registry, "UPDATE tm_results SET details = replace(details, 'not valid JSON', 'the record is a list')")
+    with pretending(recorded("home")["libraries"]):
+        assert site.play({"shard": FLOWS["shard past bad records"]})["shard"].printed["ranges"]["encoded"] == 1
+    with (site.inputs / "damaged/damaged.jsonl").open("a") as file:
+        file.write('[{"role": "user", "content": "Hello"}]\n')
+    outcome = site.mill.run("reproduce", "dataset/damaged", "--corpus", site.inputs / "damaged")
+    assert (outcome.status, "bare lists of turns" in outcome.stderr) == (1, True)
 
 
 def test_a_readers_correction_touches_only_its_own_inputs(built, built_cli, monkeypatch):
