@@ -1,7 +1,7 @@
 """Chat datasets: each document is exactly its template's ids, with a loss mask."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from tokenmill.tokenizer.engine import open_engine
 
 _BATCH_CHARACTERS = 1_000_000
 _LEFT_OUT = "_not_in_template"
+_JOINED = "first_word_untrained"
 
 
 class _Rendered(NamedTuple):
@@ -36,7 +37,7 @@ class _Rendered(NamedTuple):
     content_hash: bytes
     original_hash: bytes  # empty where nothing is edited
     last_turn: int  # the last that is trained
-    left_out: Iterable[str]  # kinds of part, on one example of each conversation
+    repairs: Sequence[str]  # counted if it is kept; what a template leaves out is on one example of a conversation
     for_truncation: tuple[Formatter, Prepared, Sequence[int]] | None
 
 
@@ -64,6 +65,12 @@ class ChatEncoder:
             warnings.append(
                 f"The chat template leaves parts out of conversations: {counts}. To keep them, pass a template that "
                 f"writes them with --chat-template.{each if 'reasoning' in lost and not self._each else ''}"
+            )
+        if joined := repaired.get(_JOINED):
+            warnings.append(
+                f"In {joined:,} conversations one token holds both the end of a header and an answer's first words, "
+                "which are therefore not trained. Pass a --chat-template whose header ends in a control token or a "
+                "line feed, or use a tokenizer whose tokens do not span words."
             )
         if self._formatter.layout.open_ended and not self._each:
             warnings.append(
@@ -125,19 +132,22 @@ class ChatEncoder:
         for example, (text, trained, left_out) in examples:
             if trained:
                 for_truncation = (formatter, example, trained) if options.on_overlong == "truncate" else None
-                kinds = sorted({kind for _, kind in left_out}) if left_out else ()
+                kinds = sorted({kind + _LEFT_OUT for _, kind in left_out}) if left_out else ()
                 rendered.append(
                     _Rendered(record, text, content_hash, original_hash, trained[-1], kinds, for_truncation)
                 )
         return rendered
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
-        encoded = self._formatter.tokenizer.encode([item.marked for item in batch])
+        tokenizer, marked = self._formatter.tokenizer, [item.marked for item in batch]
+        encoded = tokenizer.encode(marked)
+        for row in np.flatnonzero(tokenizer.lose_words(marked, encoded)).tolist():
+            batch[row] = batch[row]._replace(repairs=[*batch[row].repairs, _JOINED])
         if self._options.max_length is not None:
             batch, encoded = self._limit(batch, encoded, self._options.max_length, tally)
         for item in batch:
-            for part in item.left_out:
-                tally.repair(item.record.source, part + _LEFT_OUT)
+            for repair in item.repairs:
+                tally.repair(item.record.source, repair)
         if batch:
             hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
             documents = describe([item.record for item in batch], hashes)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays.ragged import Array, Ragged
+from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.chat import kernels
 from tokenmill.chat.library import LibraryTokenizer, strips_whitespace
+from tokenmill.chat.marks import END, ESCAPE, START
 from tokenmill.tokenizer.engine import Engine
 
 _TWO_WORDS = re.compile(rb"[A-Za-z\x80-\xff] [A-Za-z\xc3-\xff]")
@@ -78,6 +79,16 @@ class ChatTokenizer:
         if others := np.flatnonzero(~aligned | self._strips).tolist():
             return encoded.replacing(others, [self.spelled(*self._library.encode([marked[row] for row in others]))])
         return encoded
+
+    def lose_words(self, marked: Sequence[str], encoded: Encoded) -> Array:
+        """Tell in which rows the start of a span is untrained, since its token also holds some of the header."""
+        if not (self.spans_words and self.engine.lossless):
+            return np.zeros(len(marked), bool)
+        spans = ("".join(text.replace(END, START).split(START)[1::2]).replace(ESCAPE, "") for text in marked)
+        expected = [len(b"".join(span.encode().split())) for span in spans]
+        visible = np.diff(offsets_of(_IS_VISIBLE[self._table.data])[self._table.offsets])
+        found = offsets_of(visible[encoded.tokens.data] * encoded.mask.data)[encoded.tokens.offsets]
+        return np.diff(found) < expected
 
     def spell(self, tokens: Ragged) -> tuple[Ragged, Array]:
         """Return each row's bytes, and where in them all each token starts."""

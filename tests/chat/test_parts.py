@@ -311,7 +311,8 @@ def test_a_token_that_spans_words_never_trains_a_header(shard, tmp_path, family)
     )
     save_tokenizer(model, folder := tmp_path / "spanning")
     template, messages = FAMILIES[family][0], dialogue("a", "Yes it is so", "b", "No")
-    (spans,), _ = shard(template, messages, tokenizer=folder)
+    (spans, _), repaired = shard(template, messages, dialogue("a", "No <|eos|> é"), tokenizer=folder)
+    assert repaired == {"first_word_untrained": 1}
     assert [span.replace(" <", "<").rstrip() for span in (spans[0], spans[1].lstrip())] == [
         " is so<|eos|>",
         "No<|eos|>",
