@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -64,9 +66,7 @@ class LocalStore(Store):
         target = self.root / folder_key(artifact.digest)
         if not target.is_dir():
             return
-        found = {f"{parent}/{name}" for parent, _, names in os.walk(target) for name in names}
-        for stray in found - {f"{target}/{file.name}" for file in artifact.files}:
-            Path(stray).unlink(missing_ok=True)
+        _remove_strays(target, [file.name for file in artifact.files])
         list(spread.each(partial(self._mend_in, target), artifact.files))
 
     def write_object(self, source: Path, sha256: str) -> None:
@@ -159,6 +159,25 @@ class LocalStore(Store):
     @staticmethod
     def _files(folder: Path) -> list[Path]:
         return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def _remove_strays(folder: Path, names: Iterable[str]) -> None:
+    """Leave only plain files with these relative names, and their folders. A symbolic link is never followed."""
+    files, inner = set[str](), defaultdict[str, list[str]](list)
+    for first, _, rest in (name.partition("/") for name in names):
+        if rest:
+            inner[first].append(rest)
+        else:
+            files.add(first)
+    with suppress(FileNotFoundError):  # `gc` has just taken the folder
+        for entry in list(os.scandir(folder)):
+            if not entry.is_dir(follow_symlinks=False):
+                if entry.is_symlink() or entry.name not in files:
+                    Path(entry).unlink(missing_ok=True)
+            elif entry.name in inner:
+                _remove_strays(Path(entry), inner[entry.name])
+            else:
+                shutil.rmtree(entry, ignore_errors=True)
 
 
 def _overwrite(target: Path, source: Path) -> None:

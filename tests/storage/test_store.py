@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -53,6 +54,22 @@ def test_publishing_mends_a_folder_that_was_changed(store):
     (folder / "stray").write_text("")
     store.publish(artifact)
     assert artifact_digest(hash_folder(folder)) == artifact.digest
+
+
+@pytest.mark.parametrize("name", ["a", "deep", "deep/er", "deep/er/b", "stray", "deep/stray"])
+@pytest.mark.parametrize("change", ["link", "folder", "file"])
+def test_publishing_mends_whatever_has_taken_a_name_and_touches_nothing_outside(store, tmp_path, name, change):
+    artifact = put(store, {"a": "1", "deep/er/b": "2"})
+    folder, moved = Path(store.publish(artifact)), tmp_path / "outside/moved"
+    path, names = folder / name, sorted(folder.rglob("*"))
+    shutil.copytree(folder, moved.parent)
+    (path if path.exists() else moved.parent / "deep").rename(moved)
+    outside = hash_folder(moved.parent)
+    {"link": lambda: path.symlink_to(moved), "folder": path.mkdir, "file": path.touch}[change]()
+    store.publish(artifact)
+    assert sorted(folder.rglob("*")) == names
+    assert not any(each.is_symlink() for each in names)
+    assert (artifact_digest(hash_folder(folder)), hash_folder(moved.parent)) == (artifact.digest, outside)
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
