@@ -4,8 +4,10 @@ Numba compiles one kernel at a time in a process, so a second one encodes a few 
 Nothing waits for it: a kernel that is not there in time is compiled as usual.
 """
 
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -18,9 +20,9 @@ def compiling_ahead() -> Iterator[None]:
     """If this process has to compile a kernel meanwhile, start the other. It ends with the block at the latest."""
 
     def start() -> None:
-        command, nowhere = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
+        command, pipe, nowhere = [sys.executable, "-P", "-m", __name__], subprocess.PIPE, subprocess.DEVNULL
         with suppress(OSError):
-            child = stack.enter_context(subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere))
+            child = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=nowhere, stderr=nowhere))
             stack.callback(child.kill)
 
     with ExitStack() as stack:
@@ -49,5 +51,12 @@ def rehearse() -> None:
             engine.decode(Ragged(ids.data.astype(stored), ids.offsets))
 
 
+def _end_with_parent() -> None:
+    """The parent writes nothing, and its end of the pipe closes however it ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     rehearse()

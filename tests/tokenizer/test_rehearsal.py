@@ -49,3 +49,21 @@ def test_it_starts_only_for_a_compile_with_a_core_to_spare_and_ends_with_the_com
         started = set(psutil.Process().children()) - earlier
     assert [child.is_running() for child in started] == [False] * (cores - 1)
     assert not before_compiling
+
+
+def test_it_ends_when_its_parent_is_killed(monkeypatch):
+    """All that it notices of that is a closed pipe. Here it would otherwise wait for an hour."""
+    stuck = "import runpy, time, tokenmill.tokenizer.engine as e; e.Engine = lambda *_: time.sleep(3600); "
+    popen, children = subprocess.Popen, []
+
+    def start(command, **options):
+        script = stuck + f"runpy.run_module({command[-1]!r}, run_name='__main__')"
+        children.append(popen([command[0], "-c", script], **options))
+        return children[0]
+
+    monkeypatch.setattr(rehearsal, "available_cores", lambda: 2)
+    monkeypatch.setattr(subprocess, "Popen", start)
+    with rehearsal.compiling_ahead():
+        before_compiling[0]()
+        children[0].stdin.close()
+        assert children[0].wait(240) == 0
