@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
-from tokenmill.errors import InputError
+from tokenmill.errors import CheckError, InputError
 from tokenmill.io.cache import evict, mark_used
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_passing, redact, remotely
@@ -79,6 +79,7 @@ class RemoteStore(Store):
         """Upload even if the object exists: that costs no more than reading it back, and mends it."""
         key = object_key(sha256)
         self._write(key, lambda fs, root: fs.put_file(str(source), f"{root}/{key}"))
+        self._check_upload(source, sha256)
         self._keep(source, sha256)
 
     def claim(self, registry_id: str) -> None:
@@ -141,6 +142,17 @@ class RemoteStore(Store):
 
     def _temporary(self) -> Path:
         return self._cache().root / "tmp"
+
+    def _check_upload(self, source: Path, sha256: str) -> None:
+        """Later checks read the cached copy, so the store must hold the same. S3's ETag is mostly an MD5 of that."""
+        key = object_key(sha256)
+        with source.open("rb") as file:
+            md5 = hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False)).hexdigest()
+        if md5 not in (self.tag(key) or "") and self.hash(key) != sha256:
+            raise CheckError(
+                f"{self.location(key)}: the store does not hold the bytes that were sent. Run the command again; "
+                "if it recurs, check the store and any proxy."
+            )
 
     def _delete_file(self, key: str) -> None:
         with suppress(FileNotFoundError):

@@ -52,6 +52,27 @@ def test_a_build_gives_the_same_digests_and_a_rerun_reads_no_object_twice(built,
     )
 
 
+@pytest.mark.parametrize("has_md5", [True, False])
+@pytest.mark.parametrize("arrives", [b"text", b"test", b"tex", None])
+def test_an_upload_counts_only_if_the_store_holds_its_bytes(remote, monkeypatch, has_md5, arrives):
+    """Verification reads the cached copy. An object is read back only if its ETag does not vouch for it."""
+
+    def write(store, key, action):
+        if arrives is not None:
+            overwrite(store.location(key), arrives)
+
+    monkeypatch.setattr(RemoteStore, "_write", write)
+    if not has_md5:
+        monkeypatch.setattr(RemoteStore, "tag", lambda store, key: '"of parts-2":4')
+    if arrives == b"text":
+        if has_md5:
+            monkeypatch.setattr(RemoteStore, "hash", None)
+        assert remote.store.file(put(remote.store, {"a": "text"}).files[0]).read_bytes() == arrives
+    else:
+        with pytest.raises(CheckError, match="does not hold the bytes that were sent"):
+            put(remote.store, {"a": "text"})
+
+
 def test_the_manifest_is_written_last_and_a_broken_publish_shows_nothing(remote, monkeypatch):
     files = {"manifest.json": "{}", "a": "1", "train/z": "2", "tokenizer/training_manifest.json": "3"}
     write, written = RemoteStore._write, []
