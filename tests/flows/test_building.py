@@ -147,7 +147,7 @@ def test_a_wrong_encoder_gets_no_version(built_cli, tmp_path, monkeypatch):
     from tokenmill.dataset import text
 
     framed = text.frame
-    monkeypatch.setattr(text, "frame", lambda ids, bos, eos: framed(ids, bos, eos + 1))
+    monkeypatch.setattr(text, "frame", lambda ids, size, bos, eos: framed(ids, size, bos, eos + 1))
     outcome = built_cli.run(
         "shard", write_jsonl(tmp_path / "a.jsonl", ["Text."]), "--tokenizer", "web", "--name", "bad"
     )

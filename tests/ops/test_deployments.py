@@ -11,6 +11,7 @@ from tests.fixtures.commands import Cli
 from tests.ops.served import Api
 from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
+from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.server.deployments import keep_added_schedules, read_specs, to_deployment
 
 BASE = 'name = "web"\ncorpus = "corpus"\n'
@@ -60,9 +61,15 @@ def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
         to_deployment(read_specs([recipe(tmp_path, text)])[0])
 
 
-def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_the_file(tmp_path, prefect_api):
-    api = Api(prefect_api, os.environ["PREFECT_API_AUTH_STRING"])
+@pytest.fixture
+def api(tmp_path, monkeypatch):
+    """The server that the other tests share knows no deployments."""
+    monkeypatch.delenv("PREFECT_API_URL", raising=False)
+    with prefect_server(tmp_path / "home") as api_url:
+        yield Api(api_url, os.environ["PREFECT_API_AUTH_STRING"])
 
+
+def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_the_file(tmp_path, api):
     async def apply(deployment):
         await keep_added_schedules(deployment)
         return await deployment.aapply()

@@ -13,8 +13,8 @@ from tests.released.scenario import CHECKS, FLOWS, LOOKUPS
 from tests.released.versions import pretending
 
 KEYS, RESULTS = recorded("keys"), recorded("results")
-# An export as hf has gained `model_input_names`. The teacher's folder holds that export.
-CHANGED = {"export hf": [".export.digest", ".export.files.tokenizer_config.json"], "distill": [".dataset.teacher"]}
+# An export as hf has gained `model_input_names`.
+CHANGED = {"export hf": [".export.digest", ".export.files.tokenizer_config.json"]}
 
 
 @pytest.fixture(scope="module")
