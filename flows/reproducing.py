@@ -250,9 +250,14 @@ def _bring_takedowns(run: RunContext, recorded: Run, scratch: Registry) -> Stand
 
 
 def _first_divergence(recorded: Sequence[RunStep], repeated: Sequence[RunStep]) -> Divergence | None:
-    """Steps finish in any order, and the name of one that reads files changes with them, so compare by digest."""
+    """Steps finish in any order, and the name of one that reads files changes with them, so compare by digest.
+
+    A run that reused a sample has no record of fetching its passages, so there those steps cannot be compared.
+    """
     digests, by_name = {step.digest for step in recorded}, {step.name: step for step in recorded}
-    step = next((step for step in repeated if step.digest and step.digest not in digests), None)
+    new = [step for step in repeated if step.digest and step.digest not in digests]
+    declared = {step.key.partition(".")[0] for step in recorded}
+    step = next((step for step in new if step.key.partition(".")[0] in declared), new[0] if new else None)
     if step is None or step.digest is None:
         return None
     before = by_name[step.name].digest if step.name in by_name else None

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.fixtures.corpora import write_jsonl
 from tests.storage.workshop import execute
@@ -46,7 +47,8 @@ def test_a_mismatch_first_names_what_differs_and_then_the_step(built_cli, corpus
     built_cli("alias", "tokenizer/web", "prod")  # the inputs are at fault, not the files
 
 
-def test_a_step_that_now_gives_other_bytes_is_named(built_cli, monkeypatch):
+@pytest.mark.parametrize("size", [1000, 600], ids=["as built", "from a reused sample"])
+def test_a_step_that_now_gives_other_bytes_is_named(size, built, built_cli, monkeypatch):
     from tokenmill.tasks import training
 
     def write_differently(folder, *arguments):
@@ -54,10 +56,12 @@ def test_a_step_that_now_gives_other_bytes_is_named(built_cli, monkeypatch):
         (folder / "extra").touch()
         return details
 
+    if size != 1000:
+        built_cli("train", built.corpus, "--name", "web", "--vocab-size", size, "--splits", "train=0.9,val=0.1")
     write = training.write_tokenizer
     monkeypatch.setattr(training, "write_tokenizer", write_differently)
     result = built_cli.run("reproduce", "tokenizer/web", "--json").json()
-    assert (result["diverged"]["step"], result["diverged"]["recorded"]) == ("train 1000", result["digest"])
+    assert (result["diverged"]["step"], result["diverged"]["recorded"]) == (f"train {size}", result["digest"])
 
 
 def test_references_mean_what_they_meant_and_nothing_is_written_outside(built_cli, corpus, tmp_path):
