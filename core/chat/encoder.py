@@ -1,6 +1,5 @@
 """Chat datasets: each document is exactly its template's ids, with a loss mask."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +33,7 @@ class _Rendered(NamedTuple):
 
     record: Record
     marked: str
-    content_hash: bytes
+    content: bytes  # the canonical text, which is hashed with the rest of its batch
     original_hash: bytes  # empty where nothing is edited
     last_turn: int  # the last that is trained
     repairs: Sequence[str]  # counted if it is kept; what a template leaves out is on one example of a conversation
@@ -121,7 +120,7 @@ class ChatEncoder:
         turns = formatter.trained_turns(prepared.conversation, options.train_on)
         if not turns:
             return []
-        content_hash = hashlib.sha256(original.text().encode()).digest()
+        content = original.text().encode()
         examples = (
             _each_turn(formatter, prepared, turns) if self._each else [(prepared, formatter.mask(prepared, turns))]
         )
@@ -133,9 +132,7 @@ class ChatEncoder:
             if trained:
                 for_truncation = (formatter, example, trained) if options.on_overlong == "truncate" else None
                 kinds = sorted({kind + _LEFT_OUT for _, kind in left_out}) if left_out else ()
-                rendered.append(
-                    _Rendered(record, text, content_hash, original_hash, trained[-1], kinds, for_truncation)
-                )
+                rendered.append(_Rendered(record, text, content, original_hash, trained[-1], kinds, for_truncation))
         return rendered
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
@@ -149,7 +146,7 @@ class ChatEncoder:
             for repair in item.repairs:
                 tally.repair(item.record.source, repair)
         if batch:
-            hashes = Ragged.of_bytes([item.content_hash for item in batch]).data.reshape(-1, 32)
+            hashes = Ragged.of_bytes([item.content for item in batch]).sha256()
             documents = describe([item.record for item in batch], hashes)
             if len(originals := Ragged.of_bytes([item.original_hash for item in batch]).data):
                 documents = documents.adding(**{ORIGINAL_HASH: originals.reshape(-1, 32)})

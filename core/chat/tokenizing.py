@@ -1,10 +1,8 @@
 """Rendered conversations to ids and masks. Control tokens become their ids, and the text between is encoded alone."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,15 +35,11 @@ class Encoded(NamedTuple):
 
     def sha256(self, content_hashes: Array) -> Array:
         """Return the hash of each row's content hash, text and mask, which ties them together, as uint8 [rows, 32]."""
-        text, mask = self.text.data.tobytes(), self.mask.data.tobytes()
-        rows = zip(
-            content_hashes.view("V32")[:, 0].tolist(),
-            pairwise(self.text.offsets.tolist()),
-            pairwise(self.mask.offsets.tolist()),
-            strict=True,
-        )
-        digests = [hashlib.sha256(own + text[a:b] + mask[c:d]).digest() for own, (a, b), (c, d) in rows]
-        return Ragged.of_bytes(digests).data.reshape(-1, 32)
+        count = len(content_hashes)
+        hashes = Ragged(content_hashes.reshape(-1), 32 * np.arange(count + 1))
+        parts = Ragged.concat([hashes, self.text.slice(0, count), self.mask.slice(0, count)])
+        by_row = parts.take(np.arange(3 * count).reshape(3, count).T.reshape(-1))
+        return Ragged(by_row.data, by_row.offsets[::3]).sha256()
 
 
 class ChatTokenizer:

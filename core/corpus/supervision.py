@@ -19,6 +19,7 @@ _UNTRAINED_AT = {
 _PARTLY_TRAINED = ("train_detail", "training_detail")
 _MEDIA = ("images", "image", "videos", "video", "audios", "audio")
 _BESIDE_TURNS = frozenset({"label", "kto_tag", "chosen", *_MEDIA})
+_IN_TURNS = frozenset({*_UNTRAINED_AT, *_PARTLY_TRAINED, *_MEDIA})
 _TURN_KEYS = frozenset({"role", "content", "from", "value", "name", "weight", *_UNTRAINED_AT})
 _SPELLED = {"true": True, "false": False, "1": True, "0": False}
 
@@ -34,6 +35,8 @@ def supervise(
     fields: Fields, prompt_field: str = "prompt", completion_field: str = "completion", *, columnar: bool = False
 ) -> Supervised:
     """Return the record with just the turns to render, and `weight` 0 on those not to train. Raises BadConversation."""
+    if len(fields) == 1 and not columnar and _is_unmarked(fields.get("messages")):
+        return Supervised(fields)  # most records
     fields = in_any_case(fields)
     if columnar or ("tools" in fields and _is_padded(fields["tools"])):
         fields = {name: _unpadded(value) for name, value in fields.items()}
@@ -45,10 +48,8 @@ def supervise(
         _refuse_media(fields)
         turns = _with_chosen(fields, given, prompt_field, completion_field)
         is_preference = turns is not given
-    for turn in turns or ():
-        if type(turn) is dict and len(turn) > 2:
-            turns = [_weighted(number, each) for number, each in enumerate(turns or (), 1)]
-            break
+    if turns and not _is_unmarked(turns):
+        turns = [_weighted(number, each) for number, each in enumerate(turns, 1)]
     if turns is not given:
         fields = {**fields, "messages": turns, prompt_field: [], completion_field: turns}
     return Supervised(fields, is_preference)
@@ -58,6 +59,13 @@ def is_first_turn(value: Any) -> bool:
     """Tell the start of a bare list of turns from a record. In a table of turns, each would have ids too."""
     stated = {key for key, item in value.items() if item is not None} if isinstance(value, dict) else set()
     return ("role" in stated or "from" in stated) and stated <= _TURN_KEYS
+
+
+def _is_unmarked(turns: Any) -> bool:
+    for turn in turns if type(turns) is list else ():
+        if type(turn) is dict and len(turn) > 2 and not _IN_TURNS.isdisjoint(turn):
+            return False
+    return type(turns) is list
 
 
 def _truth(value: Any) -> Any:
