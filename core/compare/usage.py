@@ -35,7 +35,7 @@ class Usage:
         ids, offsets = read_only(documents.data.astype(np.uint32)), read_only(documents.offsets)
         numbers = self._added + np.cumsum(~continues, dtype=np.int64)
         _tally(ids, offsets, read_only(is_copy), read_only(numbers), self._table)
-        self._added += np.count_nonzero(~continues)
+        self._added += int(np.count_nonzero(~continues))
 
 
 def count_usage(dataset: Browser, splits: Collection[str], vocab_size: int) -> Usage:
