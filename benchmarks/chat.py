@@ -22,6 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distribution
 from itertools import cycle, groupby, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ from tokenmill.corpus.scan import scan_files
 from tokenmill.corpus.tally import Tally
 
 BATCH = 256
+OUR_RUNS = 3  # of which the mean counts, since one is too short to even out a shared machine's swings
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -104,10 +106,11 @@ def race(name: str, path: Path, warm_up: Path, folder: Path, template: str | Non
     marked = "endgeneration" in (template or reference.chat_template)
     ours(warm_up, folder, template), theirs(warm_up, reference, template, marked=marked)
     start = time.process_time()
-    our_seconds, batches = timed(lambda: ours(path, folder, template))
-    our_cpu = time.process_time() - start
+    ours_timed = [timed(lambda: ours(path, folder, template)) for _ in range(OUR_RUNS)]
+    our_seconds, batches = fmean(seconds for seconds, _ in ours_timed), ours_timed[-1][1]
+    our_cpu, start = (time.process_time() - start) / OUR_RUNS, time.process_time()
     their_seconds, (ids, masks) = timed(lambda: theirs(path, reference, template, marked=marked))
-    their_cpu = time.process_time() - start - our_cpu
+    their_cpu = time.process_time() - start
     if not equal(batches, ids, masks):
         raise SystemExit(f"With {name}, the ids or the masks differ from those of transformers.")
     megabytes = path.stat().st_size / 1e6
