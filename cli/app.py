@@ -3,11 +3,11 @@
 A command is imported only when it is called, so look-ups load neither Prefect nor torch.
 """
 
-import errno
 import gc
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
@@ -15,7 +15,7 @@ from cyclopts import App, CycloptsError
 from tokenmill import __version__
 from tokenmill.cli.help import OWN, group
 from tokenmill.cli.output import complain, print_json, say
-from tokenmill.errors import TokenmillError
+from tokenmill.failures import BUG, explain
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.io.locations import redact
 from tokenmill.progress import noticing
@@ -89,7 +89,7 @@ def make_app(words: Sequence[str]) -> App:
 
 
 def run(words: Sequence[str]) -> int:
-    """Run one command, and return its exit status: 0 done, 1 a check failed, 2 bad input or usage."""
+    """Run one command, and return its exit status: 0 done, 1 a check failed, 2 it could not be done, 3 a bug."""
     words = _command_first(words)
     try:
         with noticing(lambda text: say(text, style="yellow", stderr=True)):
@@ -97,17 +97,17 @@ def run(words: Sequence[str]) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(words, f"{error} See --help.", 2)
-    except TokenmillError as error:
-        return _fail(words, str(error), error.exit_status)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except OSError as error:
-        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
-        return _fail(words, f"{error}. {remedy}, then run the command again; finished steps are kept.", 2)
     except KeyboardInterrupt:
         say("Interrupted. Run the command again to continue from the finished steps.", stderr=True)
         return 130
+    except Exception as error:
+        failure = explain(error)
+        if failure.status == BUG:
+            say(redact(traceback.format_exc()), stderr=True)
+        return _fail(words, *failure)
     return status if isinstance(status, int) else 0
 
 

@@ -17,6 +17,7 @@ from tokenmill import progress
 from tokenmill.cleaning.funnel import funnel_warnings
 from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.errors import CheckError, InputError
+from tokenmill.failures import explain
 from tokenmill.flows.context import IN_PIPELINE, RunContext
 from tokenmill.flows.recipes import check_settings
 from tokenmill.flows.report.naming import run_name
@@ -183,10 +184,10 @@ def start_run(name: str, settings: FlowSettings, registry: Registry) -> Iterator
         recorder.fail("Paused in the UI. Resumed, it goes on as a new run, from the finished steps.", status="paused")
         raise
     except BaseException as error:
-        result = getattr(error, "result", None)
+        result, failure = getattr(error, "result", None), explain(error)
         if result is None:
-            publish_failure(registry, recorder.id, error, warnings)
-        recorder.fail(redact(str(error) or type(error).__name__), result=result)
+            publish_failure(registry, recorder.id, failure, warnings)
+        recorder.fail(failure.message, result=result)
         raise
     finally:
         if standing:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, Self
 
 from tokenmill.errors import CheckError
+from tokenmill.failures import explain
 from tokenmill.io.spread import HERE
 from tokenmill.storage.db import integrity, recording, takedowns
 from tokenmill.storage.db.artifacts import save_artifact, save_artifacts, with_state
@@ -86,8 +87,10 @@ class Recorder:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         """Record whatever ends the block early. Otherwise the block calls `finish` itself."""
-        if error:
-            self.fail(str(error) or "Interrupted.", "failed" if isinstance(error, Exception) else "cancelled")
+        if isinstance(error, Exception):
+            self.fail(explain(error).message)
+        elif error:
+            self.fail("Interrupted.", "cancelled")
 
     def record_inputs(self, files: Iterable[ReadFile]) -> None:
         listed = list(files)

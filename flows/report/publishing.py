@@ -1,6 +1,5 @@
 """A run's report in the Prefect UI. The work is recorded in the registry, so a report that is lost fails nothing."""
 
-import errno
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from prefect import get_client, get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.runtime import flow_run
 
-from tokenmill.errors import TokenmillError
+from tokenmill.failures import BUG, Failure
 from tokenmill.flows.report import markdown, pages
 from tokenmill.flows.report.inventory import UNREACHABLE, Inventory, ui_path
 from tokenmill.flows.report.naming import run_name
@@ -50,15 +49,8 @@ def _lineage(registry: Registry, result: FlowResult) -> pages.Lineage:
     return labels | ({"corpus": "corpus"} if read else {}), edges + [("corpus", digest) for digest in read]
 
 
-def publish_failure(registry: Registry, run_id: str, error: BaseException, warnings: Sequence[str]) -> None:
-    """Publish the cause and the remedy. Our own errors state both."""
-    if isinstance(error, TokenmillError):
-        cause = str(error)
-    elif isinstance(error, OSError):
-        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
-        cause = f"{error}. {remedy}."
-    else:
-        cause = f"{type(error).__name__}: {error}. The Logs tab has the traceback; please report it."
+def publish_failure(registry: Registry, run_id: str, failure: Failure, warnings: Sequence[str]) -> None:
+    cause = failure.message + (" The Logs tab has the traceback." if failure.status == BUG else "")
     if flow_run.id is not None:
         page = pages.failure(run_id, cause, warnings, _current_page(registry))
         _publish(f"Failed: {cause}", {"failure": page}, failed=True)

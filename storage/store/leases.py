@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tokenmill.failures import writing_in
+
 
 def _host_prefix() -> str:
     return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8] + "-"
@@ -67,7 +69,7 @@ def is_held(path: Path) -> bool | None:
 @contextmanager
 def leased_folder(parent: Path) -> Iterator[Path]:
     """Yield an empty folder. It is removed afterwards, or by `sweep` if this process dies first."""
-    with lease(parent) as lock:
+    with lease(parent) as lock, writing_in(parent):
         folder = lock.with_suffix("")
         folder.mkdir()
         try:
