@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from tokenmill.commas import SEPARATOR
+from tokenmill.io.files import SizeLimit
 
 _COUNT = re.compile(r"\s*(\d+(?:\.\d+)?) ?([kmbgt]?)\s*")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
@@ -34,6 +35,7 @@ class Flag:
     positional: bool = False
     many: bool = False  # one flag takes every value that follows it
     path: bool = False  # relative paths start at the working folder, or at the recipe's
+    limit: SizeLimit | None = None  # on each file that the paths name
     text: bool = False  # the user's own text, which names no location even if it looks like one
     tokens: bool = False  # the items become tokens, so they may be any text and a wrong one is not noticed
     item_start: str = ""  # in a list whose items often hold commas: the pattern that follows a comma between items

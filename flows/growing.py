@@ -18,9 +18,8 @@ from tokenmill.flows.settings.growing import GrowSettings
 from tokenmill.flows.stages.cleaning import screen_corpus
 from tokenmill.flows.stages.growth import Base, count_corpus, held_out_texts, make_child, publish_child
 from tokenmill.flows.stages.reading import scan_corpus
-from tokenmill.growth.contribution import MAX_FILE_BYTES
 from tokenmill.growth.counted import HELD_OUT_BYTES
-from tokenmill.growth.options import GrowthOptions
+from tokenmill.growth.options import CONTRIBUTION_LIMIT, GrowthOptions
 from tokenmill.growth.sources import check_weights
 from tokenmill.json_records import from_json
 from tokenmill.sampling.sample import Sample
@@ -78,12 +77,7 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
 
 def _receive(run: RunContext, locations: Sequence[str], base: Base) -> dict[str, Artifact]:
     """Check the contributions, and return each one's counts under its source's name."""
-    listed = [single_file(location, CONTRIBUTION_DOMAIN) for location in locations]
-    for location, found in zip(locations, listed, strict=True):
-        if found.size > MAX_FILE_BYTES:
-            raise InputError(
-                f"{location} has {found.size:,} bytes, and a contribution {MAX_FILE_BYTES:,} at most. Check the path."
-            )
+    listed = [single_file(location, CONTRIBUTION_DOMAIN, CONTRIBUTION_LIMIT) for location in locations]
     files, words = list(map(scan_file, listed)), base.parent.words()
     run.recorder.record_inputs(files)
     received = run.steps(ReceiveContribution(file, base.artifact.digest, words) for file in files)

@@ -11,14 +11,13 @@ import numpy as np
 
 from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array
+from tokenmill.cleaning.options import HASH_LIST_LIMIT
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import DamageError
 from tokenmill.corpus.scan import scan_file
 from tokenmill.corpus.streams import open_text
 from tokenmill.errors import InputError
-
-MAX_FILE_BYTES = 1 << 30
 
 _ENTRY = re.compile(
     r"""["']?(?:sha256:)?([0-9a-f]{64})["']?(?:[\s,;#](?!\W*(?:sha256:)?[0-9a-f]{64}\b).*)?""", re.IGNORECASE
@@ -47,9 +46,9 @@ class Exclusions:
         return {"excluded": excluded, "contaminated": is_among(keys, self.contaminated) & ~excluded}
 
 
-def read_hashes(path: Path) -> Array:
+def read_hashes(location: str | Path) -> Array:
     """Read such a file outside a run."""
-    return read_exclusions(scan_file(single_file(str(path), "")))
+    return read_exclusions(scan_file(single_file(str(location), "", HASH_LIST_LIMIT)))
 
 
 def read_exclusions(file: InputFile) -> Array:
@@ -75,8 +74,7 @@ def _text_of(file: InputFile) -> str:
     try:
         for chunk in open_text(file)[1]:
             data += chunk
-            if len(data) > MAX_FILE_BYTES:
-                raise DamageError(f"a list of hashes may have {MAX_FILE_BYTES >> 30} GiB at most. Check the path.")
+            HASH_LIST_LIMIT.check(file.location, len(data))  # it may be compressed
     except DamageError as error:
         raise InputError(f"{file.location}: {error}") from error
     return data.decode(errors="replace")

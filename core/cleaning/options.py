@@ -6,10 +6,12 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenmill.cleaning.quality.options import QualityOptions
 from tokenmill.errors import suggest
+from tokenmill.io.files import SizeLimit
 from tokenmill.options import CommaList, Flag, Strings
 
 MASKS = ("email", "ip", "secret")
 NEAR_THRESHOLD = 0.8
+HASH_LIST_LIMIT = SizeLimit("list of hashes", 1 << 30)
 
 
 class FilterOptions(QualityOptions):
@@ -54,7 +56,7 @@ class CleanOptions(FilterOptions):
     dedup: bool = False
     """Keep one copy of each exact duplicate."""
 
-    exclude: Annotated[str | None, Flag(path=True)] = None
+    exclude: Annotated[str | None, Flag(path=True, limit=HASH_LIST_LIMIT)] = None
     """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
 
     decontaminate: Annotated[Strings, Flag(path=True, many=True)] = Field(default=[])

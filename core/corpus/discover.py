@@ -22,6 +22,7 @@ from tokenmill.corpus.remote import list_remote, name_in
 from tokenmill.corpus.saved_datasets import check_saved_datasets
 from tokenmill.corpus.text_forms import with_forms
 from tokenmill.errors import InputError
+from tokenmill.io.files import SizeLimit
 from tokenmill.io.locations import is_url, redact
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)
@@ -94,13 +95,15 @@ def discover(
     return Listing(with_forms(files, options), warnings, passed, folders)
 
 
-def single_file(target: str, domain: str) -> Found:
+def single_file(target: str, domain: str, limit: SizeLimit | None = None) -> Found:
     """Describe one file that is to be read as text, whatever its name."""
     listed = [found for _, found in _list(target, LocalLister(lambda name: "text")) if found.reason != HIDDEN]
     if len(listed) != 1:
         raise InputError(f"{redact(target)}: this is {len(listed)} files, not one. Check the path.")
     if listed[0].reason:
         raise InputError(f"{target}: a pipe or a device cannot be hashed and read again. Save it as a file.")
+    if limit:
+        limit.check(redact(target), listed[0].size)
     return listed[0]._replace(format="text", domain=domain)
 
 

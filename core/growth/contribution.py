@@ -22,7 +22,6 @@ from tokenmill.io.hashing import canonical_json, fingerprint
 from tokenmill.training.counts import MAX_TABLE_BYTES, MAX_WORDS, WordCounts
 
 SCHEMA = "tokenmill.contribution.v1"
-MAX_FILE_BYTES = 200_000_000
 MAX_WORD_BYTES = 1024
 MAX_TEXT_BYTES = 2**50
 """The most text that a contribution may claim to have counted."""

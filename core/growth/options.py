@@ -4,9 +4,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
+from tokenmill.io.files import SizeLimit
 from tokenmill.options import Count, Flag, Options, Weights
 from tokenmill.tokenizer.options import DEFAULT_CEILING
 
+CONTRIBUTION_LIMIT = SizeLimit("contribution", 200_000_000)
 BLANK = "blank"
 MAX_ADDED = 5_000_000
 MAX_SOURCE_CHARACTERS = 200

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenmill.arrays.documents import as_keys
-from tokenmill.cleaning.exclusions import read_exclusions
+from tokenmill.cleaning.exclusions import read_hashes
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.cleaning.screening import read_benchmark
-from tokenmill.corpus.discover import Listing, discover, single_file
+from tokenmill.corpus.discover import Listing, discover
 from tokenmill.corpus.inputs import Corpus
 from tokenmill.corpus.options import ReadOptions, SourceOptions
 from tokenmill.corpus.passed_over import PassedOver, count_passed_over, name_some
@@ -111,7 +111,7 @@ def inspect_corpus(look: Look, cleaning: CleanOptions, engine: "Engine | None") 
 
 
 def _rules(look: Look, options: CleanOptions) -> Rules:
-    excluded = as_keys(read_exclusions(scan_file(single_file(options.exclude, "")))) if options.exclude else None
+    excluded = as_keys(read_hashes(options.exclude)) if options.exclude else None
     benchmark = None
     if options.decontaminate:
         units = Corpus.of(map(scan_file, discover(options.decontaminate, look.own_folders).files)).units

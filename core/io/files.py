@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.errors import InputError
 
@@ -20,6 +20,17 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # The library takes any NUL in the first two bytes for UTF-16, but there every other byte of Latin text is zero.
 _STRAY_NUL = re.compile(rb"(?s)(?!\0\0\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}).?\0")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+class SizeLimit(NamedTuple):
+    """The most that one kind of file may hold. Check it against the size on record, before the file is read."""
+
+    what: str
+    max_bytes: int
+
+    def check(self, location: object, size: int) -> None:
+        if size > self.max_bytes:
+            raise InputError(f"{location}: a {self.what} may have {self.max_bytes:,} bytes at most. Check the path.")
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
@@ -78,13 +89,14 @@ def encoding_of(head: bytes) -> str:
 
 def read_small_text(path: Path, what: str, max_bytes: int) -> str:
     """Read a file that a person has saved. `what` names it in errors."""
+    limit = SizeLimit(what, max_bytes)
     try:
         with path.open("rb") as file:
+            limit.check(path, os.fstat(file.fileno()).st_size)
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read this {what} ({error.strerror}). Check the path.") from error
-    if len(data) > max_bytes:
-        raise InputError(f"{path}: a {what} may have {max_bytes:,} bytes at most. Check the path.")
+    limit.check(path, len(data))  # a pipe has no size
     try:
         return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:

@@ -14,7 +14,7 @@ from tokenmill.corpus.scan import scan_file
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.pipeline.file import PATH_OR_NAME
 from tokenmill.flows.pipeline.paths import Places, paths_read
-from tokenmill.flows.settings.base import FlowSettings, cut
+from tokenmill.flows.settings.base import FlowSettings, cut, flag_of
 from tokenmill.flows.stages.reading import hash_corpus
 from tokenmill.io.hashing import fingerprint
 from tokenmill.json_records import JsonRecord
@@ -53,7 +53,8 @@ def _hash(run: RunContext, flow: str, settings: FlowSettings, name: str, values:
         return hash_corpus(run, values).files
     if name == PATH_OR_NAME.get(flow):
         values = list(map(str, _files_at(Path(values[0]), flow)))
-    return [scan_file(single_file(value, "")) for value in values]
+    limit = flag_of(type(settings).model_fields[name]).limit
+    return [scan_file(single_file(value, "", limit)) for value in values]
 
 
 def _files_at(path: Path, flow: str) -> list[Path]:

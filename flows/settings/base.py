@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -80,6 +81,15 @@ def _anchor_input(value: str, base: Path) -> str:
     return prefix + anchored
 
 
+def _check_sizes(model: type[BaseModel], values: Mapping[str, Any]) -> None:
+    """Refuse a local file that is too large before any work, such as hashing the corpus. Its reader checks a URL."""
+    for name, value in values.items():
+        if value and (limit := flag_of(model.model_fields[name]).limit):
+            for path in [value] if isinstance(value, str) else value:
+                with suppress(OSError):
+                    limit.check(path, Path(path).stat().st_size)
+
+
 class HomeSettings(Options):
     """The settings of a command that is given paths, which are made absolute and may hold no password."""
 
@@ -103,6 +113,7 @@ class HomeSettings(Options):
     def resolved(self) -> Self:
         settings = super().resolved()
         anchored = anchor_paths(type(self), dict(settings), Path.cwd())
+        _check_sizes(type(self), anchored)
         return settings.model_copy(update={key: new for key, new in anchored.items() if new != getattr(settings, key)})
 
 
@@ -110,7 +121,7 @@ class FlowSettings(HomeSettings):
     """Where and how a flow runs. None of these can change what it makes."""
 
     workers: int | None = Field(default=None, ge=1, le=1024)
-    """Threads on this machine. By default one for each core."""
+    """Threads on this machine. By default one for each core, within any CPU quota."""
 
     dask: str | None = None
     """Run the tasks on the Dask cluster whose scheduler has this address, or on a new one with "local"."""

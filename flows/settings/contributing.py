@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tokenmill.cleaning.options import CleanOptions, FilterOptions
+from tokenmill.cleaning.options import HASH_LIST_LIMIT, CleanOptions, FilterOptions
 from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.flows.settings.base import CorpusPaths, FlowSettings, cut
 from tokenmill.growth.options import SourceName
@@ -19,7 +19,7 @@ class CountSettings(FlowSettings, FilterOptions, SplitOptions, ReadOptions, Sour
     splits: Weights = Field(default={TRAIN: 0.95, "val": 0.05})
     """Each split's share of the documents. Tokens are learned from train, and measured on the others."""
 
-    exclude: Annotated[str | None, Flag(path=True)] = None
+    exclude: Annotated[str | None, Flag(path=True, limit=HASH_LIST_LIMIT)] = None
     """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenmill.flows.settings.base import Name
 from tokenmill.flows.settings.contributing import CountSettings
-from tokenmill.growth.options import BLANK, GrowthOptions, SourceName
+from tokenmill.growth.options import BLANK, CONTRIBUTION_LIMIT, GrowthOptions, SourceName
 from tokenmill.options import Flag
 from tokenmill.proof.sources import ProvenanceOptions
 
@@ -23,7 +23,7 @@ class GrowSettings(CountSettings, ProvenanceOptions, GrowthOptions):
     source: SourceName | None = None
     """The name under which the corpus's tokens are recorded."""
 
-    contributions: Annotated[list[str], Flag(name="from", path=True, many=True)] = Field(
+    contributions: Annotated[list[str], Flag(name="from", path=True, many=True, limit=CONTRIBUTION_LIMIT)] = Field(
         default=[], max_length=MAX_CONTRIBUTIONS
     )
     """Files that `tokenmill contribute` wrote for this parent."""

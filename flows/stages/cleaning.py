@@ -10,7 +10,7 @@ from tokenmill.arrays.documents import as_keys
 from tokenmill.arrays.ragged import Array
 from tokenmill.arrays.tables import read_table
 from tokenmill.cleaning.exclusions import Exclusions, read_exclusions
-from tokenmill.cleaning.options import CleanOptions
+from tokenmill.cleaning.options import HASH_LIST_LIMIT, CleanOptions
 from tokenmill.cleaning.python_filter import LoadedFilter, read_filter
 from tokenmill.cleaning.screening import MATCHES_SCHEMA
 from tokenmill.cleaning.sieve import Sieve
@@ -93,7 +93,7 @@ def screen_corpus(
         reading = replace(reading, edits=Edits(tuple(options.mask), python))
     excluded = NO_HASHES
     if options.exclude:
-        file = scan_file(single_file(options.exclude, EXCLUSIONS_DOMAIN))
+        file = scan_file(single_file(options.exclude, EXCLUSIONS_DOMAIN, HASH_LIST_LIMIT))
         run.recorder.record_inputs([file])
         excluded = run.executor.standing.excluded = as_keys(read_exclusions(file))
     tables = _find_matches(run, corpus, reading, options) if options.decontaminate else {}
