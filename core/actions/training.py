@@ -1,6 +1,5 @@
 """Learning merges over episodes of integer cells."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +14,7 @@ from tokenmill.actions.cells import cell_chunks, check_bins, to_atoms, whole_num
 from tokenmill.actions.vocabulary import ActionVocabulary
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
+from tokenmill.io.cores import available_cores
 from tokenmill.progress import stage
 from tokenmill.training.bpe import learn_merges
 
@@ -42,7 +42,7 @@ def train_bpe(
     max_token_cells = whole_number(max_token_cells, "max_token_cells", least=1)
     if backend not in ("auto", "native", "python"):
         raise InputError(f'There is no backend {backend!r}. Choose "auto", "native" or "python".')
-    atoms, actions = _read(episodes, bins, whole_number(threads, "threads", least=0) or os.cpu_count() or 1)
+    atoms, actions = _read(episodes, bins, whole_number(threads, "threads", least=0) or available_cores())
     with _reporting(limit, progress) as advance:
         if backend == "python":
             rows = (row.tolist() for row in atoms)

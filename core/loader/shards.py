@@ -13,6 +13,7 @@ from tokenmill.arrays.tensor_layout import NUMPY_TYPES, TensorLayout, read_layou
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.shard import SHARD_SCHEMA
 from tokenmill.errors import CheckError, InputError, suggest
+from tokenmill.io.cores import reading_threads
 from tokenmill.loader.folders import Folder
 
 R = TypeVar("R")
@@ -62,7 +63,7 @@ class Shards:
         return {**self.__dict__, "_mapped": {}}
 
     def verify(self) -> None:
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(reading_threads()) as pool:
             list(pool.map(lambda shard: self._folder.verify(shard.file, shard.sha256, shard.size), set(self.all)))
 
     def map(self, number: int) -> Mapped:

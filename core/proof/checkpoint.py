@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenmill import progress
 from tokenmill.errors import InputError
+from tokenmill.io.cores import reading_threads
 from tokenmill.io.files import expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url, redact
@@ -42,7 +43,7 @@ def hash_files(paths: Mapping[str, Path]) -> dict[str, str]:
     """Return each file's SHA-256 by its name."""
     sizes = [path.stat().st_size for path in paths.values()]
     hashes = {}
-    with progress.stage("Hashing", sum(sizes)) as advance, ThreadPoolExecutor() as pool:
+    with progress.stage("Hashing", sum(sizes)) as advance, ThreadPoolExecutor(reading_threads()) as pool:
         for name, size, sha256 in zip(paths, sizes, pool.map(sha256_file, paths.values()), strict=True):
             hashes[name] = sha256
             advance(size)

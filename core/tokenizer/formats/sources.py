@@ -8,6 +8,7 @@ import orjson
 import sentencepiece
 
 from tokenmill.errors import InputError
+from tokenmill.io.cores import available_cores
 from tokenmill.io.files import LFS_POINTER, encoding_of, read_json
 from tokenmill.tokenizer.encode.libraries import TokenizersLibrary
 from tokenmill.tokenizer.encode.plain import plain_encoder
@@ -122,7 +123,8 @@ def _read_by_content(path: Path, options: ImportOptions) -> ImportedModel:
 
 
 def sentencepiece_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
-    return list(sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes()).Encode(list(texts)))
+    processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+    return list(processor.Encode(list(texts), num_threads=available_cores()))
 
 
 def _head(path: Path) -> bytes:
