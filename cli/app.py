@@ -4,8 +4,6 @@ A command is imported only when it is called, so look-ups load neither Prefect n
 """
 
 import gc
-import io
-import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -15,6 +13,7 @@ from cyclopts import App, CycloptsError
 from tokenmill import __version__
 from tokenmill.cli.help import OWN, group
 from tokenmill.cli.output import complain, print_json, say
+from tokenmill.cli.streams import lost_output
 from tokenmill.failures import BUG, explain
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.io.locations import redact
@@ -94,12 +93,8 @@ def run(words: Sequence[str]) -> int:
     try:
         with noticing(lambda text: say(text, style="yellow", stderr=True)):
             status = make_app(words)(words, exit_on_error=False, print_error=False)
-        sys.stdout.flush()
     except CycloptsError as error:
         return _fail(words, f"{error} See --help.", 2)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt:
         say("Interrupted. Run the command again to continue from the finished steps.", stderr=True)
         return 130
@@ -127,9 +122,10 @@ def _fail(words: Sequence[str], message: str, status: int) -> int:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack the corpus's characters
     gc.set_threshold(50_000)  # the default walks all of Prefect again and again while many inputs are listed
     status = run(sys.argv[1:])
+    if error := lost_output():
+        complain(f"stdout could not be written ({error.strerror}), so the output is incomplete. Send it elsewhere.")
+        status = status or 2
     gc.freeze()  # or the interpreter, as it exits, searches every library for garbage, which takes half a second
     sys.exit(status)

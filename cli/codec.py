@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from tokenmill.api import load_tokenizer
 from tokenmill.cli.output import Home, Json, print_json, say
+from tokenmill.cli.streams import read_stdin
 from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
 
@@ -26,7 +27,7 @@ def encode(
 ) -> None:
     tokenizer = load_tokenizer(find_tokenizer(ref, home))
     try:
-        text = sys.stdin.buffer.read().decode()  # as bytes, so that CR LF and a BOM arrive as they were sent
+        text = read_stdin().decode()
     except UnicodeDecodeError as error:
         raise InputError(f"stdin, byte {error.start}: not UTF-8. Convert the text first, with iconv.") from error
     print(jsonlib.dumps(tokenizer.encode(text, bos=bos, eos=eos)))
@@ -65,8 +66,9 @@ def find_tokenizer(ref: str, home: str | None) -> Path:
 
 def _read_ids() -> list[int]:
     remedy = "Give a JSON list of ids, as `encode` prints: [72, 105]."
+    data = read_stdin()
     try:
-        ids = jsonlib.loads(sys.stdin.buffer.read())
+        ids = jsonlib.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"stdin: not JSON ({error}). {remedy}") from error
     if not isinstance(ids, list) or not all(type(token_id) is int for token_id in ids):

@@ -1,5 +1,6 @@
 """Printing. Everything here treats a value as text: no markup is read, and control characters are escaped."""
 
+import csv
 import json
 import re
 import sys
@@ -22,6 +23,7 @@ Home = Annotated[
 Json = Annotated[bool, Parameter(negative=(), show_default=False, help="Print one JSON value on stdout.")]
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)\s*[-+=@\uff0d\uff0b\uff1d\uff20]")  # a number is none
 _UNBOUNDED = 10_000  # columns when the output is not a terminal, so that no digest or path is folded
 
 
@@ -61,6 +63,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
     console().print(table)
+
+
+def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A file is escaped as a terminal is, since it may be shown in one. A quote mark keeps a formula from being run."""
+
+    def as_text(value: str) -> str:
+        return "'" * bool(_FORMULA.match(value)) + printable(value)
+
+    lines = ([as_text(value) if isinstance(value, str) else value for value in row] for row in (headers, *rows))
+    csv.writer(sys.stdout).writerows(lines)
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import pairwise
 
+from tokenmill.cli.streams import guard_streams
 from tokenmill.errors import TokenmillError
 from tokenmill.flows.catalog import FLOWS
+from tokenmill.io.cores import limit_library_threads
 
 _NO_RUN = {"--help", "-h", "--dry-run", "--signature"}
 _ENCODING = {"build", "demo", "grow", "run", "shard", "train"}  # these read first, and encode later
 
 
 def main() -> None:
+    guard_streams()
+    limit_library_threads()
     with ExitStack() as stack:
         if _runs_flow(words := sys.argv[1:]):
             from tokenmill.flows.server.connection import server_ahead

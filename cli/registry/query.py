@@ -1,14 +1,12 @@
 """`query`: read-only SQL."""
 
-import csv
 import math
-import sys
 from collections import Counter
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from tokenmill.cli.output import Home, Json, print_json, print_table, printable
+from tokenmill.cli.output import Home, Json, print_csv, print_json, print_table
 from tokenmill.cli.registry.common import Switch, open_registry
 from tokenmill.storage.records import Rows
 
@@ -37,10 +35,7 @@ def query(
         keys = _distinct_columns(found)
         print_json([dict(zip(keys, row, strict=True)) for row in rows])
     elif as_csv or format == "csv":
-        on_terminal = sys.stdout.isatty()
-        writer = csv.writer(sys.stdout)
-        for row in (found.columns, *rows):
-            writer.writerow([printable(v) if on_terminal and isinstance(v, str) else v for v in row])
+        print_csv(found.columns, rows)
     else:
         print_table(found.columns, rows)
 

@@ -3,14 +3,15 @@
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenmill.cli.registry.common import counted
+from tokenmill.cli.streams import read_stdin
 from tokenmill.errors import InputError
+from tokenmill.io.cores import reading_threads
 from tokenmill.io.files import encoding_of, expand_home
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, open_filesystem, redact
@@ -56,7 +57,7 @@ def make_request(
     if loose and not contains:
         raise InputError("--loose says how --contains matches. Give both, or neither.")
     if text is not None:
-        data = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
+        data = read_stdin() if text == "-" else text.encode(errors="surrogateescape")
         how = "a whole document with exactly this text, by its hash; --contains finds a part of one"
         return Request(keys_of([hashlib.sha256(data).hexdigest()])), how
     if listing is not None:
@@ -75,7 +76,7 @@ def make_request(
 
 
 def _lines_of_stdin() -> list[str]:
-    data = sys.stdin.buffer.read()
+    data = read_stdin()
     try:
         return [line.strip() for line in data.decode(encoding_of(data)).splitlines() if line.strip()] or [""]
     except UnicodeDecodeError as error:
@@ -111,5 +112,5 @@ def _source(registry: Registry, source: str) -> tuple[set[str], str | None, str]
 def _hashes_in(folder: Path, home: Path) -> set[str]:
     """A folder that has moved since it was read is known by what it holds."""
     paths = (path for path in folder.rglob("*") if path.is_file() and not path.resolve().is_relative_to(home.resolve()))
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(reading_threads()) as pool:
         return set(pool.map(sha256_file, paths if folder.is_dir() else ()))
