@@ -129,10 +129,12 @@ def trim_server() -> None:
     Settings.hash_key = lambda settings: ""  # type: ignore[assignment, method-assign]  # it keys a cache of apps
 
 
-async def migrate_server_database() -> None:
+def migrate_server_database() -> None:
+    import asyncio
+
     from prefect.server.database import provide_database_interface
 
-    await provide_database_interface().create_db()
+    asyncio.run(provide_database_interface().create_db())
 
 
 def never_reattach(subflow: Any, parent: Any) -> None:

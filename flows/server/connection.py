@@ -15,13 +15,19 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
+from tokenmill.failures import AGAIN
+from tokenmill.flows.server import database
+from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.io.files import atomic_file
 from tokenmill.io.locations import redact
 from tokenmill.tasks.prefect_internals import send_events, settings_from_environment
+
+if TYPE_CHECKING:
+    import httpx
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4200
@@ -60,6 +66,9 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
         with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
             yield served["api_url"]
         return
+    mention_profile_server()
+    if folder not in _ahead:
+        database.set_aside_if_damaged(folder)
     running, api_url, password = _ahead.pop(folder) if folder in _ahead else _start_private(folder, mode)
     with running, connected(folder, api_url, password, ui_url):
         yield api_url
@@ -67,9 +76,11 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
 
 @contextmanager
 def server_ahead(home: Path) -> Iterator[None]:
-    """Start the trimmed server that a command would start later, unless that would make a new home."""
+    """Start the trimmed server that a command would start later, unless its home is new or needs repair."""
     folder = home / "prefect"
-    if folder.is_dir() and not os.environ.get("PREFECT_API_URL") and not _is_served(folder):
+    if folder.is_dir() and not (
+        os.environ.get("PREFECT_API_URL") or _is_served(folder) or database.find_damage(folder)
+    ):
         _ahead[folder] = _start_private(folder, "trimmed")
     try:
         yield
@@ -91,18 +102,26 @@ def _explained(api_url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        import httpx
-
-        cause = error.__cause__ if isinstance(error, RuntimeError) else error
-        if not isinstance(cause, httpx.HTTPError) or not str(cause.request.url).startswith(api_url.rstrip("/")):
+        if not (cause := _failed_request(error)) or not str(cause.request.url).startswith(api_url.rstrip("/")):
             raise
-        if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code in (401, 403):
+        if _status_of(cause) in (401, 403):
             problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
         else:
             problem = f"cannot be used ({str(cause).partition(chr(10))[0]}). Start it and run the command again"
         raise InputError(
             redact(f"The Prefect server at {api_url} {problem}, or unset PREFECT_API_URL to use a private one.")
         ) from error
+
+
+def _failed_request(error: Exception) -> "httpx.HTTPError | None":
+    import httpx
+
+    cause = error.__cause__ if isinstance(error, RuntimeError) else error
+    return cause if isinstance(cause, httpx.HTTPError) else None
+
+
+def _status_of(error: "httpx.HTTPError") -> int:
+    return int(error.response.status_code) if hasattr(error, "response") else 0
 
 
 def prefect_folder(home: Path) -> Path:
@@ -136,6 +155,7 @@ def server_process(
     """Run a server on `listener`, which it takes over. It may still be booting when the block starts."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= {**NO_TELEMETRY, "PREFECT_HOME": str(folder), "PREFECT_SERVER_API_AUTH_STRING": password}
+    port = listener.getsockname()[1]
     with listener, (folder / "server.log").open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tokenmill.flows.server.main", str(listener.fileno()), mode],
@@ -150,21 +170,30 @@ def server_process(
     try:
         yield process
     except Exception as error:
-        if process.poll():
+        cause = _failed_request(error)
+        if process.poll() or (cause and cause.request.url.port == port and _status_of(cause) >= 500):
+            _stop(process)
             raise server_failure(folder) from error
         raise
     finally:
-        try:
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        if process.stdin and not process.stdin.closed:
             process.communicate(b"stop", timeout=STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 def server_failure(folder: Path) -> InputError:
+    """Find out why our server, which has stopped, failed."""
+    if database.set_aside_if_damaged(folder, thorough=True):
+        return InputError("The Prefect server failed on its damaged database, now set aside. Run the command again.")
     return InputError(
-        f"The Prefect server stopped; {folder / 'server.log'} says why. Check the free space on that disk. "
-        f"If its database is damaged, delete {folder}: it holds only the history shown in the UI."
+        f"The Prefect server failed; {folder / 'server.log'} says why. Check the free space on that disk, {AGAIN}"
     )
 
 

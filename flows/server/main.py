@@ -1,34 +1,28 @@
 """The process of our Prefect server. `connection.server_process` starts it, in the folder that holds its database."""
 
-import asyncio
-import fcntl
 import gc
 import os
 import re
-import shutil
 import socket
-import sqlite3
 import sys
 import threading
 import time
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
+from tokenmill.flows.server import database
 from tokenmill.flows.server.connection import LOOPBACK
 from tokenmill.flows.server.retry import with_retries
-from tokenmill.io.files import atomic_file
-from tokenmill.tasks.prefect_internals import create_server_app, migrate_server_database, trim_server
+from tokenmill.tasks.prefect_internals import create_server_app, trim_server
 
 if TYPE_CHECKING:
     import uvicorn
 
-DATABASE = Path("prefect.db")
 FLUSH_SECONDS = 1
 
 SETTINGS = {
-    "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",  # relative: a path needs no quoting
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{database.NAME}",  # relative, so never quoted
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
@@ -105,7 +99,7 @@ def main(listener: socket.socket, mode: str) -> None:
         trim_server()
     import uvicorn
 
-    _prepare_database()
+    database.prepare(Path())
     app = create_server_app(ui=True) if ui else supervisor.noting_runs(create_server_app(ui=False))
     config = uvicorn.Config(with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
     gc.freeze()
@@ -113,42 +107,6 @@ def main(listener: socket.socket, mode: str) -> None:
     supervisor.server = server = uvicorn.Server(config)
     server.run(sockets=[listener])
     os._exit(0 if server.started else 1)  # all is committed, and unloading the modules would take a second
-
-
-def _prepare_database() -> None:
-    """Migrate once per Prefect version, one process at a time. A new home copies an empty, migrated database."""
-    from prefect import __version__
-
-    template = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / f"tokenmill/prefect-{__version__}.db"
-    with Path("migrated").open("a+") as marker:
-        fcntl.flock(marker, fcntl.LOCK_EX)
-        marker.seek(0)
-        migrated_by = marker.read()
-        if migrated_by and DATABASE.exists():
-            if migrated_by != __version__:
-                asyncio.run(migrate_server_database())
-        else:
-            _create_database(template)
-        if migrated_by != __version__:
-            marker.truncate(0)
-            marker.write(__version__)
-
-
-def _create_database(template: Path) -> None:
-    for leftover in Path().glob(f"{DATABASE}*"):  # of a first migration that was interrupted
-        leftover.unlink()
-    if template.is_file():
-        with atomic_file(DATABASE) as copy:
-            shutil.copyfile(template, copy)
-        return
-    asyncio.run(migrate_server_database())
-    with (
-        suppress(OSError, sqlite3.OperationalError),  # the cache is only a shortcut
-        atomic_file(template) as copy,
-        closing(sqlite3.connect(DATABASE)) as source,
-        closing(sqlite3.connect(copy)) as target,
-    ):
-        source.backup(target)
 
 
 if __name__ == "__main__":

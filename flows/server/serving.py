@@ -15,7 +15,9 @@ from uuid import UUID
 
 from tokenmill.errors import InputError
 from tokenmill.flows.server import connection as server
+from tokenmill.flows.server.database import set_aside_if_damaged
 from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, keep_added_schedules, read_specs, to_deployment
+from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.flows.server.trust import allow_filters
 from tokenmill.flows.server.webhook import check_webhook, set_webhook
 from tokenmill.io.locations import redact
@@ -86,6 +88,8 @@ def _open_server(home: Path, host: str, port: int) -> Iterator[_Server]:
     given = os.environ.get(PASSWORD_VARIABLE, "").strip()
     folder = server.prefect_folder(home)
     server.refuse_if_served(folder)
+    mention_profile_server()
+    set_aside_if_damaged(folder, thorough=True)
     with _listen(host, port, has_password=bool(given)) as listener:
         address = ipaddress.ip_address(listener.getsockname()[0])
         reachable = ("::1" if address.version == 6 else server.LOOPBACK) if address.is_unspecified else str(address)
