@@ -20,7 +20,8 @@ import sentencepiece
 from benchmarks.harness import CORES, corpus_texts, factor, measure, print_table, timed
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, read_folder, save_tokenizer
+from tokenmill.tokenizer.formats.names import HF_FILE, SPM_FILE
+from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.model import SPACE_MARK
 from tokenmill.training.native import train_native
 from tokenmill.training.options import TrainOptions

@@ -19,10 +19,10 @@ from benchmarks.encoding import read_texts, time_ours, train
 from benchmarks.harness import CORES, factor, print_table, timed
 from tokenmill.tokenizer.agreement import encode_texts
 from tokenmill.tokenizer.engine import open_engine
-from tokenmill.tokenizer.formats.hf_merges import byte_level
+from tokenmill.tokenizer.formats.hf_parts import byte_level
 from tokenmill.tokenizer.formats.hub import download
 from tokenmill.tokenizer.formats.importing import import_tokenizer
-from tokenmill.tokenizer.formats.save import HF_FILE
+from tokenmill.tokenizer.formats.names import HF_FILE
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.text import deepseek
 

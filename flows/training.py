@@ -20,7 +20,7 @@ from tokenmill.sampling.sample import PASSAGES_PREFIX
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.storage.store.delivery import check_destination, deliver
 from tokenmill.tasks.training import WORD_COUNTS_FILE, AddCounts, CountWords, TrainTokenizer
-from tokenmill.tokenizer.ancestry import ANCESTORS_FILE
+from tokenmill.tokenizer.formats.names import ANCESTORS_FILE, SPM_FILE
 from tokenmill.training.options import TrainOptions
 from tokenmill.training.rules import WordRules
 
@@ -112,6 +112,6 @@ def check_output_dir(training: Training) -> None:
 
 def _copy_out(run: RunContext, tokenizer: Artifact, folder: Path) -> None:
     deliver(run.store, tokenizer, folder, _OUTPUT_FLAG)
-    for name in ("spm.model", ANCESTORS_FILE):
+    for name in (SPM_FILE, ANCESTORS_FILE):
         if (folder / name).exists() and all(file.name != name for file in tokenizer.files):
             run.warn(f"{folder / name} belongs to another tokenizer. Remove it before you use that folder.")

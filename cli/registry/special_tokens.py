@@ -7,8 +7,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.io.files import read_json
 from tokenmill.storage.records import Version
 from tokenmill.storage.store.base import Store
+from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE
 
-_FILES = ("tokenizer.json", "tokenizer_config.json")
+_FILES = (HF_FILE, CONFIG_FILE)
 
 
 @dataclass(frozen=True)

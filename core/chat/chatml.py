@@ -1,14 +1,10 @@
 """Our own template, and the same thing in Python, which is several times quicker than Jinja's sandbox."""
 
 import json
-from importlib.resources import files
 
 from tokenmill.chat.marks import END, START
 from tokenmill.corpus.conversations import SYSTEM_ROLES, Conversation
 from tokenmill.corpus.messages import Message
-
-CHATML = files("tokenmill.tokenizer").joinpath("chatml.jinja").read_text("utf-8")
-CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 

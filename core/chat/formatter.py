@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from tokenmill.chat.chatml import CHATML, CHATML_TOKENS
 from tokenmill.chat.crosscheck import cross_check
 from tokenmill.chat.escaping import Escaper, any_of, replace_surrogates
 from tokenmill.chat.layout import find_layout
@@ -20,6 +19,7 @@ from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
+from tokenmill.tokenizer.layout import CHATML, TURN_TOKENS
 
 _STAND_IN = "8070605040{:06d}"
 _STOOD_IN = re.compile("8070605040([0-9]{6})")
@@ -49,7 +49,7 @@ class Formatter:
         self.source, self._tool_source = source, tool_source
         self.tokenizer = ChatTokenizer(engine)
         self.template = ChatTemplate(source, engine.config)
-        missing = [name for name in CHATML_TOKENS if name not in self.tokenizer.controls]
+        missing = [name for name in TURN_TOKENS if name not in self.tokenizer.controls]
         if missing and self.template.is_chatml:
             raise InputError(
                 f"The tokenizer has no chat template of its own, and ChatML needs {' and '.join(missing)}, which it "

@@ -17,7 +17,7 @@ from tokenmill.chat.marks import END, ESCAPE, START
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.encode.hf import COMPILES, HfTokenizer
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.formats.hf_merges import Json, added_token
+from tokenmill.tokenizer.formats.hf_parts import Json, added_token
 from tokenmill.tokenizer.formats.save import describe
 from tokenmill.tokenizer.model import ForeignModel
 

@@ -15,7 +15,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tokenmill.chat.chatml import CHATML, render_chatml
+from tokenmill.chat.chatml import render_chatml
 from tokenmill.chat.limits import BUDGET, CALL_STEPS, Budget, cost_of, count_loops, counted
 from tokenmill.chat.marks import END, START
 from tokenmill.chat.options import MAX_TEMPLATE_BYTES
@@ -23,6 +23,7 @@ from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 from tokenmill.progress import CancelledError
+from tokenmill.tokenizer.layout import CHATML
 
 TEMPLATE_DATE = datetime(2025, 1, 1)
 

@@ -13,7 +13,7 @@ import orjson
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError, InputError
 from tokenmill.tokenizer.encode.hf import COMPILES, HfTokenizer, hf_tokenizer, spelled_words
-from tokenmill.tokenizer.formats.hf_merges import added_token, bytes_of_name, description, name_of_bytes
+from tokenmill.tokenizer.formats.hf_parts import added_token, bytes_of_name, description, name_of_bytes
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 

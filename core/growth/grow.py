@@ -15,6 +15,7 @@ from tokenmill.growth.unigram import grow_unigram
 from tokenmill.growth.words import ParentWords
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.ancestry import read_ancestors, write_ancestors
+from tokenmill.tokenizer.formats.names import TRAINING_FILE
 from tokenmill.tokenizer.formats.save import read_folder, save_tokenizer
 from tokenmill.tokenizer.history import History
 from tokenmill.tokenizer.layout import Extras
@@ -22,7 +23,6 @@ from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.continuing import MergeTarget, segment
 from tokenmill.training.counts import WordCounts, add_counts
-from tokenmill.training.finish import MANIFEST_FILE
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Parent:
 
     @property
     def manifest(self) -> dict[str, object]:
-        return dict(read_json(self.folder / MANIFEST_FILE)) if (self.folder / MANIFEST_FILE).is_file() else {}
+        return dict(read_json(self.folder / TRAINING_FILE)) if (self.folder / TRAINING_FILE).is_file() else {}
 
     def words(self) -> ParentWords:
         recorded = self.manifest.get("split_digits")
@@ -100,7 +100,7 @@ class Child:
         self.history.write(folder)
         write_ancestors(folder, [*read_ancestors(parent.folder), parent.digest])
         own = {"vocab_size": self.model.vocab_size, "model_type": self.model.model_type}
-        write_json(folder / MANIFEST_FILE, parent.manifest | own)
+        write_json(folder / TRAINING_FILE, parent.manifest | own)
 
 
 def grow_child(parent: Parent, tables: Mapping[str, WordCounts], options: GrowthOptions) -> Child:

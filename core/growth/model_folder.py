@@ -15,9 +15,9 @@ from tokenmill.errors import InputError
 from tokenmill.growth.checkpoint import Checkpoint, resized_shape, vocabulary_axes, write_resized
 from tokenmill.io.files import fsync, read_json
 from tokenmill.tokenizer.formats.model_inputs import name_model_inputs
+from tokenmill.tokenizer.formats.names import GENERATION_FILE
 
 _CONFIG_FILE = "config.json"
-_GENERATION_FILE = "generation_config.json"
 _INDEX_FILES = "*.safetensors.index.json"
 
 
@@ -88,8 +88,8 @@ def _write_descriptions(source: Path, folder: Path, old_rows: set[int], rows: in
 
     if (source / _CONFIG_FILE).is_file():
         _write(folder / _CONFIG_FILE, resized(read_json(source / _CONFIG_FILE)))
-    if (source / _GENERATION_FILE).is_file():
-        shutil.copyfile(source / _GENERATION_FILE, folder / _GENERATION_FILE)
+    if (source / GENERATION_FILE).is_file():
+        shutil.copyfile(source / GENERATION_FILE, folder / GENERATION_FILE)
 
 
 def _write_indexes(

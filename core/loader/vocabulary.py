@@ -12,11 +12,12 @@ from tokenmill.errors import CheckError, InputError
 from tokenmill.io.hashing import artifact_digest, hash_folder
 from tokenmill.loader.folders import Folder
 from tokenmill.tokenizer.ancestry import read_ancestors
+from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE, SPM_FILE
 
 if TYPE_CHECKING:
     from tokenmill.api import Tokenizer
 
-_MODEL_FILES = ("tokenizer.json", "spm.model")
+_MODEL_FILES = (HF_FILE, SPM_FILE)
 _MAX_TOKENIZER_FILES = 100  # a larger folder is not a tokenizer's artifact, and is not worth hashing
 _MAX_TOKENIZER_BYTES = 1 << 28
 
@@ -65,11 +66,9 @@ def _has_same_model(folder: Folder, path: Path) -> bool:
 
 def read_pad_id(folder: Folder, manifest: Manifest) -> int:
     """Return the pad token's id, else the EOS id, else 0. Padding is never trained on, so any id would do."""
-    config = _read_json(folder, "tokenizer_config.json")
+    config = _read_json(folder, CONFIG_FILE)
     ids = {token["content"]: int(key) for key, token in config.get("added_tokens_decoder", {}).items()}
-    ids = ids or {
-        token["content"]: token["id"] for token in _read_json(folder, "tokenizer.json").get("added_tokens", [])
-    }
+    ids = ids or {token["content"]: token["id"] for token in _read_json(folder, HF_FILE).get("added_tokens", [])}
     named = (ids[config[role]] for role in ("pad_token", "eos_token") if config.get(role) in ids)
     return int(next(named, manifest.framing.get("eos") or 0))
 

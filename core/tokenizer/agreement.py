@@ -9,10 +9,9 @@ from pathlib import Path
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError
 from tokenmill.tokenizer.details import Agreement, TokenizerDetails
-from tokenmill.tokenizer.encode.hf import HfTokenizer
+from tokenmill.tokenizer.encode.libraries import Encode, sentencepiece_ids, tokenizers_ids
 from tokenmill.tokenizer.engine import Engine, open_engine
-from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE
-from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
+from tokenmill.tokenizer.formats.names import HF_FILE, SPM_FILE
 from tokenmill.tokenizer.history import with_history
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, PieceModel
 from tokenmill.tokenizer.text import nfkc
@@ -126,10 +125,6 @@ def is_portable(engine: Engine) -> bool:
     ordered = model.model_type == "unigram" or len(set(merging)) == len(merging)
     prefixed = normalization.add_dummy_prefix and bool(model.user_symbols)
     return engine.encoder == "numba" and plain and ordered and not prefixed
-
-
-def tokenizers_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
-    return HfTokenizer(path.read_bytes()).encode(texts)
 
 
 def _differences(library: str, texts: Sequence[str], ours: Sequence[Ids], theirs: Sequence[Ids]) -> list[str]:

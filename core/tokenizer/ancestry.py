@@ -5,8 +5,7 @@ from pathlib import Path
 
 from tokenmill.errors import CheckError
 from tokenmill.io.files import read_json, write_json
-
-ANCESTORS_FILE = "ancestors.json"
+from tokenmill.tokenizer.formats.names import ANCESTORS_FILE
 
 _SCHEMA = "tokenmill.ancestors.v1"
 

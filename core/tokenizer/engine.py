@@ -17,7 +17,8 @@ from tokenmill.tokenizer.encode.foreign import PipelineEncoder
 from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
 from tokenmill.tokenizer.encode.long_texts import LongTextCutter
 from tokenmill.tokenizer.formats.hf_pipeline import BeyondKernelsError, Pipeline, read_pipeline
-from tokenmill.tokenizer.formats.save import INFO_FILE, describe, read_folder
+from tokenmill.tokenizer.formats.names import INFO_FILE
+from tokenmill.tokenizer.formats.save import describe, read_folder
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of

@@ -7,10 +7,9 @@ from pathlib import Path
 from tokenmill.errors import CheckError
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.details import TokenizerDetails
+from tokenmill.tokenizer.formats.names import HISTORY_FILE
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model
 from tokenmill.tokenizer.options import DEFAULT_CEILING
-
-HISTORY_FILE = "growth.json"
 
 _SCHEMA = "tokenmill.growth.v1"
 

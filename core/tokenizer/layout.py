@@ -9,6 +9,8 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Normalization, PieceModel, Settings
 from tokenmill.tokenizer.text import nfkc
 
+CHATML = resources.files("tokenmill.tokenizer").joinpath("chatml.jinja").read_text(encoding="utf-8")
+
 TURN_TOKENS = ("<|im_start|>", "<|im_end|>")
 THINK_TOKENS = ("<think>", "</think>")
 BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
@@ -115,5 +117,4 @@ def _first_tokens(usual: dict[str, str], given: Mapping[str, str]) -> tuple[str,
 
 
 def _settings(roles: dict[str, str]) -> Settings:
-    template = resources.files("tokenmill.tokenizer").joinpath("chatml.jinja").read_text(encoding="utf-8")
-    return Settings(config=dict(roles), chat_template=template)
+    return Settings(config=dict(roles), chat_template=CHATML)

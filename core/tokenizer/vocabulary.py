@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.tokenizer.formats.hf_merges import BYTE_NAMES, bytes_of_names, steps_of
+from tokenmill.tokenizer.formats.hf_parts import BYTE_NAMES, bytes_of_names, steps_of
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Kind, MergeModel, Model, PieceModel
 
 _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")

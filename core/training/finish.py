@@ -13,12 +13,12 @@ from tokenmill.sampling.sample import Sample, read_passages
 from tokenmill.tokenizer.agreement import check_tokenizer
 from tokenmill.tokenizer.details import TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
+from tokenmill.tokenizer.formats.names import TRAINING_FILE
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.model import Model
 from tokenmill.training.options import DEFAULT_MODEL_MAX_LENGTH, TrainOptions
 
 SCHEMA = "tokenmill.training.v1"
-MANIFEST_FILE = "training_manifest.json"
 
 _CHECKED_PASSAGES = 500
 _ALWAYS_RECORDED = {
@@ -43,7 +43,7 @@ def write_tokenizer(
         "tokenizer_model_max_length": max_length,
         **({"counting": dict(counting)} if counting else {}),
     }
-    write_json(folder / MANIFEST_FILE, manifest)
+    write_json(folder / TRAINING_FILE, manifest)
     held_out = sample.held_out()
     # A corpus too small to have held-out text is checked on what it has.
     checked = held_out.ragged("text") if len(held_out) else read_passages(sample.parts[0])

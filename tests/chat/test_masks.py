@@ -12,10 +12,11 @@ from tests.chat.dialogues import AWKWARD, dialogue, encode, random_records, trai
 from tests.chat.sharded import Sharded
 from tests.fixtures.datasets import edit_json
 from tokenmill import InputError, load_tokenizer
-from tokenmill.chat.chatml import CHATML
 from tokenmill.tokenizer.formats.hub import download
-from tokenmill.tokenizer.formats.save import INFO_FILE, save_tokenizer
+from tokenmill.tokenizer.formats.names import INFO_FILE
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source
+from tokenmill.tokenizer.layout import CHATML
 
 START_ID, END_ID = 4, 5
 

@@ -19,7 +19,8 @@ from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
 from tokenmill.tasks.importing import ImportTokenizer
-from tokenmill.tokenizer.formats.save import INFO_FILE, save_tokenizer
+from tokenmill.tokenizer.formats.names import INFO_FILE
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.layout import Extras, new_piece_model
 from tokenmill.tokenizer.model import Normalization

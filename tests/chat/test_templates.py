@@ -4,11 +4,11 @@ import pytest
 
 from tests.chat.dialogues import TOOLS, dialogue, encode, random_records, trained_text
 from tests.chat.templates import FAMILIES, HEADER, MARK, UNMARK, USER, turns
-from tokenmill.chat.chatml import CHATML
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.messages import BadConversation
 from tokenmill.errors import InputError
+from tokenmill.tokenizer.layout import CHATML
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -18,10 +18,11 @@ from tokenmill.growth.options import GrowthOptions
 from tokenmill.growth.report import measure_change
 from tokenmill.growth.sources import credit
 from tokenmill.growth.words import ParentWords
-from tokenmill.tokenizer.agreement import check_agreement, sentencepiece_ids
+from tokenmill.tokenizer.agreement import check_agreement
 from tokenmill.tokenizer.ancestry import read_ancestors
+from tokenmill.tokenizer.encode.libraries import sentencepiece_ids
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.formats.hf_merges import BYTE_NAMES, bytes_of_name
+from tokenmill.tokenizer.formats.hf_parts import BYTE_NAMES, bytes_of_name
 from tokenmill.tokenizer.layout import FIRST_BYTE_ID, Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Kind, Normalization
 from tokenmill.tokenizer.text.patterns import PATTERNS, WITH_MARKS

@@ -4,7 +4,7 @@ import json
 import random
 
 from tests.tokenizer.models import random_pairs
-from tokenmill.tokenizer.formats.hf_merges import added_token, byte_level, description, name_of_bytes, regex_splitter
+from tokenmill.tokenizer.formats.hf_parts import added_token, byte_level, description, name_of_bytes, regex_splitter
 from tokenmill.tokenizer.layout import BYTE_PIECES
 from tokenmill.tokenizer.text import deepseek
 from tokenmill.tokenizer.text.patterns import PATTERNS

@@ -24,7 +24,7 @@ from tokenmill.tokenizer.agreement import encode_texts
 from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.hf import HfTokenizer, normalized, spelled_words
 from tokenmill.tokenizer.engine import open_engine
-from tokenmill.tokenizer.formats.hf_merges import byte_level
+from tokenmill.tokenizer.formats.hf_parts import byte_level
 from tokenmill.tokenizer.formats.importing import as_it_runs, import_tokenizer
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source

@@ -12,7 +12,7 @@ import orjson
 import tokenizers
 
 from tokenmill.arrays.ragged import Ragged
-from tokenmill.tokenizer.formats.hf_merges import byte_level, description, name_of_bytes, steps_of
+from tokenmill.tokenizer.formats.hf_parts import byte_level, description, name_of_bytes, steps_of
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 

@@ -3,16 +3,20 @@
 They are the reference for our kernels, and they encode with the imported models that the kernels do not cover.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import sentencepiece
 
+from tokenmill.io.cores import available_cores
 from tokenmill.tokenizer.encode.hf import HfTokenizer
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.model import SPACE_MARK, Normalization, PieceModel
+
+Encode = Callable[[Sequence[str]], list[list[int]]]
 
 _UNSPELLABLE = "\ufdd0\U0010ffff\ufdef"  # noncharacters, which Unicode keeps out of interchanged text
 
@@ -85,3 +89,13 @@ def _hiding_controls(description: Mapping[str, Any]) -> dict[str, Any]:
     if "merges" in model:
         model["merges"] = [pair for pair in model["merges"] if hidden.keys().isdisjoint((*pair, "".join(pair)))]
     return {**description, "added_tokens": added, "model": model, "post_processor": None}
+
+
+def sentencepiece_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
+    """Encode with a file as it stands, under none of our conventions. So does `tokenizers_ids`."""
+    processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+    return list(processor.Encode(list(texts), num_threads=available_cores()))
+
+
+def tokenizers_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
+    return HfTokenizer(path.read_bytes()).encode(texts)

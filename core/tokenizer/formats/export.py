@@ -13,14 +13,15 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import CheckError, InputError, suggest
 from tokenmill.imports import require
 from tokenmill.json_records import Details
-from tokenmill.tokenizer.agreement import differences_from, is_portable, probe_texts, tokenizers_ids
+from tokenmill.tokenizer.agreement import differences_from, is_portable, probe_texts
+from tokenmill.tokenizer.encode.libraries import Encode, sentencepiece_ids, tokenizers_ids
 from tokenmill.tokenizer.encode.plain import plain_encoder
 from tokenmill.tokenizer.engine import Engine, open_engine
 from tokenmill.tokenizer.formats.model_inputs import name_model_inputs
+from tokenmill.tokenizer.formats.names import HF_FILE, SPM_FILE
 from tokenmill.tokenizer.formats.neuro import neuro_content, read_neuro
 from tokenmill.tokenizer.formats.ranks import WHOLE_TEXT, Ranks, read_ranks
-from tokenmill.tokenizer.formats.save import HF_FILE, SPM_FILE, save_tokenizer
-from tokenmill.tokenizer.formats.sources import Encode, sentencepiece_ids
+from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.options import ImportOptions

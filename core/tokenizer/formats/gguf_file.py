@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.formats.hf_merges import name_of_bytes
+from tokenmill.tokenizer.formats.hf_merges import token_names
 from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, MergeModel, PieceModel
 
 SERVED = (
@@ -81,10 +81,7 @@ def _merge_keys(model: MergeModel) -> Keys:
         raise _refusal(f"it lacks {lacks}{grown}")
     if not model.merges:
         raise _refusal("it needs at least one merge")
-    names = [
-        name_of_bytes(token) if kind == Kind.NORMAL else token.decode()
-        for token, kind in zip(model.tokens, model.kinds, strict=True)
-    ]
+    names = token_names(model)
     pre = _PRE_TOKENIZERS[model.split]
     return {
         "model": "gpt2",

@@ -10,12 +10,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from tokenmill.tokenizer.encode.hf import hf_tokenizer
-from tokenmill.tokenizer.formats.hf_merges import Json, added_token, description
+from tokenmill.tokenizer.formats.hf_parts import BPE_DEFAULTS, Json, added_token, description
 
 _STEPS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _DEFAULTS: dict[str, Json] = {
-    "BPE": dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"))
-    | dict.fromkeys(("fuse_unk", "byte_fallback", "ignore_merges"), False),
+    "BPE": BPE_DEFAULTS,
     "Unigram": {"unk_id": None, "vocab": [], "byte_fallback": False},
     "WordPiece": {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100},
     "ByteLevel": {"add_prefix_space": True, "trim_offsets": True, "use_regex": True},

@@ -11,8 +11,7 @@ from tokenmill.imports import require
 from tokenmill.io.files import encoding_of, read_json
 from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer
 from tokenmill.tokenizer.formats.hf_editing import EditedFile
-from tokenmill.tokenizer.formats.hub import TOOL_TEMPLATE_FILE
-from tokenmill.tokenizer.formats.save import CONFIG_FILE, HF_FILE, TEMPLATE_FILE
+from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import MAX_VOCAB_SIZE, ForeignModel, Settings
 

@@ -3,73 +3,34 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, cast
 
-import numpy as np
-
-from tokenmill.arrays.ragged import Ragged, offsets_of
+from tokenmill.arrays.ragged import Ragged
+from tokenmill.tokenizer.formats.hf_parts import (
+    BYTE_NAMES,
+    Json,
+    added_token,
+    bpe_part,
+    byte_level,
+    bytes_of_names,
+    description,
+    name_of_bytes,
+    regex_splitter,
+)
 from tokenmill.tokenizer.model import Kind, MergeModel, Settings, refuse_repeats
 from tokenmill.tokenizer.text.patterns import PATTERNS, pattern_named
-
-Json = dict[str, Any]
-
-# Byte-level files spell each byte as one printable character: itself where it is one, else the next from U+0100.
-_HIDDEN = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
-_TO_NAME = {byte: byte for byte in range(256)} | {byte: 0x100 + number for number, byte in enumerate(_HIDDEN)}
-_TO_BYTE = dict.fromkeys(_HIDDEN, 0xFFFD) | {point: byte for byte, point in _TO_NAME.items()}
-_BYTE_OF_POINT = np.full(0x145, -1, np.int16)
-_BYTE_OF_POINT[list(_TO_NAME.values())] = list(_TO_NAME)
-
-BYTE_NAMES = frozenset(map(chr, _TO_NAME.values()))
 
 _DIGITS = {"type": "Digits", "individual_digits": True}
 _TWIN = "№"
 """Outside the byte alphabet. With its id, it tells a token from another that has the same bytes."""
 
 
-def description(**parts: Any) -> Json:
-    """Return a whole tokenizer.json, with the parts that are not given left empty."""
-    keys = ("truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder")
-    return {"version": "1.0", **dict.fromkeys(keys), **parts}
-
-
-def added_token(token_id: int, content: str, *, special: bool, normalized: bool = False) -> Json:
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
-    return {"id": token_id, "content": content, **flags, "normalized": normalized, "special": special}
-
-
-def bytes_of_name(name: str) -> bytes:
-    """Read a byte-level spelling: "Ġa" is b" a". Raises UnicodeEncodeError if it is not one."""
-    return name.translate(_TO_BYTE).encode("latin-1")
-
-
-def bytes_of_names(names: Sequence[str]) -> list[bytes | None]:
-    """Read many byte-level spellings at once. A name that is not one gives None."""
-    points = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32)
-    values, ends = _BYTE_OF_POINT[np.minimum(points, len(_BYTE_OF_POINT) - 1)], offsets_of(list(map(len, names)))
-    data = values.astype(np.uint8).tobytes()
-    tokens: list[bytes | None] = [data[start:end] for start, end in pairwise(ends.tolist())]
-    for row in np.searchsorted(ends, np.flatnonzero(values < 0), "right").tolist():
-        tokens[row - 1] = None
-    return tokens
-
-
-def steps_of(part: Mapping[str, Any] | None) -> list[Json]:
-    """Return the steps of a normaliser, a pre-tokenizer or a decoder, with its sequences opened."""
-    if part is None or part["type"] != "Sequence":
-        return [dict(part)] if part else []
-    inner = part.get("normalizers") or part.get("pretokenizers") or part.get("decoders") or ()
-    return [step for each in inner for step in steps_of(each)]
-
-
-def name_of_bytes(token: bytes) -> str:
-    return token.decode("latin-1").translate(_TO_NAME)
-
-
-def regex_splitter(pattern: str) -> Json:
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    return {"type": "Sequence", "pretokenizers": [split, byte_level(use_regex=False)]}
+def token_names(model: MergeModel) -> list[str]:
+    """Spell each token as tokenizer.json does."""
+    return [
+        name_of_bytes(token) if kind == Kind.NORMAL else token.decode()
+        for token, kind in zip(model.tokens, model.kinds, strict=True)
+    ]
 
 
 def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
@@ -78,10 +39,7 @@ def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
     Those involve a token that has the same bytes as another. They never apply, but a round trip must keep them.
     """
     twins = _unreachable_twins(model)
-    names = [
-        name_of_bytes(token) if kind == Kind.NORMAL else token.decode()
-        for token, kind in zip(model.tokens, model.kinds, strict=True)
-    ]
+    names = token_names(model)
     for token_id in twins:
         names[token_id] += f"{_TWIN}{token_id}"
     refuse_repeats(names)
@@ -92,15 +50,8 @@ def describe_merges(model: MergeModel) -> tuple[Json, list[list[int]]]:
         for token_id, kind in enumerate(model.kinds)
         if kind != Kind.NORMAL
     ]
-    bpe = {
-        "type": "BPE",
-        **dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix")),
-        "fuse_unk": False,
-        "byte_fallback": False,
-        "ignore_merges": model.whole_words,
-        "vocab": {name: token_id for token_id, name in enumerate(names)},
-        "merges": [(names[merge[0]], names[merge[1]]) for merge in model.merges if twins.isdisjoint(merge)],
-    }
+    merges = [(names[merge[0]], names[merge[1]]) for merge in model.merges if twins.isdisjoint(merge)]
+    bpe = bpe_part(names, merges, ignore_merges=model.whole_words)
     pipeline = _pipeline(model.split) | kept
     if twins:
         unmark = {"type": "Replace", "pattern": {"Regex": rf"{_TWIN}\d+\z"}, "content": ""}
@@ -144,10 +95,6 @@ def merge_model_of(file: Mapping[str, Any], settings: Settings, shadowed: Sequen
         return None
     settings = replace(settings, pipeline=_own_parts(file, splits[0], with_decoder=not shadowed))
     return MergeModel(spelled, tuple(kinds), tuple(merges), splits[0], bool(bpe.get("ignore_merges")), settings)
-
-
-def byte_level(*, use_regex: bool) -> Json:
-    return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": use_regex}
 
 
 def _pipeline(split: str | None) -> Json:

@@ -5,8 +5,17 @@ from itertools import pairwise
 from typing import Any
 
 from tokenmill.tokenizer.encode.plain import implied_merges
-from tokenmill.tokenizer.formats.hf_merges import added_token, description
-from tokenmill.tokenizer.model import SPACE_MARK, Kind, PieceModel
+from tokenmill.tokenizer.formats.hf_parts import (
+    MARKING,
+    PREPEND,
+    STRIP,
+    UNMARKING,
+    added_token,
+    bpe_part,
+    description,
+    split_step,
+)
+from tokenmill.tokenizer.model import Kind, PieceModel
 from tokenmill.tokenizer.text import nfkc
 
 _NEVER = -1e6
@@ -23,12 +32,7 @@ def describe_pieces(model: PieceModel) -> dict[str, Any]:
         for token_id, (piece, kind) in enumerate(zip(model.pieces, model.kinds, strict=True))
         if kind in (Kind.CONTROL, Kind.UNKNOWN) or (kind == Kind.USER and not unigram)
     ]
-    decoders = [
-        {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "},
-        *[{"type": "ByteFallback"}] * model.byte_fallback,
-        {"type": "Fuse"},
-        *[{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * prefix,
-    ]
+    decoders = [step for step in UNMARKING if model.byte_fallback or step["type"] != "ByteFallback"] + [STRIP] * prefix
     return description(
         added_tokens=added,
         normalizer={"type": "Sequence", "normalizers": _normalizers(model)},
@@ -47,8 +51,8 @@ def _normalizers(model: PieceModel) -> list[dict[str, Any]]:
     if normalization.remove_extra_whitespaces:
         steps += [nfkc.replacing(" {2,}", " "), nfkc.replacing(r"\A | \z", "")]
     if normalization.add_dummy_prefix:
-        steps.append({"type": "Prepend", "prepend": SPACE_MARK})
-    steps.append({"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK})
+        steps.append(PREPEND)
+    steps.append(MARKING)
     return steps + (_lookalike_spoiler(model) if model.model_type == "unigram" and not model.byte_fallback else [])
 
 
@@ -63,18 +67,9 @@ def _unigram(model: PieceModel) -> dict[str, Any]:
 
 def _bpe(model: PieceModel) -> dict[str, Any]:
     entries = zip(model.pieces, model.scores, model.kinds, strict=True)
-    return {
-        "type": "BPE",
-        "dropout": None,
-        "unk_token": model.pieces[model.kinds.index(Kind.UNKNOWN)],
-        "continuing_subword_prefix": None,
-        "end_of_word_suffix": None,
-        "fuse_unk": True,
-        "byte_fallback": model.byte_fallback,
-        "ignore_merges": False,
-        "vocab": {piece: token_id for token_id, piece in enumerate(model.pieces)},
-        "merges": implied_merges({piece: -score for piece, score, kind in entries if kind == Kind.NORMAL}),
-    }
+    merges = implied_merges({piece: -score for piece, score, kind in entries if kind == Kind.NORMAL})
+    unknown = model.pieces[model.kinds.index(Kind.UNKNOWN)]
+    return bpe_part(model.pieces, merges, unk_token=unknown, fuse_unk=True, byte_fallback=model.byte_fallback)
 
 
 def _lookalikes(model: PieceModel) -> tuple[set[str], list[str]]:
@@ -94,9 +89,7 @@ def _lookalike_cutter(model: PieceModel) -> dict[str, Any] | None:
     for name in names:
         if at := next((at for at, pair in enumerate(pairwise(name), 1) if pair not in joined), 0):
             cuts.append(f"{_escape(name[:at])}(?={_escape(name[at:])})")
-    if not cuts:
-        return None
-    return {"type": "Split", "pattern": {"Regex": "|".join(cuts)}, "behavior": "MergedWithPrevious", "invert": False}
+    return split_step("|".join(cuts), "MergedWithPrevious") if cuts else None
 
 
 def _lookalike_spoiler(model: PieceModel) -> list[dict[str, Any]]:

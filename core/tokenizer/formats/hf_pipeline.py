@@ -14,7 +14,18 @@ import numpy as np
 from tokenmill.arrays.ragged import Array
 from tokenmill.tokenizer.encode.hf import normalized
 from tokenmill.tokenizer.encode.pairs import NO_RANK
-from tokenmill.tokenizer.formats.hf_merges import Json, byte_level, bytes_of_names, splits_like, steps_of
+from tokenmill.tokenizer.formats.hf_merges import splits_like
+from tokenmill.tokenizer.formats.hf_parts import (
+    MARKING,
+    PREPEND,
+    STRIP,
+    UNMARKING,
+    Json,
+    byte_level,
+    bytes_of_names,
+    split_step,
+    steps_of,
+)
 from tokenmill.tokenizer.layout import BYTE_PIECES
 from tokenmill.tokenizer.model import SPACE_MARK
 from tokenmill.tokenizer.text import deepseek
@@ -26,14 +37,6 @@ _IN_UTF8 = [*range(0xC0), *range(0xC2, 0xF5)]
 # In Qwen 3.5 a mark may also lead a word, which changes nothing, since it counts as a letter too.
 _SAME_AS = {PATTERNS["qwen2-marks"].replace(r"\p{M}", "", 1): PATTERNS["qwen2-marks"]}
 _NFC = {"type": "NFC"}
-_PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
-_MARKING = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
-_UNMARKING = [
-    {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "},
-    {"type": "ByteFallback"},
-    {"type": "Fuse"},
-]
-_STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 
 
 class BeyondKernelsError(Exception):
@@ -119,9 +122,7 @@ def _split_named(steps: list[Json]) -> str | None:
         if regex := step.get("pattern", {}).get("Regex"):
             escaped = regex.replace("\r", r"\r").replace("\n", r"\n")
             step["pattern"] = {"Regex": _SAME_AS.get(escaped, escaped)}
-    chain = [
-        {"type": "Split", "pattern": {"Regex": r}, "behavior": "Isolated", "invert": False} for r in deepseek.SPLITS
-    ]
+    chain = list(map(split_step, deepseek.SPLITS))
     if steps[:-1] == chain and steps[-1] | {"trim_offsets": False} == byte_level(use_regex=False):
         return deepseek.DEEPSEEK
     return next(iter(splits_like({"pretokenizers": steps})), None)
@@ -136,10 +137,10 @@ def _with_byte_fallback(
         case [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": prefix, "split": split}] if not normalizers:
             known = True
         case [] | [{"type": "Split", "pattern": {"String": " "}, "invert": False}]:  # no space is left by then
-            known, split = normalizers == [_MARKING] or (normalizers == [_PREPEND, _MARKING] and not normal), False
+            known, split = normalizers == [MARKING] or (normalizers == [PREPEND, MARKING] and not normal), False
         case _:
             known = split = False
-    if not known or decoders not in (_UNMARKING, [*_UNMARKING, _STRIP]) or file["model"].get("ignore_merges"):
+    if not known or decoders not in (UNMARKING, [*UNMARKING, STRIP]) or file["model"].get("ignore_merges"):
         raise BeyondKernelsError(_OTHER_STEPS)
     fallbacks = np.array([vocab.pop(name, -1) for name in BYTE_PIECES])
     added = {token["content"] for token in file["added_tokens"]}
@@ -159,5 +160,5 @@ def _with_byte_fallback(
         merges=merges,
         whole_words=False,
         by_character=True,
-        strips_prefix=decoders[-1] == _STRIP,
+        strips_prefix=decoders[-1] == STRIP,
     )

@@ -6,12 +6,7 @@ from pathlib import Path
 from tokenmill.errors import InputError
 from tokenmill.imports import require
 from tokenmill.io.locations import redact
-
-TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
-FILE_PATTERNS = (
-    "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json", "special_tokens_map.json",
-    "added_tokens.json", "config.json", "vocab.json", "merges.txt", "vocab.txt", "*.model", TOOL_TEMPLATE_FILE,
-)  # fmt: skip
+from tokenmill.tokenizer.formats.names import HF_PATTERNS
 
 _HUB_ID = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*")
 
@@ -28,7 +23,7 @@ def download(hub_id: str, revision: str | None) -> Path:
     require("huggingface_hub.utils", extra="hf").disable_progress_bars()
     try:
         folder = hub.snapshot_download(
-            hub_id, revision=revision, allow_patterns=list(FILE_PATTERNS), ignore_patterns=["*/*.model"]
+            hub_id, revision=revision, allow_patterns=list(HF_PATTERNS), ignore_patterns=["*/*.model"]
         )
     except Exception as error:  # its own errors, and those of whichever HTTP library it uses
         reason = redact(str(error).strip().partition("\n")[0])

@@ -8,8 +8,9 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizer.agreement import check_tokenizer, differences_from, probe_texts
 from tokenmill.tokenizer.details import Agreement, TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
+from tokenmill.tokenizer.formats.names import RECORD_FILES
 from tokenmill.tokenizer.formats.save import save_tokenizer
-from tokenmill.tokenizer.formats.sources import RECORD_FILES, read_source
+from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.options import ImportOptions
 
 

@@ -12,7 +12,7 @@ from tokenmill.json_records import Details, JsonRecord
 from tokenmill.tokenizer.agreement import awkward_texts, comparable_rows, encode_texts, probe_texts
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.tokenizer.formats.gguf_file import SERVED, Keys, gguf_keys, read_gguf, write_gguf
-from tokenmill.tokenizer.formats.hf_merges import bytes_of_name
+from tokenmill.tokenizer.formats.hf_parts import bytes_of_name
 from tokenmill.tokenizer.model import Kind, MergeModel, Normalization, PieceModel
 from tokenmill.tokenizer.text.patterns import PATTERNS
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError
 from tokenmill.io.files import read_json, write_json
+from tokenmill.tokenizer.formats.names import CONFIG_FILE
 
-_CONFIG_FILE = "tokenizer_config.json"
 _KEY = "model_input_names"
 
 
 def lacks_model_inputs(folder: Path) -> bool:
     """Tell whether the folder has a configuration that needs the key. A model of pairs does take `token_type_ids`."""
     try:
-        config = read_json(folder / _CONFIG_FILE)
+        config = read_json(folder / CONFIG_FILE)
     except (TokenmillError, OSError):
         return False
     return isinstance(config, dict) and config.keys().isdisjoint({_KEY, "sep_token"})
@@ -23,4 +23,4 @@ def lacks_model_inputs(folder: Path) -> bool:
 
 def name_model_inputs(folder: Path) -> None:
     if lacks_model_inputs(folder):
-        write_json(folder / _CONFIG_FILE, {_KEY: ["input_ids", "attention_mask"], **read_json(folder / _CONFIG_FILE)})
+        write_json(folder / CONFIG_FILE, {_KEY: ["input_ids", "attention_mask"], **read_json(folder / CONFIG_FILE)})

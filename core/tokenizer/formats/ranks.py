@@ -14,7 +14,8 @@ from tokenmill.imports import require
 from tokenmill.io.files import encoding_of, read_json, write_json
 from tokenmill.io.hashing import sha256_file
 from tokenmill.tokenizer.encode.plain import implied_merges
-from tokenmill.tokenizer.formats.hf_merges import describe_merges, regex_splitter
+from tokenmill.tokenizer.formats.hf_merges import describe_merges
+from tokenmill.tokenizer.formats.hf_parts import regex_splitter
 from tokenmill.tokenizer.model import ForeignModel, Kind, MergeModel, Settings
 from tokenmill.tokenizer.options import ImportOptions
 from tokenmill.tokenizer.text.patterns import IMPORTED_AS_OURS, PATTERNS, pattern_named

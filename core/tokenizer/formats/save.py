@@ -10,18 +10,20 @@ from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, merge_model_of
 from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
-from tokenmill.tokenizer.formats.hub import TOOL_TEMPLATE_FILE
+from tokenmill.tokenizer.formats.names import (
+    CONFIG_FILE,
+    GENERATION_FILE,
+    HF_FILE,
+    INFO_FILE,
+    SPM_FILE,
+    TEMPLATE_FILE,
+    TOOL_TEMPLATE_FILE,
+)
 from tokenmill.tokenizer.formats.spm_file import read_spm, spm_bytes
 from tokenmill.tokenizer.model import ForeignModel, MergeModel, Model, PieceModel, Settings
 
 SCHEMA = "tokenmill.tokenizer.v1"
 
-INFO_FILE = "tokenmill.json"
-SPM_FILE = "spm.model"
-HF_FILE = "tokenizer.json"
-CONFIG_FILE = "tokenizer_config.json"
-TEMPLATE_FILE = "chat_template.jinja"
-GENERATION_FILE = "generation_config.json"
 
 # The generic class reads tokenizer.json as it stands. A model's own class would rebuild parts of it.
 _CONFIG = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}

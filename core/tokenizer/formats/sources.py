@@ -1,31 +1,20 @@
 """Tokenizers from elsewhere: telling their formats apart by content, and reading each into a model."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import orjson
-import sentencepiece
 
 from tokenmill.errors import InputError
-from tokenmill.io.cores import available_cores
 from tokenmill.io.files import LFS_POINTER, encoding_of, read_json
-from tokenmill.tokenizer.encode.libraries import TokenizersLibrary
+from tokenmill.tokenizer.encode.libraries import Encode, TokenizersLibrary, sentencepiece_ids
 from tokenmill.tokenizer.encode.plain import plain_encoder
 from tokenmill.tokenizer.formats.hf_folder import read_hf
 from tokenmill.tokenizer.formats.hf_merges import merge_model_of
-from tokenmill.tokenizer.formats.hub import FILE_PATTERNS
+from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE, HF_PATTERNS, INFO_FILE, RECORD_FILES, SPM_FILE
 from tokenmill.tokenizer.formats.neuro import is_neuro, read_neuro
 from tokenmill.tokenizer.formats.ranks import is_ranks, read_ranks, sidecar_of
-from tokenmill.tokenizer.formats.save import (
-    CONFIG_FILE,
-    HF_FILE,
-    INFO_FILE,
-    SPM_FILE,
-    describe,
-    read_folder,
-    refuse_actions,
-)
+from tokenmill.tokenizer.formats.save import describe, read_folder, refuse_actions
 from tokenmill.tokenizer.formats.spm_file import read_spm
 from tokenmill.tokenizer.model import ForeignModel, Model, PieceModel
 from tokenmill.tokenizer.options import ImportOptions
@@ -33,11 +22,6 @@ from tokenmill.tokenizer.text.patterns import IMPORTED_AS_OURS
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 
 MAX_FILE_BYTES = 512 << 20
-
-RECORD_FILES = ("training_manifest.json", "growth.json", "ancestors.json")
-"""What a folder of ours may say of its making. An import keeps these."""
-
-Encode = Callable[[Sequence[str]], list[list[int]]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +39,7 @@ def source_files(path: Path) -> list[Path]:
     files = {path, sidecar_of(path)} if not path.is_dir() else set()
     if path.is_dir() or path.name in (HF_FILE, SPM_FILE):
         folder = path if path.is_dir() else path.parent
-        patterns = (*FILE_PATTERNS, INFO_FILE, *RECORD_FILES, "*.tiktoken", "*.tiktoken.json", "neuro*.json")
+        patterns = (*HF_PATTERNS, INFO_FILE, *RECORD_FILES, "*.tiktoken", "*.tiktoken.json", "neuro*.json")
         files.update(file for pattern in patterns for file in folder.glob(pattern))
     found = sorted(file for file in files if file.is_file())
     for file in found:
@@ -120,11 +104,6 @@ def _read_by_content(path: Path, options: ImportOptions) -> ImportedModel:
     merging = merge_model_of(foreign.description, foreign.settings, ())
     model = merging if merging and merging.split in IMPORTED_AS_OURS else foreign
     return ImportedModel("hf", model, lambda texts: TokenizersLibrary(foreign.description).encode(texts))
-
-
-def sentencepiece_ids(path: Path, texts: Sequence[str]) -> list[list[int]]:
-    processor = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
-    return list(processor.Encode(list(texts), num_threads=available_cores()))
 
 
 def _head(path: Path) -> bytes:
