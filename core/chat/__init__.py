@@ -1,1 +1,1 @@
-"""Conversations: record shapes, chat templates, and ids with loss masks."""
+"""From conversations to ids with loss masks, through chat templates."""

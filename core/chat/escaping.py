@@ -8,9 +8,8 @@ import orjson
 
 from tokenmill.chat.marks import ESCAPE
 from tokenmill.corpus.conversations import Conversation
+from tokenmill.corpus.items import MAX_NESTING
 from tokenmill.corpus.messages import BadConversation
-
-MAX_DEPTH = 200
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -45,8 +44,8 @@ def _map_strings(conversation: Conversation, change: Callable[[str], str]) -> Co
     """Copy a conversation with every string changed. Only JSON's own types may reach a template."""
 
     def copy(value: Any, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise BadConversation(f"it is nested more than {MAX_DEPTH} levels deep; flatten it")
+        if depth > MAX_NESTING:
+            raise BadConversation(f"it is nested more than {MAX_NESTING} levels deep; flatten it")
         if isinstance(value, str):
             return change(value)
         if isinstance(value, dict):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tokenmill.chat.marks import END, START, without_spans
 from tokenmill.corpus.conversations import Conversation
-from tokenmill.corpus.messages import BadConversation, Message
+from tokenmill.corpus.messages import REASONING_KEYS, BadConversation, Message
 
 NO_TURN = -1  # of tools and documents
 THOUGHT_END = "</think>"
@@ -19,7 +19,6 @@ TEXT_KINDS = {
     "system": "system", "developer": "system", "user": "user", "assistant": "answer", "tool": "tool_results",
 }  # fmt: skip
 
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # Templates test for such markup at the ends of a text, so the tags go inside it.
 _OPENING = re.compile(r"<[^<>\s]{1,40}>\s*")
 _CLOSING = re.compile(r"(?:</?\w+>|/\w+)\Z")
@@ -140,7 +139,7 @@ class _Tagger:
     def _message(self, turn: int, message: Message) -> Message:
         tagged, content, kind = dict(message), message["content"], TEXT_KINDS[message["role"]]
         if reasoning := message.get("reasoning_content"):
-            keys = [key for key in _REASONING_KEYS if message.get(key) == reasoning]
+            keys = [key for key in REASONING_KEYS if message.get(key) == reasoning]
             tagged.update(dict.fromkeys(keys, self._text(reasoning, turn, "reasoning")))
         if content and kind == "answer" and THOUGHT_END in content:
             thought, end, answer = content.partition(THOUGHT_END)

@@ -1,1 +1,1 @@
-"""Finding the documents that must be left out: those on a list, and those that hold a benchmark's text."""
+"""Editing text as it is read, and finding the documents to drop: by list, benchmark, quality or similarity."""

@@ -2,52 +2,56 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from tokenmill.corpus.found import Found
 from tokenmill.corpus.passed_over import ARCHIVE, UNKNOWN_TYPE
 from tokenmill.corpus.saved_datasets import CACHED
 from tokenmill.corpus.text_forms import is_plain_text
 
-_CARD = (
+_DESCRIPTION = (
     r"((licen[cs]es?|copying)([-_.](mit|apache|bsd|gpl|cc|data|odc)([\w-]|\.\d)*)?|readme|notice|citation|changelog"
     r"|authors|contributing|code_of_conduct|terms_of_use|datasheet|data(set)?[-_]?card)([-_.][a-z]{2}(?=\.md))?"
     r"(\.(md|markdown|rst|txt|html|cff|bib))?"
 )
 _CHECKSUMS = r"(check|md5|sha\d*)sums?(\.txt)?|_success|_(common_)?metadata"
-_MARKS = (".md5", ".sha1", ".sha256", ".sha512", ".crc", ".lock")
-
-# These would be read as records, which they never are. So is state.json, but only beside the first.
-_DATASET_INFO, _STATE = "dataset_info.json", "state.json"
+_CARD = re.compile(f"{_DESCRIPTION}|{_CHECKSUMS}", re.IGNORECASE)
+_CARD_SUFFIXES = (".md5", ".sha1", ".sha256", ".sha512", ".crc", ".lock")
+_DATASET_INFO = "dataset_info.json"
 _BOOKKEEPING = {_DATASET_INFO, "dataset_infos.json", "dataset_dict.json", "croissant.json", "tokenmill-export.json"}
-
-_SUSPECT = re.compile("|".join([f"(?i:{_CARD}|{_CHECKSUMS})", *map(re.escape, {*_BOOKKEEPING, _STATE})]))
 
 
 def find_companions(listed: Iterable[Found]) -> set[str]:
-    """Return the addresses of the companions among the files below one corpus argument."""
-    suspects, others = list[Found](), defaultdict[str, list[Found]](list)
-    for found in listed:
-        if found.below and found.reason in (None, UNKNOWN_TYPE, ARCHIVE):
-            folder, _, name = found.below.rpartition("/")
-            named = _SUSPECT.fullmatch(name) or name.endswith(_MARKS)
-            (suspects if named or (found.format == "arrow" and CACHED.fullmatch(name)) else others[folder]).append(
-                found
-            )
-    saved = {_folder(found.below) for found in suspects if found.below.endswith(_DATASET_INFO)}
-    companions, cards = set(), []
-    for found in suspects:
+    """Return the addresses of the companions among the files below one corpus argument.
+
+    Bookkeeping is always a companion. A card, which here includes licences and checksums, is one only beside data.
+    """
+    files = [found for found in listed if found.below and found.reason in (None, UNKNOWN_TYPE, ARCHIVE)]
+    paths = {found.below for found in files}
+    bookkeeping, cards, others = list[Found](), list[Found](), defaultdict[str, list[Found]](list)
+    for found in files:
         folder, _, name = found.below.rpartition("/")
-        if name in _BOOKKEEPING or (folder in saved and name == _STATE) or CACHED.fullmatch(name):
-            companions.add(found.address)
-        elif name == _STATE:
-            others[folder].append(found)
-        else:
+        if _is_bookkeeping(name, found, paths):
+            bookkeeping.append(found)
+        elif _CARD.fullmatch(name) or name.endswith(_CARD_SUFFIXES):
             cards.append(found)
-    # Where no other file can be read, a card alone would pass for the corpus.
-    alone = others and not any(found.format for files in others.values() for found in files)
-    folders = _data_folders(others) if cards else set()
-    return companions | {card.address for card in cards if alone or _folder(card.below) in folders}
+        else:
+            others[folder].append(found)
+    return {found.address for found in (*bookkeeping, *_beside_data(cards, others))}
+
+
+def _is_bookkeeping(name: str, found: Found, paths: Container[str]) -> bool:
+    """These would be read as records, which they never are."""
+    if name == "state.json":
+        return found.below.removesuffix(name) + _DATASET_INFO in paths
+    return name in _BOOKKEEPING or (found.format == "arrow" and bool(CACHED.fullmatch(name)))
+
+
+def _beside_data(cards: list[Found], others: Mapping[str, Sequence[Found]]) -> list[Found]:
+    if not cards or (others and not any(found.format for files in others.values() for found in files)):
+        return cards  # where no other file can be read, a card alone would pass for the corpus
+    folders = _data_folders(others)
+    return [card for card in cards if _folder(card.below) in folders]
 
 
 def _data_folders(by_folder: Mapping[str, Sequence[Found]]) -> set[str]:

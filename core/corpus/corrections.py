@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.remote import name_in
 
 
 class Correction(NamedTuple):
@@ -37,7 +38,8 @@ CORRECTIONS: list[Correction] = [
         "xz",
         "Files compressed with xz or bzip2 were skipped as bad records, if they had another suffix.",
         lambda unit, options: (
-            options.on_bad_record == "skip" and any(f.address.lower().endswith((".xz", ".bz2")) for f in unit.files)
+            options.on_bad_record == "skip"
+            and any(name_in(file.address).lower().endswith((".xz", ".bz2")) for file in unit.files)
         ),
         "0.2.0",
     ),

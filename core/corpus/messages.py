@@ -18,7 +18,7 @@ ROLES = {
 _PLAIN_ROLES = ("user", "assistant", "system", "tool")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("reasoning", "thinking")
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
 class BadConversation(InputError):
@@ -41,7 +41,7 @@ def read_message(turn: Any) -> Message:
     if len(turn) == 2 and type(content) is str and named != "function_call":
         return {"role": role, "content": content}
     message = {key: value for key, value in turn.items() if value is not None and key not in (role_key, content_key)}
-    reasoning = next((message[key] for key in _REASONING_KEYS if key in message), "")
+    reasoning = next((message[key] for key in REASONING_KEYS if key in message), "")
     if not isinstance(reasoning, str):
         raise BadConversation("its reasoning is not text; make it a string")
     legacy_call = message.pop("function_call", None)

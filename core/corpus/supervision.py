@@ -35,8 +35,6 @@ def supervise(
     fields: Fields, prompt_field: str = "prompt", completion_field: str = "completion", *, columnar: bool = False
 ) -> Supervised:
     """Return the record with just the turns to render, and `weight` 0 on those not to train. Raises BadConversation."""
-    if len(fields) == 1 and not columnar and _is_unmarked(fields.get("messages")):
-        return Supervised(fields)  # most records
     fields = in_any_case(fields)
     if columnar or ("tools" in fields and _is_padded(fields["tools"])):
         fields = {name: _unpadded(value) for name, value in fields.items()}
@@ -48,7 +46,7 @@ def supervise(
         _refuse_media(fields)
         turns = _with_chosen(fields, given, prompt_field, completion_field)
         is_preference = turns is not given
-    if turns and not _is_unmarked(turns):
+    if turns and _has_marks(turns):
         turns = [_weighted(number, each) for number, each in enumerate(turns, 1)]
     if turns is not given:
         fields = {**fields, "messages": turns, prompt_field: [], completion_field: turns}
@@ -61,11 +59,8 @@ def is_first_turn(value: Any) -> bool:
     return ("role" in stated or "from" in stated) and stated <= _TURN_KEYS
 
 
-def _is_unmarked(turns: Any) -> bool:
-    for turn in turns if type(turns) is list else ():
-        if type(turn) is dict and len(turn) > 2 and not _IN_TURNS.isdisjoint(turn):
-            return False
-    return type(turns) is list
+def _has_marks(turns: list[Any]) -> bool:
+    return any(type(turn) is dict and len(turn) > 2 and not _IN_TURNS.isdisjoint(turn) for turn in turns)
 
 
 def _truth(value: Any) -> Any:

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import datasets
 import pyarrow as pa
@@ -152,4 +153,6 @@ def test_only_steps_that_may_have_skipped_a_good_record_are_corrected_and_no_fil
     (unit,) = scan(tmp_path / name).units
     (tmp_path / name).unlink()
     assert [list(corrections_for(unit, ReadOptions(on_bad_record=on))) for on in ("skip", "fail")] == [expected, []]
+    served = replace(unit, files=(replace(unit.files[0], address=f"https://example.org/{name}?download=true"),))
+    assert list(corrections_for(served, ReadOptions(on_bad_record="skip"))) == expected
     assert not corrected_in("0.1.0") and corrected_in("0.2.0") & corrected_in("0.10.0") >= {*expected}
