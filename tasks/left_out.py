@@ -45,14 +45,14 @@ class LeftOut:
         lists, shards = job
         paths = list(map(self.store.file, lists.rejected))
         rejections = Rejections.read(paths).of_all_copies(lists.sources) if paths else None
-        listed = Listed(self.excluded, self._matches(lists), rejections)
+        listed = Listed(self.excluded, list(self._read_matches([lists.matches])), rejections)
         return [listed_losses(self.store.file(shard), listed) for shard in shards]
 
     def present(self, job: tuple[UnitLists, StoredFile, Files | None]) -> bytes:
         """Flag the rows of a unit's signed table that stay so far, and are in its shards, if those are given."""
         lists, signed, shards = job
         documents = read_signed(self.store.file(signed))
-        flags = self._kept(lists, documents)
+        flags = self.sieve(lists).keep(documents)
         if shards is not None:
             origins = origins_of(documents)
             written = (origins_of(read_shard(self.store.file(shard))) for shard in shards)
@@ -65,17 +65,19 @@ class LeftOut:
         table = read_measures(self.store, file)
         listings = (read_dropped(self.store.file(listed)) for listed in dropped or ())
         counts = Counter(table.ragged("language").strings())
-        for rows in [np.flatnonzero(~self._kept(lists, table))] if dropped is None else _rows_like(table, listings):
+        lost = [np.flatnonzero(~self.sieve(lists).keep(table))] if dropped is None else _rows_like(table, listings)
+        for rows in lost:
             counts.subtract(table.ragged("language").take(rows).strings())
         return counts
 
-    def _matches(self, lists: UnitLists) -> list[Documents]:
-        return [read_table(self.store.file(lists.matches), schema=MATCHES_SCHEMA)] if lists.matches else []
+    def exclusions(self, matches: Iterable[StoredFile | None]) -> Exclusions:
+        return Exclusions.of(self.excluded, self._read_matches(matches))
 
-    def _kept(self, lists: UnitLists, documents: Documents) -> Array:
-        """`documents` are all the unit's, with their hashes and any `original_hash`."""
-        exclusions = Exclusions.of(self.excluded, self._matches(lists))
-        return Sieve(exclusions, list(map(self.store.file, lists.rejected))).keep(documents)
+    def sieve(self, lists: UnitLists) -> Sieve:
+        return Sieve(self.exclusions([lists.matches]), list(map(self.store.file, lists.rejected)))
+
+    def _read_matches(self, files: Iterable[StoredFile | None]) -> Iterator[Documents]:
+        return (read_table(self.store.file(file), schema=MATCHES_SCHEMA) for file in files if file)
 
 
 def _rows_like(table: Documents, listings: Iterable[Documents]) -> Iterator[Array]:

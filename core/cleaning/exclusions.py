@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import ORIGINAL_HASH, Documents, as_keys, is_among
+from tokenmill.arrays.hash_sets import as_hashes
 from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.options import HASH_LIST_LIMIT
 from tokenmill.corpus.discover import single_file
@@ -66,7 +67,7 @@ def read_exclusions(file: InputFile) -> Array:
                 f"{file.location}, line {number}: {json.dumps(line[:80])} is not one document's SHA-256. "
                 "Write 64 hex digits on each line; `tokenmill find --text` prints them."
             )
-    return np.unique(np.frombuffer(hashes, "S32")).view(np.uint8).reshape(-1, 32)
+    return as_hashes(np.unique(np.frombuffer(hashes, "S32")))
 
 
 def _text_of(file: InputFile) -> str:

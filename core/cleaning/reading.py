@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tokenmill.arrays.documents import ORIGINAL_HASH, Documents
+from tokenmill.arrays.partitions import in_lots
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.cleaning.masks import mask_strings, mask_texts
 from tokenmill.cleaning.python_filter import LoadedFilter
@@ -92,16 +93,9 @@ def _filtered(unit: Unit, reading: Reading, edits: Edits, tally: Tally) -> Itera
 
 
 def _batches(records: Iterator[Edited], *, keep_fields: bool) -> Iterator[list[Edited]]:
-    batch: list[Edited] = []
-    size = 0
-    for record, text, original in records:
-        batch.append((record if keep_fields else record._replace(fields={}), text, original))
-        size += len(text) + _RECORD_BYTES
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    if not keep_fields:  # they may be far larger than the text that a batch is measured by
+        records = ((record._replace(fields={}), text, original) for record, text, original in records)
+    return in_lots(records, BATCH_BYTES - 1, lambda edited: len(edited[1]) + _RECORD_BYTES)
 
 
 def _documents(batch: Sequence[Edited]) -> Documents:

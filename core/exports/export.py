@@ -1,7 +1,7 @@
 """Exporting a dataset: check the source, write each split, and read it back before anything is kept."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,12 +45,22 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> Datas
         shards = Shards(Folder(dataset), manifest, split, max_mapped=1)
         if any(shard.documents for shard in shards.all):
             splits[split] = _export_split(target, split, shards, reframing)
-        else:
-            target.warnings.append(f'The split "{split}" is empty, so it has no files.')
     target.finish()
+    return finish_export(folder, manifest, options, target.dtype.name, splits, target.warnings)
+
+
+def finish_export(
+    folder: Path,
+    manifest: Manifest,
+    options: ExportOptions,
+    dtype: str,
+    splits: dict[str, Totals],
+    warnings: Sequence[str] = (),
+) -> DatasetExport:
+    """Write the record of what `folder` holds, and return it with the warnings. `splits` are those that have files."""
     details = DatasetExport(
         format=options.format,
-        dtype=target.dtype.name,
+        dtype=dtype,
         vocab_size=manifest.vocab_size,
         tokenizer=manifest.tokenizer,
         shuffle_seed=options.seed if options.shuffle else None,
@@ -58,12 +68,9 @@ def export_dataset(dataset: Path, folder: Path, options: ExportOptions) -> Datas
         documents=sum(split.documents for split in splits.values()),
         tokens=sum(split.tokens for split in splits.values()),
     )
-    write_record(folder, details)
-    return replace(details, warnings=target.warnings)
-
-
-def write_record(folder: Path, details: DatasetExport) -> None:
     write_json(folder / RECORD_FILE, {"schema": RECORD_SCHEMA, **to_json(details), "files": hash_folder(folder)})
+    empty = [f'The split "{name}" is empty, so it has no files.' for name in manifest.splits if name not in splits]
+    return replace(details, warnings=[*empty, *warnings])
 
 
 def _choose_reframing(target: Target) -> Reframing:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from tokenmill.dataset.framing import unframe
 from tokenmill.dataset.manifest import TOKENIZER_FOLDER, Manifest
 from tokenmill.dataset.shard import read_shard
 from tokenmill.errors import CheckError, InputError
-from tokenmill.exports.export import DatasetExport, write_record
+from tokenmill.exports.export import DatasetExport, finish_export
 from tokenmill.exports.options import ExportOptions
 from tokenmill.exports.target import expect
 from tokenmill.io.hashing import sha256_file
@@ -53,19 +52,7 @@ def export_text(dataset: Path, folder: Path, options: ExportOptions) -> DatasetE
                 write(path, (_decoded(batch, engine, manifest) for batch in _batches(shard)))
                 _compare(path, read(path), shard)
                 advance(entry.tokens)
-    details = DatasetExport(
-        format=options.format,
-        dtype="text",
-        vocab_size=manifest.vocab_size,
-        tokenizer=manifest.tokenizer,
-        shuffle_seed=None,
-        splits=totals,
-        documents=sum(split.documents for split in totals.values()),
-        tokens=sum(split.tokens for split in totals.values()),
-    )
-    write_record(folder, details)
-    empty = [f'The split "{name}" is empty, so it has no files.' for name in manifest.splits if name not in splits]
-    return replace(details, warnings=empty)
+    return finish_export(folder, manifest, options, "text", totals)
 
 
 def _batches(shard: Documents) -> Iterator[Documents]:

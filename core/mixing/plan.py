@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.flags import pack_flags, unpack_flags
 from tokenmill.arrays.ragged import Array
 from tokenmill.dataset.manifest import Manifest, ShardEntry
 from tokenmill.dataset.shard import read_shard
@@ -58,11 +59,11 @@ class Pick:
     def of(cls, entry: ShardEntry, chosen: Candidates) -> "Pick":
         mask = np.zeros(entry.documents, bool)
         mask[chosen.rows] = True
-        return cls(entry, zlib.compress(np.packbits(mask).tobytes()), int(chosen.lengths.sum()))
+        return cls(entry, zlib.compress(pack_flags(mask)), int(chosen.lengths.sum()))
 
     @property
     def rows(self) -> Array:
-        return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.packed), np.uint8)))
+        return np.flatnonzero(unpack_flags(zlib.decompress(self.packed)))
 
 
 @dataclass(frozen=True)

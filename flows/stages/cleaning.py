@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from tokenmill.arrays.documents import as_keys
+from tokenmill.arrays.hash_sets import NO_KEYS
 from tokenmill.arrays.ragged import Array
-from tokenmill.arrays.tables import read_table
 from tokenmill.cleaning.exclusions import Exclusions, read_exclusions
 from tokenmill.cleaning.options import HASH_LIST_LIMIT, CleanOptions
 from tokenmill.cleaning.python_filter import LoadedFilter, read_filter
-from tokenmill.cleaning.screening import MATCHES_SCHEMA
 from tokenmill.cleaning.sieve import Sieve
 from tokenmill.corpus.discover import single_file
 from tokenmill.corpus.inputs import Corpus, Unit
@@ -34,7 +31,6 @@ from tokenmill.tasks.left_out import LeftOut, UnitLists
 BENCHMARK_DOMAIN = "(benchmark)"
 EXCLUSIONS_DOMAIN = "(exclude)"
 
-NO_HASHES = np.empty(0, "S32")
 
 Among = Sequence[Sequence[StoredFile]]
 """The shards of each unit."""
@@ -68,8 +64,7 @@ class ScreenedCorpus:
         return self.tables.get(fingerprint(unit.identity())) if self.tables else None
 
     def exclusions(self, units: Iterable[Unit]) -> Exclusions:
-        files = filter(None, map(self._matches, units))
-        return Exclusions.of(self.excluded, (read_table(self.store.file(f), schema=MATCHES_SCHEMA) for f in files))
+        return self.left_out.exclusions(map(self._matches, units))
 
     def rejecting(self, files: Iterable[StoredFile | None]) -> "ScreenedCorpus":
         """Add a table of rejections, or None, for each unit. Earlier tables give the reason first."""
@@ -81,7 +76,7 @@ class ScreenedCorpus:
         return self.rejections.get(id(unit), ())
 
     def sieve(self, unit: Unit) -> Sieve:
-        return Sieve(self.exclusions([unit]), list(map(self.store.file, self.rejected(unit))))
+        return self.left_out.sieve(self.lists(unit))
 
 
 def screen_corpus(
@@ -91,7 +86,7 @@ def screen_corpus(
     python = _load_filter(run, options.python_filter) if options.python_filter else None
     if options.mask or python:
         reading = replace(reading, edits=Edits(tuple(options.mask), python))
-    excluded = NO_HASHES
+    excluded = NO_KEYS
     if options.exclude:
         file = scan_file(single_file(options.exclude, EXCLUSIONS_DOMAIN, HASH_LIST_LIMIT))
         run.recorder.record_inputs([file])
