@@ -1,6 +1,6 @@
 """Chat datasets: each document is exactly its template's ids, with a loss mask."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,16 +87,18 @@ class ChatEncoder:
             except BadConversation as error:
                 reject(record, str(error), self._reading, tally)
                 continue
-            if len(examples) > 1:
-                tally.read(record.source, len(examples) - 1)
+            count = 0
             for example in examples:
                 batch.append(example)
-                size += len(example.marked)
-            if not examples:
+                count += 1
+                size += len(example.marked) + (len(example.content) if self._each else 0)  # each hashes all the turns
+                if size >= _BATCH_CHARACTERS:
+                    yield from self._encode_batch(batch, tally)
+                    batch, size = [], 0
+            if count > 1:
+                tally.read(record.source, count - 1)
+            elif not count:
                 tally.drop(record.source, "nothing_to_train", domain=record.domain)
-            if size >= _BATCH_CHARACTERS:
-                yield from self._encode_batch(batch, tally)
-                batch, size = [], 0
         if batch:
             yield from self._encode_batch(batch, tally)
 
@@ -106,7 +108,8 @@ class ChatEncoder:
             return ((record, b"") for record in read_records(unit, self._reading, tally, reading.chat_fields))
         return ((record, original) for record, _, original in edited_conversations(unit, reading, tally))
 
-    def _render(self, record: Record, original_hash: bytes, tally: Tally) -> list[_Rendered]:
+    def _render(self, record: Record, original_hash: bytes, tally: Tally) -> Iterable[_Rendered]:
+        """Any BadConversation is raised by this call, and none while the examples are taken."""
         options = self._options
         original = read_conversation(record.fields, options.prompt_field, options.completion_field)
         if original is None:
@@ -127,13 +130,20 @@ class ChatEncoder:
         if self._each and turns[-1] + 1 < len(prepared.conversation.messages):
             tally.repair(record.source, "turns_removed")
         record.fields.clear()
-        rendered = []
-        for example, (text, trained, left_out) in examples:
-            if trained:
-                for_truncation = (formatter, example, trained) if options.on_overlong == "truncate" else None
-                kinds = sorted({kind + _LEFT_OUT for _, kind in left_out}) if left_out else ()
-                rendered.append(_Rendered(record, text, content, original_hash, trained[-1], kinds, for_truncation))
-        return rendered
+        truncates = options.on_overlong == "truncate"
+        return (
+            _Rendered(
+                record,
+                text,
+                content,
+                original_hash,
+                trained[-1],
+                sorted({kind + _LEFT_OUT for _, kind in left_out}) if left_out else (),
+                (formatter, example, trained) if truncates else None,
+            )
+            for example, (text, trained, left_out) in examples
+            if trained
+        )
 
     def _encode_batch(self, batch: list[_Rendered], tally: Tally) -> Iterator[Documents]:
         tokenizer, marked = self._formatter.tokenizer, [item.marked for item in batch]
@@ -191,19 +201,26 @@ class ChatEncoder:
         return result[0]
 
 
-def _each_turn(formatter: Formatter, prepared: Prepared, turns: list[int]) -> list[tuple[Prepared, Masked]]:
-    """Return an example that ends with each turn. The first is told of all that the conversation loses.
+def _each_turn(formatter: Formatter, prepared: Prepared, turns: list[int]) -> Iterable[tuple[Prepared, Masked]]:
+    """Give an example that ends with each turn. The first is told of all that the conversation loses.
 
-    What a template drops from an earlier answer is not lost, since that answer has its own example.
+    What a template drops from an earlier answer is not lost, since that answer has its own example. All are checked
+    before any is given. Together they grow with the square of the turns, so those past one batch are rendered again.
     """
-    examples, lost, chosen = [], set[tuple[int, str]](), set(turns)
-    for turn in turns:
+
+    def render(turn: int) -> tuple[Prepared, Masked]:
         example = prepared.first(turn + 1)
-        masked = formatter.closed(example, formatter.mask(example, [turn]))
+        return example, formatter.closed(example, formatter.mask(example, [turn]))
+
+    held: dict[int, tuple[Prepared, Masked] | None] = {}
+    lost, chosen, size = set[tuple[int, str]](), set(turns), 0
+    for turn in turns:
+        example, masked = render(turn)
         lost.update(part for part in masked.left_out if part[0] == turn or part[0] not in chosen)
         if masked.turns:
-            examples.append((example, masked))
-    return [
+            size += len(masked.text)
+            held[turn] = (example, masked) if size <= _BATCH_CHARACTERS else None
+    return (
         (example, masked._replace(left_out=frozenset(() if number else lost)))
-        for number, (example, masked) in enumerate(examples)
-    ]
+        for number, (example, masked) in enumerate(found or render(turn) for turn, found in held.items())
+    )

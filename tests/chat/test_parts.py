@@ -1,6 +1,7 @@
 """For any template: each part is found or counted, and each that the assistant wrote is trained with its stop token."""
 
 import shutil
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,14 @@ from tests.chat.sharded import Sharded
 from tests.chat.templates import FAMILIES, HEADER, USER, turns
 from tests.fixtures.datasets import edit_json
 from tokenmill import load_tokenizer, progress
-from tokenmill.chat import formatter, limits
+from tokenmill.chat import encoder, formatter, limits
 from tokenmill.chat.marks import END, START
+from tokenmill.chat.options import ChatOptions
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.messages import BadConversation
+from tokenmill.corpus.options import ReadOptions
+from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 from tokenmill.tasks.importing import ImportTokenizer
 from tokenmill.tokenizer.formats.names import INFO_FILE
@@ -302,6 +306,25 @@ def test_each_turn_is_an_example_as_it_would_be_served(tmp_path, shard, tokenize
     assert [sharded.row(row) for row in range(4)] == served * 2
     assert trained_text(folder, *served[0]) == ["First, one<|im_end|>"]
     assert (sharded.tally.kept, sharded.tally.repaired) == (4, {"turns_removed": 1})
+
+
+def test_the_examples_of_a_long_conversation_are_not_all_held_at_once(tmp_path, tokenizers, monkeypatch):
+    folder, messages = tokenizers["byte-bpe"], dialogue(*(f"Turn {n}. " * 20 for n in range(200)))
+    whole = Sharded(tmp_path, folder, [messages], train_on="each")
+    monkeypatch.setattr(encoder, "_BATCH_CHARACTERS", 10_000)
+    batched = Sharded(tmp_path, folder, [messages], train_on="each")
+    assert list(map(batched.row, range(100))) == list(map(whole.row, range(100)))
+    assert batched.tally.per_file == whole.tally.per_file
+
+    chat = encoder.ChatEncoder(folder, ChatOptions(chat=True, train_on="each"), ReadOptions())
+    tracemalloc.start()
+    try:
+        next(batches := chat.encode(whole.unit, Tally()))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    batches.close()
+    assert held < whole.documents.array("text_bytes").sum() / 4
 
 
 @pytest.mark.parametrize("family", ["headers of plain text", "no generation prompt"])
