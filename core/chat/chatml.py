@@ -6,6 +6,8 @@ from tokenmill.chat.marks import END, START
 from tokenmill.corpus.conversations import SYSTEM_ROLES, Conversation
 from tokenmill.corpus.messages import Message
 
+NO_ARGUMENTS = '"arguments": {}}'  # how a call ends that has none, or has them under another name
+
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 

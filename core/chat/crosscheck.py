@@ -19,6 +19,7 @@ _WORD = re.compile(r"[^\W_]+")
 _MARKUP = re.compile(r"<[^<>\s]*>|/\w+\s*\Z")
 _TELLING = 16  # characters of a text that a template is unlikely to write by itself
 _SIDES = ("untrained", "trained")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")  # few templates read any but the first
 
 
 def cross_check(
@@ -117,7 +118,8 @@ def _place_of_call(function: Message, turn: int, beside: list[str], pieces: list
 
     Nor does another span, since an answer often repeats a call's arguments.
     """
-    name, arguments = function["name"], function["arguments"]
+    key = next(filter(function.get, _ARGUMENT_KEYS), "arguments")
+    name, arguments = function["name"], function[key]
     as_json = json.dumps(arguments, ensure_ascii=False, default=str)
     for place in range(first, len(pieces), 2):
         piece = pieces[place]
@@ -130,7 +132,8 @@ def _place_of_call(function: Message, turn: int, beside: list[str], pieces: list
             return place
         if all(_has_value(piece, texts, *each) for each in Counter(_strings([name, _parsed(arguments)])).items()):
             return place
-    return _refuse(turn, f"its tool call is not in the {_SIDES[first % 2]} text, or lacks some of its arguments")
+    hint = "" if key == "arguments" else f' (name them "arguments", not "{key}")'
+    return _refuse(turn, f"its tool call is not in the {_SIDES[first % 2]} text, or lacks some of its arguments{hint}")
 
 
 def _has_value(piece: str, texts: str, value: str, times: int) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from tokenmill.chat.chatml import NO_ARGUMENTS
 from tokenmill.chat.crosscheck import cross_check
 from tokenmill.chat.escaping import Escaper, any_of, replace_surrogates
 from tokenmill.chat.layout import find_layout
@@ -120,7 +121,7 @@ class Formatter:
             answers = [index for index, turn in enumerate(conversation.messages) if turn["role"] == "assistant"]
             text = text if turns == answers else keep_spans(text, map(set(turns).__contains__, answers))
             masked = Masked(text, turns, _NO_DOCUMENTS if conversation.variables.get("documents") else frozenset())
-            if turns == answers and len(text) % _CHECKED_ONE_IN:
+            if turns == answers and len(text) % _CHECKED_ONE_IN and NO_ARGUMENTS not in text:
                 return masked
         else:
             masked = self._by_stencil(conversation, text, turns) or self._by_parts(conversation, text, turns)

@@ -188,3 +188,19 @@ def test_only_steps_that_read_with_chat_are_corrected(tmp_path):
     (documents,) = read_documents(unit, ReadOptions(), Tally())
     assert documents.ragged("text").strings() == ["user\nHi\n\nassistant\nNo\n\nuser\nSure?"]
     assert [list(corrections_for(unit, ReadOptions(), chat=chat)) for chat in (False, True)] == [[], ["chat"]]
+
+
+@pytest.mark.parametrize("key", ["parameters", "args", "input"])
+def test_a_call_is_never_trained_without_arguments_that_it_names_otherwise(encode, key):
+    writes_them = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    for padding in range(3):  # most conversations get no second opinion under ChatML, going by their length
+        call = {"name": "tide", key: {"port": "Leith"}}
+        record = lines({"messages": [turn("user", "?" * padding), turn("assistant", None, tool_calls=[call])]})
+        with pytest.raises(InputError, match=f'line 1: turn 2: .*name them "arguments", not "{key}"'):
+            encode(record)
+    assert encode(record, chat_template_text=writes_them)
+    assert encode(lines({"messages": [ASK, turn("assistant", None, tool_calls=[{"name": "now", key: {}}])]}))
