@@ -10,8 +10,8 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.corpus.tally import BAD_RECORD, Tally, count_sources
-from tokenmill.dataset.losses import read_dropped
+from tokenmill.corpus.tally import BAD_RECORD, Tally
+from tokenmill.dataset.losses import count_by_reason, read_dropped
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.errors import list_counts
 from tokenmill.kinds import kind_of
@@ -115,11 +115,8 @@ def _listed(tables: Sequence[Path], bad: Sequence[_Dropped]) -> Counter[tuple[st
     """Count the rows by reason and source."""
     listed = Counter((row.reason, row.source) for row in bad)
     for documents in map(read_dropped, tables):
-        reasons, codes = documents.ragged("reason").categories()
-        for code, reason in enumerate(reasons):
-            listed.update(
-                {(reason, key): n for key, n in count_sources(documents.array("source")[codes == code]).items()}
-            )
+        for reason, counts in count_by_reason(documents).items():
+            listed.update({(reason, source): count for source, count in counts.items()})
     return listed
 
 

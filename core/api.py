@@ -126,7 +126,7 @@ class Tokenizer:
         with _conversation(messages, tools, system_prompt) as conversation:
             formatter = open_formatter(self._engine).of(conversation)
             prepared = formatter.prepare(conversation)
-            marked = formatter.marked(prepared, formatter.trained_turns(prepared.conversation, train_on))
+            marked = formatter.mask(prepared, formatter.trained_turns(prepared.conversation, train_on)).text
         encoded = formatter.tokenizer.encode([marked])
         ids = encoded.tokens.data.astype(np.int64)
         return ids.tolist(), np.where(encoded.mask.data, ids, UNTRAINED).tolist()

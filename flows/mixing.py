@@ -67,10 +67,8 @@ def mix(run: RunContext, settings: MixSettings) -> DatasetResult:
         for source in drawn
         for digest, folder in tokenizer_folders(source.folder, source.manifest).items()
     }
-    shards, parents = (
-        [shard for part in parts for shard in shards_of(part)],
-        [each.digest for each in datasets.values()],
-    )
+    shards = [shard for part in parts for shard in shards_of(part)]
+    parents = [each.digest for each in datasets.values()]
     whole = join_shards(run, encoding, split_names(drawn), shards, list(tokenizers.values()), parents)
     kind = KINDS[encoding.kind]
     why_few = "The earlier mixes may have drawn all of it." if earlier else ""

@@ -44,9 +44,8 @@ def shard_corpus(run: RunContext, screened: ScreenedCorpus, tokenizer: Artifact,
         chat = ChatEncoder(folder, sharding.chat, reading.options)
         spec = shard_spec("chat", chat, tokenizer, sharding.dataset)
         parts = run.steps(EncodeChat(unit, reading, spec, sharding.chat) for unit in units)
-        if screened.among and any(
-            part.output.drops for part in parts
-        ):  # such as an overlong one, whose near copy must then stay
+        if screened.among and any(part.output.drops for part in parts):
+            # The near copy of a conversation that was dropped here, as an overlong one is, must stay.
             screened = screened.among([[shard.file for shard in shards_of(part)] for part in parts])
         run.warn(*chat.warnings(Tally.total(part.output.tally for part in parts).repaired))
     else:

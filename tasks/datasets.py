@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.cleaning.rejections import Rejections
-from tokenmill.corpus.tally import count_sources
-from tokenmill.dataset.losses import Losses, apply_losses, write_dropped
+from tokenmill.dataset.losses import Losses, apply_losses, count_by_reason, write_dropped
 from tokenmill.dataset.manifest import MANIFEST_FILE, DroppedEntry, Encoding, Manifest, ShardEntry, Sidecar
 from tokenmill.dataset.shard import read_shard, write_shard
 from tokenmill.dataset.writer import ShardWriter
@@ -51,10 +50,8 @@ class DropDocuments(Step[Cleaned]):
     def run(self, store: Store, folder: Path) -> Cleaned:
         rejections = Rejections.read(list(map(store.file, self.rejected))) if self.rejected else None
         kept, dropped = apply_losses(read_shard(store.file(self.shard.file)), self.losses, rejections)
-        reasons, codes = dropped.ragged("reason").categories()
-        lost = {reason: count_sources(dropped.array("source")[codes == code]) for code, reason in enumerate(reasons)}
         shards = [write_shard(folder, kept, split=self.shard.sidecar.split, encoding=self.encoding)] if kept else []
-        return Cleaned(shards=shards, dropped=write_dropped(folder, dropped), lost=lost)
+        return Cleaned(shards=shards, dropped=write_dropped(folder, dropped), lost=count_by_reason(dropped))
 
     def size(self) -> int:
         return self.shard.file.size

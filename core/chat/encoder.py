@@ -18,7 +18,8 @@ from tokenmill.corpus.conversations import read_conversation
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.messages import BadConversation, shown
 from tokenmill.corpus.options import Edits, Reading, ReadOptions
-from tokenmill.corpus.read import Record, describe, read_records, reject
+from tokenmill.corpus.read import read_records
+from tokenmill.corpus.records import Record, describe, reject
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.engine import open_engine

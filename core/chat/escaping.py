@@ -8,10 +8,8 @@ import orjson
 
 from tokenmill.chat.marks import ESCAPE
 from tokenmill.corpus.conversations import Conversation
-from tokenmill.corpus.items import MAX_NESTING
+from tokenmill.corpus.items import MAX_NESTING, SURROGATE
 from tokenmill.corpus.messages import BadConversation
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def any_of(texts: Iterable[str]) -> str:
@@ -37,7 +35,7 @@ class Escaper:
 
 
 def replace_surrogates(conversation: Conversation) -> Conversation:
-    return _map_strings(conversation, lambda text: _SURROGATE.sub("\ufffd", text))
+    return _map_strings(conversation, lambda text: SURROGATE.sub("\ufffd", text))
 
 
 def _map_strings(conversation: Conversation, change: Callable[[str], str]) -> Conversation:

@@ -111,9 +111,6 @@ class Formatter:
                     turns.append(index)
         return turns
 
-    def marked(self, prepared: Prepared, turns: Sequence[int]) -> str:
-        return self.mask(prepared, turns).text
-
     def mask(self, prepared: Prepared, turns: Sequence[int]) -> Masked:
         """Put spans around these turns, but for any of which the template leaves nothing: that would teach silence."""
         text, conversation = self._render(prepared, False), prepared.escaped

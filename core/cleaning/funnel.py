@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
 
-from tokenmill.corpus.domains import OTHER
+from tokenmill.corpus.domains import MAX_DOMAINS_LISTED, OTHER
 from tokenmill.corpus.tally import Tally
 from tokenmill.json_records import JsonRecord
 
-MAX_DOMAINS_LISTED = 100
 REST = "(the rest)"
 
 # These take what the user named, or have a warning of their own.

@@ -26,7 +26,7 @@ WORD_WEIGHT = 3
 _TABLE_END = 0x20000  # beyond lie ideographs, and then tags and private use
 IDEOGRAPHS_END = 0x40000
 _IDEOGRAPHS = ((0x3005, 0x312F), (0x31F0, 0x31FF), (0x3400, 0x9FFF), (0xF900, 0xFAFF), (0xFF66, 0xFF9F))
-_UNSPACED = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
+UNSPACED_ALPHABETS = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
 _BUILDING = threading.Lock()
 
 
@@ -57,7 +57,7 @@ def fold_character(character: str) -> tuple[int, str]:
         return MARK, letters
     if any(low <= code <= high for low, high in _IDEOGRAPHS):
         return IDEOGRAPH, letters
-    return UNSPACED_LETTER if any(low <= code <= high for low, high in _UNSPACED) else LETTER, letters
+    return UNSPACED_LETTER if any(low <= code <= high for low, high in UNSPACED_ALPHABETS) else LETTER, letters
 
 
 def fold_table() -> FoldTable:

@@ -15,8 +15,8 @@ from tokenmill.cleaning.masks import mask_strings, mask_texts
 from tokenmill.cleaning.python_filter import LoadedFilter
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Edits, Reading
-from tokenmill.corpus.read import BATCH_BYTES, Record, describe, read_documents, read_records
-from tokenmill.corpus.records import Interpreter
+from tokenmill.corpus.read import BATCH_BYTES, read_documents, read_records
+from tokenmill.corpus.records import Interpreter, Record, describe
 from tokenmill.corpus.tally import Tally, count_sources
 from tokenmill.errors import InputError
 

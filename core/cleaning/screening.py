@@ -12,8 +12,9 @@ from tokenmill.cleaning.matching import Benchmark
 from tokenmill.corpus.fields import MISSING, find
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import ReadOptions
-from tokenmill.corpus.read import Record, read_records
+from tokenmill.corpus.read import read_records
 from tokenmill.corpus.readers import place_of
+from tokenmill.corpus.records import Record
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
 

@@ -7,6 +7,7 @@ from functools import cache
 
 OTHER = "other"
 DOMAINS = ("logic", "code", "tools", "web", OTHER)
+MAX_DOMAINS_LISTED = 100  # in a run's result, since --domain-field may give one for each document
 
 
 def domain_of(folders: Iterable[str]) -> str:

@@ -14,6 +14,8 @@ MAX_NESTING = 200
 UNDECODED = re.compile("[\udc80-\udcff]")
 """What "surrogateescape" leaves of bytes that are not UTF-8."""
 
+SURROGATE = re.compile("[\ud800-\udfff]")
+
 TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it into smaller documents."
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep. Flatten it."
 NOT_UTF8 = "not UTF-8 text, or not in the --encoding given. Name its encoding, as in --encoding cp1252, or use iconv."

@@ -16,11 +16,9 @@ from tokenmill.corpus.items import Bad, Item, Lines, ReadRequest, Row, Texts
 from tokenmill.corpus.options import ChatFields, ReadOptions
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.json_records import parse_line, parse_lines
-from tokenmill.corpus.records import Interpreter, Record, describe, reject, sources_of
+from tokenmill.corpus.records import Interpreter, Record, describe, sources_of
 from tokenmill.corpus.tally import EMPTY, MISSING_FIELD, Tally
 from tokenmill.corpus.where import Filter
-
-__all__ = ["Record", "describe", "read_documents", "read_records", "reject"]
 
 BATCH_BYTES = 3 << 20
 _ITEM_BYTES = 200  # what an item costs beside its text, so that a batch of tiny ones is bounded too

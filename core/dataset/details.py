@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import zip_longest
 
+from tokenmill.corpus.domains import MAX_DOMAINS_LISTED
 from tokenmill.dataset.manifest import Amount, Manifest, Sidecar
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import Details, JsonRecord
 from tokenmill.splits import in_precedence
-
-MAX_DOMAINS_LISTED = 100
 
 
 class Totals(JsonRecord):
@@ -38,7 +37,7 @@ class DatasetDetails(Totals, Details):
     repaired: dict[str, int] | None = None
     mix: dict[str, MixShare] | None = None
     drawn: dict[str, dict[str, Amount]] | None = None  # in a mix: each dataset's domains, by its digest
-    # For D2:
+    # For distillation data:
     constants: JsonObject | None = None
     teacher: str | None = None
 

@@ -16,6 +16,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tables import read_table, write_table
 from tokenmill.cleaning.exclusions import Exclusions
 from tokenmill.cleaning.rejections import NEAR_DUPLICATE, Rejections, keeper_name, near_match
+from tokenmill.corpus.tally import count_sources
 from tokenmill.dataset.manifest import DroppedEntry
 from tokenmill.dataset.repeats import Keys, ShardSet, content_keys
 from tokenmill.dataset.shard import read_shard
@@ -112,6 +113,12 @@ def apply_losses(documents: Documents, losses: Losses, rejections: Rejections | 
         reasons = Ragged.concat([reasons, rejections.table.ragged("reason")]).take(chosen)
         matches = Ragged.concat([matches, rejections.table.ragged("match")]).take(chosen)
     return documents.take(np.flatnonzero(codes == 0)), dropped.adding(reason=reasons, match=matches)
+
+
+def count_by_reason(dropped: Documents) -> dict[str, dict[str, int]]:
+    """Count dropped documents by their reason, and then by their input's SHA-256."""
+    reasons, codes = dropped.ragged("reason").categories()
+    return {reason: count_sources(dropped.array("source")[codes == code]) for code, reason in enumerate(reasons)}
 
 
 def write_dropped(folder: Path, dropped: Documents) -> DroppedEntry:

@@ -126,12 +126,8 @@ def _load_filter(run: RunContext, setting: str) -> PythonFilter:
 
 def _find_matches(run: RunContext, corpus: Corpus, reading: Reading, options: CleanOptions) -> dict[str, StoredFile]:
     units = scan_corpus(run, options.decontaminate, domain=BENCHMARK_DOMAIN).units
-    fields, words, min_words = (
-        options.decontaminate_fields,
-        options.decontaminate_words,
-        options.decontaminate_min_words,
-    )
-    (benchmark,) = run.step(IndexBenchmarks(units, fields, words, min_words)).artifact.files
+    words = options.decontaminate_words, options.decontaminate_min_words
+    (benchmark,) = run.step(IndexBenchmarks(units, options.decontaminate_fields, *words)).artifact.files
     screened = run.steps(ScreenRange(unit, reading, benchmark) for unit in corpus.units)
     found = [(unit, done.made.files[0]) for unit, done in zip(corpus.units, screened, strict=True) if done.made]
     if found:

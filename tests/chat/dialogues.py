@@ -44,7 +44,7 @@ def encode(tokenizer, record, template=None, train_on="all"):
     """Return the ids and the mask of a record, or of a list of messages."""
     formatter = open_formatter(open_engine(tokenizer), template)
     prepared = formatter.prepare(read_conversation(record if isinstance(record, dict) else {"messages": record}))
-    marked = formatter.marked(prepared, formatter.trained_turns(prepared.conversation, train_on))
+    marked = formatter.mask(prepared, formatter.trained_turns(prepared.conversation, train_on)).text
     encoded = formatter.tokenizer.encode([marked])
     return encoded.tokens.data.tolist(), encoded.mask.data.tolist()
 

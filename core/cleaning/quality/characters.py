@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from tokenmill.arrays.ragged import Array
+from tokenmill.cleaning.letters import UNSPACED_ALPHABETS
 from tokenmill.tokenizer.text import characters
 
 LETTER, UPPER, LOWER, DIGIT, SPACE, OPENS, CLOSES, ALONE, ENDS_SENTENCE, UNSPACED, BASE64 = (1 << n for n in range(11))
@@ -19,7 +20,6 @@ _FULL_STOPS = ".!?‼‽⁇⁈⁉。！？．｡։؟۔।॥።፧፨။၊។�
 _HAN = ((0x3005, 0x3007), (0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF))
 _KANA = ((0x3040, 0x312F), (0x31F0, 0x31FF), (0xFF66, 0xFF9F))
 _SYLLABLES = ((0xAC00, 0xD7A3), (0x1200, 0x139F))  # Hangul, Ethiopic
-_UNSPACED_ALPHABETS = ((0x0E00, 0x109F), (0x1780, 0x17FF))  # Thai, Lao, Tibetan, Myanmar; Khmer
 _NO_FULL_STOP = ((0x0E00, 0x0FFF),)  # Thai and Lao end a sentence with a space, and Tibetan with strokes
 
 
@@ -46,7 +46,7 @@ def character_bits(assume_english: bool) -> Array:
         bits[list(map(ord, members))] |= bit
     if not assume_english:
         letters = case != 0
-        bits[letters & _within(_HAN + _KANA + _UNSPACED_ALPHABETS)] |= UNSPACED
+        bits[letters & _within(_HAN + _KANA + UNSPACED_ALPHABETS)] |= UNSPACED
         bits[letters & _within(_KANA + _SYLLABLES)] += 1 << WIDTH_SHIFT
         bits[letters & _within(_HAN)] += 2 << WIDTH_SHIFT
         bits[_within(_NO_FULL_STOP)] |= ENDS_SENTENCE

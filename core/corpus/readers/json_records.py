@@ -3,7 +3,6 @@
 import codecs
 import gc
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +15,6 @@ from tokenmill.io.files import may_hold_long_integer
 
 DECODER = json.JSONDecoder()
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS = {list: "a list", dict: "an object", str: "a string", bool: "true or false", type(None): "null"}
 
 
@@ -74,7 +72,7 @@ def to_row(number: int, value: Any, *, may_need_repair: bool) -> Row | Bad:
     if _is_too_deep(value):
         return Bad(number, items.TOO_DEEP)
     if may_need_repair:
-        text, repairs = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+        text, repairs = items.SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
         if repairs:
             return Row(number, json.loads(text), repaired=True)
     return Row(number, value)
