@@ -102,7 +102,7 @@ def _describe(survey: Survey) -> Iterator[Block]:
         counts = [domain.files, domain.documents, naturalsize(domain.bytes), *lengths, domain.duplicates_in_sample]
         rows.append([name, *counts, *([] if survey.tokens is None else [domain.tokens])])
         contents.append([name, _shares(domain.scripts), _shares(domain.fields, most=4 * _SHOWN)])
-    headers = ["Domain", "Files", "Documents", "Text", "Least bytes", "Median", "99th", "Most", "Duplicates"]
+    headers = ["Domain", "Files", "Documents", "Text", "Min bytes", "Median", "99th", "Max", "Duplicates"]
     yield Table([*headers, *([] if survey.tokens is None else ["Tokens"])], rows)
     yield Table(["Domain", "Scripts", "Fields"], contents)
     passed = [[reason, each.count, _some(each.names, each.count)] for reason, each in survey.passed_over.items()]

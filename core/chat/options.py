@@ -21,13 +21,13 @@ class ChatOptions(Options):
     """A Jinja file to use instead of the tokenizer's own chat template."""
 
     chat_template_text: Annotated[str | None, Flag(text=True)] = Field(default=None, max_length=MAX_TEMPLATE_BYTES)
-    """The same, given in place. A run records its template here, so it can be repeated without the file."""
+    """The template's text, in place of a file. A run records its template as this setting."""
 
     system_prompt: Annotated[str | None, Flag(text=True)] = None
     """A system turn to put in front of each conversation that has none."""
 
     train_on: Literal["all", "last", "each"] = "all"
-    """Which assistant turns are trained. `each` makes an example of each one, which ends with it."""
+    """Which assistant turns are trained. `each` makes a separate example for each such turn."""
 
     max_length: Count | None = Field(default=None, gt=0)
     """The most tokens in one conversation."""

@@ -18,16 +18,16 @@ class FilterOptions(QualityOptions):
     """The cleaning that growth shares with the other flows."""
 
     mask: CommaList = Field(default=[])
-    """Replace these by fixed stand-ins: email, ip, secret."""
+    """Replace these in the text by fixed placeholders: email, ip, secret."""
 
     python_filter: Annotated[str | None, Flag(path=True)] = None
     """FILE.py:NAME, where NAME(text, fields) returns the text to keep, or None to drop the document."""
 
     near_dedup: bool = False
-    """Keep one of each set of documents that are nearly or wholly the same."""
+    """Keep one of each set of documents that are the same or nearly the same."""
 
     near_threshold: float = Field(default=NEAR_THRESHOLD, ge=0.5, le=1)
-    """How alike two near-duplicates are at least: the Jaccard similarity of their runs of five words."""
+    """The similarity from which two documents are near-duplicates: the Jaccard index of their word 5-grams."""
 
     @model_validator(mode="after")
     def _check_near_threshold(self) -> Self:
@@ -57,16 +57,16 @@ class CleanOptions(FilterOptions):
     """Keep one copy of each exact duplicate."""
 
     exclude: Annotated[str | None, Flag(path=True, limit=HASH_LIST_LIMIT)] = None
-    """A file with the SHA-256 of one document's text on each line. Those documents are left out."""
+    """A file with the SHA-256 of one document's text on each line. Those documents are dropped."""
 
     decontaminate: Annotated[Strings, Flag(path=True, many=True)] = Field(default=[])
-    """Benchmark files. Documents that share a run of words with their texts are left out."""
+    """Benchmark files. A document that shares a sequence of words with a text in them is dropped."""
 
     decontaminate_words: int = Field(default=13, ge=1, le=100)
-    """The length of that run."""
+    """How many words in a row make a match with a benchmark."""
 
     decontaminate_min_words: int = Field(default=5, ge=1, le=100)
-    """A benchmark text that is shorter than the run matches whole, if it has at least this many words."""
+    """A benchmark text with fewer words than that is matched whole, if it has at least this many."""
 
     decontaminate_fields: Strings = Field(default=[])
     """The benchmark's fields to match. By default every text in a record."""

@@ -188,5 +188,5 @@ def _explain_nothing(
     if ignored := passed.get(IGNORED):
         sentences += [f"--ignore leaves out {name_some(ignored)}."]
     if companions := passed.get(COMPANION):
-        sentences += [f"What only accompanies data is read if it is named outright: {name_some(companions)}."]
+        sentences += [f"These only describe data. To read one, give it as an argument: {name_some(companions)}."]
     return " ".join(sentences if archives or unknown else ["No file is left to read.", *sentences])

@@ -42,8 +42,8 @@ class Ignore:
 
     def warnings(self) -> list[str]:
         return [
-            f'--ignore "{rule.pattern}" matches nothing. A pattern is held against the path below the corpus, as in '
-            '"*.log" or "books/drafts/", and never against a file that is named outright.'
+            f'--ignore "{rule.pattern}" matches nothing. A pattern is matched against the path below the corpus, as in '
+            '"*.log" or "books/drafts/", and never against a file that is itself an argument.'
             for rule in self._rules
             if rule.pattern not in self._matched
         ]

@@ -25,7 +25,7 @@ class SourceOptions(Options):
     """Decides only which files and units there are. Their identities show that, so it is in no step's key."""
 
     input_format: InputFormat | None = None
-    """Read files whose names have no known suffix in this format."""
+    """The format of the files whose names have no known suffix."""
 
     ignore: Annotated[Strings, Flag(text=True)] = Field(default=[])
     """Leave out the files and folders that match this pattern, written as in .gitignore. May be repeated."""
@@ -34,7 +34,7 @@ class SourceOptions(Options):
     """Make a domain of each folder directly under the corpus."""
 
     expect_appends: bool = False
-    """Group small files in the order of their names, so that a new one which comes last stores little but itself."""
+    """For a corpus that grows: group small files by name, so that adding one whose name sorts last stores little."""
 
     text_mode: Literal["file", "line", "paragraph"] | None = None
     """What one document is in a plain text file. By default the whole file."""
@@ -87,7 +87,7 @@ class ReadOptions(Options):
     """Keep only records with FIELD=VALUE, or the same with !=, <, <=, > or >=. May be repeated."""
 
     on_bad_record: Literal["fail", "skip"] = "fail"
-    """Stop at a record that cannot be read, or count it, list it and go on."""
+    """What to do with a record that cannot be read: stop the run, or skip it and count it."""
 
     @field_validator("where")
     @classmethod

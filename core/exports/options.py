@@ -1,4 +1,4 @@
-"""The table of export formats, and the settings of an export."""
+"""The table of export formats, and an export's settings. A new format is a subclass of `Target` and one entry."""
 
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -27,7 +27,7 @@ else:
 
 class ExportOptions(Options):
     format: FormatName
-    """What to write. The first six hold a dataset's ids, the next two its text, and the rest a tokenizer."""
+    """What to write. megatron to npy hold a dataset's ids, jsonl and parquet its text, and the rest a tokenizer."""
 
     shuffle: bool = False
     """Shuffle each split's documents, for trainers that read in order."""

@@ -83,7 +83,7 @@ def read_manifest(folder: Folder) -> tuple[Manifest, str]:
             f"{folder.label(MANIFEST_FILE)}: no such file. Give the folder that `tokenmill show` calls path."
         ) from None
     if b'"d2.manifest.' in data:
-        raise InputError(f"{folder.label('')}: this is a D2 dataset. Open it with tokenmill.distill.D2Blocks.")
+        raise InputError(f"{folder.label('')}: this is distillation data. Open it with tokenmill.distill.D2Blocks.")
     return Manifest.parse(data, folder.label(MANIFEST_FILE)), hashlib.sha256(data).hexdigest()
 
 

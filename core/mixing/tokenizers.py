@@ -24,7 +24,10 @@ def common_encoding(sources: Sequence[MixSource]) -> Encoding:
         if other.kind != encoding.kind:
             raise InputError(f"{both} are {other.kind} and {encoding.kind} datasets. Mix datasets of one kind.")
         if other.framing != encoding.framing:
-            raise InputError(f"{both} frame their documents differently. Shard them with the same flags.")
+            raise InputError(
+                f"{both} frame their documents differently: in the BOS and EOS tokens, or in the chat template, "
+                "truncation or --train-on each. Shard them with the same flags."
+            )
     return encoding
 
 

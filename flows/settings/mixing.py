@@ -28,10 +28,10 @@ class MixSettings(FlowSettings, ShardSizeOptions):
     """An earlier mix, or any dataset: none of its documents is drawn again. May be repeated."""
 
     dedup: bool = False
-    """Draw each text once, though several sources hold it, or one holds it twice."""
+    """Draw each text only once, even if several sources hold it."""
 
     max_epochs: float = Field(default=1, gt=0, le=1000)
-    """How many times a short source may be used."""
+    """How many times a source may be gone through, if it is too small for its share."""
 
     seed: int = 0
     """Decides which documents are drawn."""

@@ -7,7 +7,7 @@ import numpy as np
 from tokenmill.arrays.flags import pack_flags
 from tokenmill.arrays.ragged import Array
 from tokenmill.cleaning.near.candidates import Candidates
-from tokenmill.cleaning.near.judging import MAX_COMPARISONS, MAX_KEEPERS
+from tokenmill.cleaning.near.judging import MAX_COMPARISONS
 from tokenmill.cleaning.options import CleanOptions
 from tokenmill.corpus.inputs import Unit
 from tokenmill.corpus.options import Reading
@@ -52,8 +52,8 @@ def find_near_duplicates(
     if judged.output.unsettled:
         run.warn(
             f"{judged.output.unsettled:,} documents resemble too many others to be compared with them all, as pages of "
-            f"one template do. Each stays, after meeting up to {MAX_KEEPERS} for each band and being compared in full "
-            f"with the {MAX_COMPARISONS} likeliest. So a few near copies among them may be left, also across splits. "
+            f"one template do. Each stays, after being compared in full with up to {MAX_COMPARISONS} of the likeliest. "
+            "So a few near copies among them may be left, also across splits. "
             "A lower --near-threshold drops more of such pages."
         )
     numbers = list(signed)

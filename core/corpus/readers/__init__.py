@@ -1,4 +1,4 @@
-"""The table of formats. A new format is one module here and one entry below."""
+"""The table of formats. A new format is one module here, an entry below, and a name in `options.InputFormat`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
