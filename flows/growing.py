@@ -5,32 +5,42 @@ from dataclasses import replace
 
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.corpus.discover import single_file
+from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.options import Reading, ReadOptions, SourceOptions
 from tokenmill.corpus.scan import scan_file
 from tokenmill.errors import CheckError, InputError
 from tokenmill.flows.base import recorded_flow
-from tokenmill.flows.context import RunContext
+from tokenmill.flows.context import RunContext, used_tokenizer
 from tokenmill.flows.contributing import contribute
 from tokenmill.flows.results import Published, TokenizerResult, VersionSummary
 from tokenmill.flows.settings.base import cut
 from tokenmill.flows.settings.contributing import cut_counting
 from tokenmill.flows.settings.growing import GrowSettings
 from tokenmill.flows.stages.cleaning import screen_corpus
-from tokenmill.flows.stages.growth import Base, count_corpus, held_out_texts, make_child, publish_child
-from tokenmill.flows.stages.reading import scan_corpus
+from tokenmill.flows.stages.growth import (
+    CONTRIBUTION_DOMAIN,
+    Base,
+    count_corpus,
+    files_behind,
+    held_out_texts,
+    make_child,
+    publish_child,
+)
+from tokenmill.flows.stages.reading import Scans, hash_corpus, scan_corpus
+from tokenmill.flows.stages.reruns import use_kept
 from tokenmill.growth.counted import HELD_OUT_BYTES
 from tokenmill.growth.options import CONTRIBUTION_LIMIT, GrowthOptions
 from tokenmill.growth.sources import check_weights
 from tokenmill.json_records import from_json
 from tokenmill.sampling.sample import Sample
-from tokenmill.storage.records import Artifact
+from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.comparing import choose_text
 from tokenmill.tasks.counting import ReceiveContribution
+from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.details import TokenizerDetails
+from tokenmill.tokenizer.engine import open_engine
 
 __all__ = ["contribute", "grow"]  # deployments made by 0.1.0 look for both here
-
-CONTRIBUTION_DOMAIN = "(contribution)"
 
 _DOMINANT_SHARE = 0.9
 
@@ -40,6 +50,15 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     """Add tokens to a tokenizer, from new text or from contributions. Every existing id keeps its meaning."""
     (reading, cleaning, splits), options = cut_counting(settings), cut(settings, GrowthOptions)
     base = Base.named(run, settings.ref)
+    if kept := _earlier_child(run, settings, base):
+        if settings.on_rerun == "keep":
+            return used_tokenizer(kept)
+        base = Base.of(run, kept)
+        known = open_engine(base.parent.folder).token_id
+        lacking = [name for name in options.special_tokens if known(name) is None]
+        if not (lacking or _has_new_text(run, settings, kept)):
+            return used_tokenizer(kept)
+        options = options.model_copy(update={"special_tokens": lacking})
     base.parent.check(options)
 
     sources = _receive(run, settings.contributions, base)
@@ -47,7 +66,7 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
         raise InputError(f'A contribution repeats the source "{settings.source}". Give the corpus another --source.')
     names = [*sources, *filter(None, [settings.source])]
     check_weights(options.weights, names)
-    if not settings.again:
+    if not (settings.again or kept):
         base.parent.refuse_returning(names)
 
     old = _read_texts(run, settings.old_text, "(old text)", reading.options)
@@ -66,7 +85,8 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
 
     if child.made:
         name = settings.name or (base.version.name if base.version else "")
-        result = publish_child(run, base, child, name, new or held_out_texts(samples), old)
+        new = new or held_out_texts(samples)
+        result = publish_child(run, base, child, name, new, old, replacing=settings.on_rerun == "retrain")
     elif base.version:
         summary, details = VersionSummary.of(base.version), from_json(TokenizerDetails, base.version.details)
         result = TokenizerResult(tokenizer=Published(**vars(summary), details=details, reused=True, new_version=False))
@@ -75,10 +95,37 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     return replace(result, dropped=tally.dropped, repaired=tally.repaired) if tally else result
 
 
+def _earlier_child(run: RunContext, settings: GrowSettings, base: Base) -> Version | None:
+    """Return the tokenizer that --on-rerun keeps or grows further, if there is one."""
+    if not settings.name or settings.on_rerun not in ("keep", "grow"):
+        return None
+    if settings.on_rerun == "keep" and base.version and base.version.name == settings.name:
+        raise InputError(
+            f"--on-rerun keep, the default in a pipeline, would keep the parent {base.ref} itself. "
+            "Give another --name, or use --on-rerun grow."
+        )
+    unfollowed = settings.model_fields_set if settings.on_rerun == "keep" else ()
+    kept = use_kept(run, settings.name, cut(settings, GrowthOptions), unfollowed)
+    if kept and base.artifact.digest not in (kept.digest, *read_ancestors(run.store.folder(kept.artifact))):
+        run.warn(f"{kept.ref} is kept, though it was not grown from {base.ref}. --on-rerun retrain replaces it.")
+    return kept
+
+
+def _has_new_text(run: RunContext, settings: GrowSettings, kept: Version) -> bool:
+    run.scans = run.scans or Scans()  # so that the corpus is hashed once
+    files = _scan_contributions(settings.contributions)
+    files += hash_corpus(run, settings.corpus, cut(settings, SourceOptions)).files if settings.corpus else []
+    return not files_behind(run, kept).issuperset(file.sha256 for file in files)
+
+
+def _scan_contributions(locations: Sequence[str]) -> list[InputFile]:
+    listed = [single_file(location, CONTRIBUTION_DOMAIN, CONTRIBUTION_LIMIT) for location in locations]
+    return list(map(scan_file, listed))
+
+
 def _receive(run: RunContext, locations: Sequence[str], base: Base) -> dict[str, Artifact]:
     """Check the contributions, and return each one's counts under its source's name."""
-    listed = [single_file(location, CONTRIBUTION_DOMAIN, CONTRIBUTION_LIMIT) for location in locations]
-    files, words = list(map(scan_file, listed)), base.parent.words()
+    files, words = _scan_contributions(locations), base.parent.words()
     run.recorder.record_inputs(files)
     received = run.steps(ReceiveContribution(file, base.artifact.digest, words) for file in files)
     by_source, by_counts = dict[str, str](), dict[str, str]()

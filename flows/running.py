@@ -113,7 +113,7 @@ def _held_to(
     if all(kept.values()):
         pins = {name: version.ref for name, version in kept.items() if version}
         return replace(within, pins={**within.pins, **pins}), settings
-    if planned.step.flow == "train" and locked.trained_on and locked.trained_on.files:
+    if planned.step.flow in ("train", "grow") and locked.trained_on and locked.trained_on.files:
         within = replace(within, select=partial(among, locked.trained_on, places=planned.places))
     return within, settings.model_copy(update={"on_rerun": "retrain"})
 

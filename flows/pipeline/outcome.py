@@ -13,7 +13,7 @@ from tokenmill.storage.records import Version, is_corpus
 def state_of(plan: Plan, planned: Planned) -> StepState:
     """Describe a step that has run, and warn if its tokenizer may not be the one that was meant."""
     step, made = planned.step, plan.made[planned.step.key]
-    tokenizers = [version for version in made if version.kind == TOKENIZER and planned.on_rerun != "retrain"]
+    tokenizers = [each for each in filter(step.owns, made) if each.kind == TOKENIZER and planned.on_rerun != "retrain"]
     for tokenizer in tokenizers:
         _warn_if_replaced(plan, planned, tokenizer)
     return StepState(

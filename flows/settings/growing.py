@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenmill.flows.settings.base import Name
 from tokenmill.flows.settings.contributing import CountSettings
+from tokenmill.flows.settings.training import OnRerun
 from tokenmill.growth.options import BLANK, CONTRIBUTION_LIMIT, GrowthOptions, SourceName
 from tokenmill.options import Flag
 from tokenmill.proof.sources import ProvenanceOptions
@@ -33,6 +34,10 @@ class GrowSettings(CountSettings, ProvenanceOptions, GrowthOptions):
 
     again: bool = False
     """Accept a source that has contributed before."""
+
+    on_rerun: OnRerun | None = None
+    """What to do when a tokenizer of this --name exists: keep it, grow it if an input is new to it, or grow REF again
+    (retrain), which changes the added ids. By default a result that would change its ids is refused."""
 
     expect: str | None = None
     """Fail, and register nothing, unless the result has this digest."""
@@ -62,4 +67,6 @@ class GrowSettings(CountSettings, ProvenanceOptions, GrowthOptions):
             raise ValueError("--source names a corpus, and none is given. A contribution carries its own source's name")
         if self.ref == BLANK and not self.name:
             raise ValueError("--name is required with blank, which has no name to pass on")
+        if self.on_rerun and not self.name:
+            raise ValueError("--on-rerun needs the --name of the grown tokenizer")
         return self

@@ -12,14 +12,14 @@ from tokenmill.flows.results import TokenizerResult
 from tokenmill.flows.stages.cleaning import ScreenedCorpus
 from tokenmill.flows.stages.heldout import samples_behind
 from tokenmill.flows.stages.languages import kept_languages
-from tokenmill.flows.stages.reruns import kept_tokenizer
+from tokenmill.flows.stages.reruns import kept_tokenizer, warn_of_moved_ids
 from tokenmill.growth.grow import Parent
 from tokenmill.growth.options import BLANK, GrowthOptions
 from tokenmill.growth.report import measure_change
 from tokenmill.io.hashing import fingerprint
 from tokenmill.sampling.sample import Sample
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.storage.records import Artifact, Version
+from tokenmill.storage.records import Artifact, Version, is_corpus
 from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.counting import CountedRange, CountRange, JoinCounts
 from tokenmill.tasks.growing import Grown, GrowTokenizer, MakeBlank
@@ -27,6 +27,8 @@ from tokenmill.tasks.steps import Done
 from tokenmill.tokenizer.ancestry import read_ancestors
 from tokenmill.tokenizer.details import Growth
 from tokenmill.tokenizer.engine import open_engine
+
+CONTRIBUTION_DOMAIN = "(contribution)"
 
 
 @dataclass(frozen=True)
@@ -114,14 +116,22 @@ def held_out_texts(samples: Sequence[Sample]) -> Ragged:
 
 
 def publish_child(
-    run: RunContext, base: Base, child: Done[Grown], name: str, new: Ragged, old: Ragged | None
+    run: RunContext,
+    base: Base,
+    child: Done[Grown],
+    name: str,
+    new: Ragged,
+    old: Ragged | None,
+    *,
+    replacing: bool = False,
 ) -> TokenizerResult:
-    """Register the child only on top of an ancestor, or under a new name. The registry settles a race."""
+    """Unless `replacing`, register the child only under a new name or on top of an ancestor. One of two racers wins."""
     growth = _measure(run, base, child, new, old)
     latest = run.registry.versions(kind="tokenizer", name=name, limit=1)
     line = {child.artifact.digest, *read_ancestors(run.store.folder(child.artifact))}
     kept = kept_tokenizer(run.registry, name)  # older than the latest if the gate refused that, which is then no bar
-    if latest and line.isdisjoint(each.digest for each in (*latest, kept) if each):
+    moves_ids = bool(latest) and line.isdisjoint(each.digest for each in (*latest, kept) if each)
+    if moves_ids and not replacing:
         if base.version and base.version.name == name:
             raise CheckError(
                 f"This run grew {base.ref}, but the latest version is now {latest[0].ref}: another run got there "
@@ -135,6 +145,8 @@ def publish_child(
     assert child.output.tokenizer
     details, expected = replace(child.output.tokenizer, growth=growth), latest[0].number if latest else 0
     version = run.publish("tokenizer", name, child.artifact, details, reused=child.reused, expect_latest=expected)
+    if moves_ids and kept:
+        warn_of_moved_ids(run, kept, version.ref, child.artifact)
     return TokenizerResult(tokenizer=version, growth=growth)
 
 
@@ -161,14 +173,19 @@ def _measure(run: RunContext, base: Base, child: Done[Grown], new: Ragged, old: 
     )
 
 
+def files_behind(run: RunContext, tokenizer: Version) -> set[str]:
+    """Return the hashes of the files that a tokenizer and its ancestors learned from, and did not just measure on."""
+    lineage = run.registry.lineage(tokenizer.ref)
+    files = (file for node in (lineage.node, *lineage.ancestors) for file in node.inputs)
+    return {file.sha256 for file in files if is_corpus(file) or file.domain == CONTRIBUTION_DOMAIN}
+
+
 def grow_on_rerun(
     run: RunContext, latest: Version, screened: ScreenedCorpus, splits: SplitOptions, add: int
 ) -> TokenizerResult | None:
     """Grow a build's tokenizer if the corpus has a file that neither it nor an ancestor has read; else return None."""
-    lineage = run.registry.lineage(latest.ref)
-    known = {file.sha256 for node in (lineage.node, *lineage.ancestors) for file in node.inputs}
     hashes = sorted({file.sha256 for file in screened.corpus.files})
-    if known.issuperset(hashes):
+    if files_behind(run, latest).issuperset(hashes):
         return None
     base, options, source = Base.of(run, latest), GrowthOptions(add=add), f"corpus-{fingerprint(hashes)[:12]}"
     if source in base.parent.history.sources:

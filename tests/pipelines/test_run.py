@@ -13,6 +13,7 @@ from prefect.states import Scheduled
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import code, write_jsonl
 from tests.fixtures.datasets import edit_json, texts_by_split
+from tests.growth.texts import GREEK, language
 from tests.ops.served import Api
 from tests.pipelines.shipped import STEPS, edit, write_shipped
 from tokenmill.errors import InputError
@@ -252,6 +253,35 @@ def test_the_gate_stops_the_pipeline_and_what_it_refused_is_not_kept(site):
     assert state(site) == ([("tokenizer/tok@2", ()), *before[0]], *before[1:])
     edit(site.file, '"retrain"', '"keep"')
     assert reasons(site, "tok") == ["it keeps tokenizer/tok@1"]
+
+
+def test_a_grow_step_whose_corpus_has_changed_keeps_grows_or_retrains(site, tmp_path):
+    step = '[steps.more]\nflow = "grow"\nref = "tok"\ncorpus = "new"\nsource = "news"\nadd = 20\nspecial_tokens = "<x>"'
+    site.file.write_text(f"{SMALL[SMALL.index('[steps.tok]') :]}{step}\nnew_text = 'later'\n")
+
+    def grown(cli, *flags):
+        result = cli("run", site.file, *flags)["steps"]["more"]
+        return result["tokenizer"], "\n".join(result["warnings"])
+
+    write_jsonl(site.folder / "new/a.jsonl", language())
+    write_jsonl(site.folder / "later/b.jsonl", language(GREEK) * 3)  # measured on, which is not learned from
+    first, _ = grown(site.cli)
+    write_jsonl(site.folder / "new/b.jsonl", language(GREEK) * 3)
+    assert grown(site.cli)[0]["ref"] == "tokenizer/more@1"
+    assert grown(Cli(tmp_path / "empty"), "--locked")[0]["digest"] == first["digest"]
+
+    edit(site.file, "add = 20", 'add = 20\non_rerun = "grow"')
+    for _ in range(2):
+        second, _ = grown(site.cli)
+        assert (second["ref"], second["vocab_size"]) == ("tokenizer/more@2", first["vocab_size"] + 20)
+    assert site.cli("reproduce", "tokenizer/more@2")["passed"]
+
+    edit(site.file, 'on_rerun = "grow"', 'on_rerun = "retrain"')
+    third, warnings = grown(site.cli)
+    assert (third["ref"], third["vocab_size"]) == ("tokenizer/more@3", first["vocab_size"])
+    assert "now mean something else" in warnings
+    own_name = site.cli.run("grow", third["digest"], "--special-tokens", "<y>", "--name", "more", "--on-rerun", "keep")
+    assert (own_name.status, "would keep the parent" in own_name.stderr) == (2, True)
 
 
 def test_no_alias_or_folder_changes_if_one_alias_cannot_move(site, monkeypatch):
