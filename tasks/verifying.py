@@ -111,7 +111,8 @@ class VerifyShard(Step[Checked]):
         }
         files = local_path(store, self.shard), local_path(store, self.sidecar)
         failures = check_shard(ShardToCheck(*files, self.entry, self.split, encoding), checkers, deep=self.deep)
-        return Checked(checks=[*SHARD_CHECKS, *checkers[encoding.tokenizer].checks], failures=failures)
+        made = dict.fromkeys(name for checker in checkers.values() for name in checker.checks)
+        return Checked(checks=[*SHARD_CHECKS, *made], failures=failures)
 
     def is_reusable(self, output: Checked | None = None) -> bool:
         """Only a pass is, and only for a file in the store, whose hash is checked whenever it is reused."""

@@ -123,7 +123,7 @@ class _Rules:
 
 
 class ChatChecker:
-    checks = ("mask", "content", "reference")
+    checks: tuple[str, ...] = ("mask", "content")
 
     def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
         self._engine = open_engine(tokenizer)
@@ -186,6 +186,8 @@ class ChatChecker:
         # Where tokens do not spell their text, what is left to compare is the decoded text's ids.
         exact = self._engine.lossless and np.array_equal(text.offsets, self._tokenizer.spell(ids)[0].offsets)
         ours, theirs = ids if exact else self._engine.encode(text), self._engine.reference_encode(text.strings())
+        if len(ids) and (exact or not self._engine.library_reason):  # or the library is only compared with itself
+            self.checks = ("mask", "content", "reference")
         differing = [own.tolist() != reference for own, reference in zip(ours, theirs, strict=True)]
         for row in np.unique(rows[_rows(sample, firsts[np.array(differing, bool)])]).tolist():
             yield Problem("reference", row, "the reference library gives other ids for its text")

@@ -15,7 +15,7 @@ class Problem(NamedTuple):
 
 
 class Checker(Protocol):
-    """Built as Checker(tokenizer_folder, framing). `checks` names the checks that it makes."""
+    """Built as Checker(tokenizer_folder, framing). `checks` names those that it has made, and that could fail."""
 
     vocab_size: int
     checks: tuple[str, ...]

@@ -24,6 +24,7 @@ from tokenmill.tokenizer.engine import open_engine
 # A longer text goes in stretches. Neither size divides the other, so the library reads across the encoder's cuts.
 _ENCODER_BYTES = 6 << 20
 _REFERENCE_BYTES = 250_000  # a library needs some tens of bytes for each
+_CHECKS = ("framing", "content", "reference")
 
 
 class TextEncoder:
@@ -88,11 +89,12 @@ class TextEncoder:
 
 
 class TextChecker:
-    checks = ("framing", "content", "reference")
-
     def __init__(self, tokenizer: Path, framing: dict[str, Any]) -> None:
         self._engine = open_engine(tokenizer)
         self._bos, self._eos = framing.get("bos"), framing.get("eos")
+        self.checks: tuple[str, ...] = _CHECKS
+        if self._engine.library_reason and not self._engine.lossless:
+            self.checks = _CHECKS[:-1]  # until a text is intact, the library is only compared with itself
         self.vocab_size = self._engine.vocab_size
         self._controls = sorted(token for token in self._engine.control_ids if token != self._engine.unk_id)
 
@@ -162,6 +164,8 @@ class TextChecker:
         fresh = self._engine.encode(texts)
         hashes = np.stack([texts.sha256(), self._engine.decode(fresh).sha256()])
         intact = (hashes == content_hashes).all(axis=(0, 2))
+        if intact.any():
+            self.checks = _CHECKS
         return [kept if whole else anew for whole, kept, anew in zip(intact, stored, fresh, strict=True)]
 
     def _agrees_in_stretches(self, text: Array, ids: Array) -> bool:

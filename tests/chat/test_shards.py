@@ -129,6 +129,13 @@ def test_a_changed_token_a_changed_hash_and_a_short_mask_are_caught(sharded):
     assert [problem[:2] for problem in sharded.problems()] == [("mask", None)]
 
 
+@pytest.mark.parametrize(("answer", "listed"), [("b", True), ("b " * 99, False)], ids=["whole", "cut"])
+def test_the_reference_check_is_listed_only_if_something_was_compared(tmp_path, tokenizers, answer, listed):
+    sharded = Sharded(tmp_path, tokenizers["byte-bpe"], [dialogue("a", answer)], max_length=70, on_overlong="truncate")
+    assert not sharded.problems()
+    assert ("reference" in sharded.checker.checks) == listed
+
+
 def test_ids_that_spell_the_text_but_are_not_the_tokenizers_are_caught(tmp_path, tokenizers):
     sharded = Sharded(tmp_path, tokenizers["unigram"], [dialogue("a", "b")])
     tokens, engine = sharded.documents.ragged("tokens").data, open_engine(tokenizers["unigram"])

@@ -111,6 +111,19 @@ def test_wrong_ids_of_a_lossy_tokenizer_fail_a_check(normalizer, tmp_path, monke
     assert failed_when_stored_as("aab aab a") == ["content"]
 
 
+@pytest.mark.parametrize(
+    ("normalizer", "text", "listed"),
+    [(NFC, "e\u0301", True), ({"type": "Lowercase"}, "aab", True), ({"type": "Lowercase"}, "AAB", False)],
+)
+def test_the_reference_check_is_listed_only_where_it_could_fail(normalizer, text, listed, tmp_path):
+    imported("qwen2", tmp_path, normalizer=normalizer)
+    texts, checker = Ragged.of_strings([text]), TextChecker(tmp_path / "ours", {})
+    encoder = TextEncoder(tmp_path / "ours", FramingOptions(eos=False))
+    [documents] = encoder.encode([Documents({"content_hash": texts.sha256(), "text": texts})], Tally())
+    assert not list(checker.check(documents, np.arange(1)))
+    assert ("reference" in checker.checks) == listed
+
+
 def test_a_control_token_that_the_library_would_miss_is_refused(tmp_path):
     path = write_family("llama2", tmp_path)
     file = json.loads(path.read_text())
