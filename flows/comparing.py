@@ -36,7 +36,7 @@ def compare(run: RunContext, settings: CompareSettings) -> CompareResult:
     run.report_reading(tally, corpus.files)
     seen, probe = warn_if_seen(run, documents), Probe.of(documents)
 
-    measured = run.steps(Measure(ref, each.artifact, probe) for ref, each in contenders.items())
+    measured = run.steps(Measure(ref, each.artifact, engines[ref], probe) for ref, each in contenders.items())
     figures = {ref: done.output for ref, done in zip(contenders, measured, strict=True)}
     run.warn(*doubts(figures))
     leads = rank(engines, figures, probe)

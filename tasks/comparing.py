@@ -25,7 +25,7 @@ from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store
 from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.steps import Declaration, Step, Unkeyed
-from tokenmill.tokenizer.engine import open_engine
+from tokenmill.tokenizer.engine import Engine
 
 
 @local_task
@@ -66,7 +66,8 @@ class Measure(Step[Measurement]):
     declaration = Declaration("measure", 1, "measure {ref}", "Measuring", (), "measurement", reusable=False, local=True)
     ref: str
     tokenizer: Artifact
+    engine: Unkeyed[Engine]
     probe: Unkeyed[Probe]
 
     def run(self, store: Store, folder: Path) -> Measurement:
-        return measure(open_engine(store.folder(self.tokenizer)), self.probe)
+        return measure(self.engine, self.probe)

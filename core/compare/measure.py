@@ -7,7 +7,7 @@ import numpy as np
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.compare.bigram import text_bits
 from tokenmill.compare.bootstrap import interval, resampled_totals
-from tokenmill.compare.probe import Grouped, Probe
+from tokenmill.compare.probe import Costs, Grouped, Probe
 from tokenmill.compare.scripts import NO_LETTERS
 from tokenmill.json_records import JsonRecord
 from tokenmill.tokenizer.engine import Engine
@@ -69,9 +69,9 @@ def measure(engine: Engine, probe: Probe) -> Measurement:
     start = time.perf_counter()
     ids = engine.encode(texts)
     seconds = time.perf_counter() - start
-    pieces = [engine.token_bytes(token) for token in range(engine.vocab_size)]
-    fallback = fallback_tokens(engine, pieces)
+    fallback = fallback_tokens(engine)
     whole = _Counts(engine, probe.domains, ids, fallback)
+    probe.costs[engine] = Costs(ids.lengths, whole.bits)
     lines = _Counts(engine, probe.scripts, engine.encode(probe.scripts.texts), fallback)
     scripts = {name: lines.figures(rows) for name, rows in probe.scripts.rows().items()}
     counts = np.bincount(ids.data, minlength=engine.vocab_size)
@@ -81,8 +81,8 @@ def measure(engine: Engine, probe: Probe) -> Measurement:
         domains={name: whole.figures(rows) for name, rows in probe.domains.rows().items()},
         scripts=dict(sorted(scripts.items(), key=lambda pair: -pair[1].bytes)),
         script_gap=_script_gap(scripts),
-        never_seen=_rare_tokens(engine, pieces, counts == 0),
-        seldom_seen=_rare_tokens(engine, pieces, (counts > 0) & (counts < SELDOM)),
+        never_seen=_rare_tokens(engine, counts == 0),
+        seldom_seen=_rare_tokens(engine, (counts > 0) & (counts < SELDOM)),
         failed_documents=[
             {
                 "source": probe.documents.array("source")[row].tobytes().hex(),
@@ -100,7 +100,7 @@ class _Counts:
 
     def __init__(self, engine: Engine, grouped: Grouped, ids: Ragged, fallback: Array) -> None:
         self._grouped, self._ids, self._vocab_size = grouped, ids, engine.vocab_size
-        self._bits = text_bits(engine, grouped.texts, ids, grouped.folds)
+        self.bits = text_bits(engine, grouped.texts, ids, grouped.folds)
         self.failed = (engine.decode(ids).sha256() != grouped.texts.sha256()).any(axis=1)
         self._columns = np.column_stack(
             [
@@ -130,7 +130,7 @@ class _Counts:
             unknown_share=unknown / divisor,
             round_trip_failures=int(np.count_nonzero(per_document[:, -1])),
             vocab_used_share=int(np.count_nonzero(np.bincount(self._ids.take(rows).data))) / self._vocab_size,
-            bits_per_byte=None if self._bits is None else float(self._bits[rows].sum()) / size,
+            bits_per_byte=None if self.bits is None else float(self.bits[rows].sum()) / size,
         )
 
 
@@ -138,11 +138,11 @@ def _count_rows(flags: Array, offsets: Array) -> Array:
     return np.diff(np.searchsorted(np.flatnonzero(flags), offsets))
 
 
-def fallback_tokens(engine: Engine, pieces: list[bytes]) -> Array:
+def fallback_tokens(engine: Engine) -> Array:
     """Flag SentencePiece's byte pieces, and in any model the single bytes that are only part of a character."""
-    flags = np.array([len(piece) == 1 and not piece.isascii() for piece in pieces])
+    flags = np.array([len(piece) == 1 and not piece.isascii() for piece in engine.tokens])
     byte_pieces = [token for byte in range(0x80) if (token := engine.token_id(f"<0x{byte:02X}>")) is not None]
-    flags[[token for token in byte_pieces if len(pieces[token]) == 1]] = True
+    flags[[token for token in byte_pieces if len(engine.tokens[token]) == 1]] = True
     return flags
 
 
@@ -158,9 +158,9 @@ def _script_gap(scripts: dict[str, Figures]) -> ScriptGap | None:
     return ScriptGap(best=best, worst=worst, ratio=served[best] / served[worst])
 
 
-def _rare_tokens(engine: Engine, pieces: list[bytes], is_rare: Array) -> RareTokens:
+def _rare_tokens(engine: Engine, is_rare: Array) -> RareTokens:
     """Count the ordinary tokens among the flagged, with examples from across the vocabulary."""
     tokens = np.setdiff1d(np.flatnonzero(is_rare), list(engine.special_ids))
     shown = tokens[:: -(-len(tokens) // _EXAMPLES) or 1].tolist()
-    examples = [{"id": token, "text": pieces[token].decode(errors="backslashreplace")} for token in shown]
+    examples = [{"id": token, "text": engine.tokens[token].decode(errors="backslashreplace")} for token in shown]
     return RareTokens(count=len(tokens), examples=examples)

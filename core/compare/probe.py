@@ -1,7 +1,7 @@
 """The text of a comparison, cut once into the groups that every tokenizer is measured on."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.compare.bigram import deal_folds
 from tokenmill.compare.scripts import split_by_script
+from tokenmill.tokenizer.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,32 @@ def by_domain(documents: Documents) -> Grouped:
     return Grouped(texts, *documents.ragged("domain").categories(), np.arange(len(documents)), deal_folds(texts))
 
 
-def by_script(documents: Documents) -> Grouped:
-    texts = documents.ragged("text").strings()
+def _by_script(documents: Grouped) -> Grouped:
+    texts = documents.texts.strings()
     rows, scripts, lines = zip(
         *((row, *part) for row, text in enumerate(texts) for part in split_by_script(text)), strict=True
     )
-    folds = deal_folds(documents.ragged("text"))[list(rows)]
+    folds = documents.folds[list(rows)]
     return Grouped(Ragged.of_strings(lines), *Ragged.of_strings(scripts).categories(), np.array(rows), folds)
+
+
+class Costs(NamedTuple):
+    """What each document costs with one tokenizer."""
+
+    tokens: Array
+    bits: Array | None
 
 
 @dataclass(frozen=True)
 class Probe:
+    """`measure` leaves each tokenizer's `costs` here for `rank`, since a step's output holds nothing per document."""
+
     documents: Documents
     domains: Grouped
     scripts: Grouped
+    costs: dict[Engine, Costs] = field(default_factory=dict)
 
     @classmethod
     def of(cls, documents: Documents) -> Self:
-        return cls(documents, by_domain(documents), by_script(documents))
+        domains = by_domain(documents)
+        return cls(documents, domains, _by_script(domains))

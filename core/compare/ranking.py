@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tokenmill.compare.bigram import text_bits
 from tokenmill.compare.gate import Verdict, judge_bits, judge_counts
 from tokenmill.compare.measure import Measurement
 from tokenmill.compare.probe import Probe
@@ -29,19 +28,18 @@ class Lead(JsonRecord):
 
 
 def rank(engines: Mapping[str, Engine], measured: Mapping[str, Measurement], probe: Probe) -> list[Lead]:
+    """Each of the `engines` must have been measured on this `probe`."""
     best, *others = sorted(measured, key=lambda ref: measured[ref].tokens)
-    texts = probe.domains.texts
-    counts, bits = {}, {}
-    for ref in measured if others else ():
-        ids = engines[ref].encode(texts)
-        counts[ref], bits[ref] = ids.lengths, text_bits(engines[ref], texts, ids, probe.domains.folds)
+    sizes, ours = probe.domains.texts.lengths, probe.costs[engines[best]]
     leads = []
     for other in others:
-        columns = np.column_stack([texts.lengths, counts[best], counts[other]])
+        theirs = probe.costs[engines[other]]
+        columns = np.column_stack([sizes, ours.tokens, theirs.tokens])
         whole, by_domain = judge_counts(columns), {n: judge_counts(columns[r]) for n, r in probe.domains.rows().items()}
         lossy = {ref: count for ref in (best, other) if (count := measured[ref].round_trip_failures)}
-        ours, theirs = bits[best], bits[other]
-        saved = None if ours is None or theirs is None else judge_bits(np.column_stack([texts.lengths, ours, theirs]))
+        saved = None
+        if ours.bits is not None and theirs.bits is not None:
+            saved = judge_bits(np.column_stack([sizes, ours.bits, theirs.bits]))
         sure = _sign(whole) > 0 and best not in lossy and not (saved and _sign(saved) < 0)
         sentences = [_overall(best, other, whole, sure=sure), *_in_bits(best, saved)]
         if worse := [f"{name} ({each.change_percent:+.1f}%)" for name, each in by_domain.items() if _sign(each) < 0]:

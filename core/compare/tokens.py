@@ -31,8 +31,8 @@ class Thresholds:
 
 
 def list_tokens(engine: Engine, usage: Usage | None, thresholds: Thresholds) -> list[ListedToken]:
-    pieces = _pieces(engine)
-    is_byte = fallback_tokens(engine, pieces).tolist()
+    pieces = engine.tokens
+    is_byte = fallback_tokens(engine).tolist()
     used = zip(usage.counts.tolist(), usage.documents.tolist(), strict=True) if usage else [(None, None)] * len(pieces)
     return [
         ListedToken(
@@ -59,12 +59,8 @@ def _marks(piece: bytes, count: int | None, documents: int | None, thresholds: T
 
 def check_same_ids(engine: Engine, dataset_engine: Engine, ref: str, dataset: str) -> None:
     """Refuse to count ids that stand for other tokens. A grown tokenizer has all of its parent's."""
-    if _pieces(engine)[: dataset_engine.vocab_size] != _pieces(dataset_engine):
+    if engine.tokens[: dataset_engine.vocab_size] != dataset_engine.tokens:
         raise InputError(
             f"{dataset} was made with another tokenizer, so its ids are not those of {ref}. Make a dataset with "
             f"`tokenmill shard CORPUS --tokenizer {ref} --name NAME`, and give that to --on."
         )
-
-
-def _pieces(engine: Engine) -> list[bytes]:
-    return [engine.token_bytes(token) for token in range(engine.vocab_size)]

@@ -39,6 +39,7 @@ class Engine:
         self._vocabulary = vocabulary = vocabulary_of(model)
         self.model_type = vocabulary.model_type
         self.lossless = vocabulary.lossless
+        self.tokens = vocabulary.tokens  # each id's bytes
         self.vocab_size = len(vocabulary.tokens)
         self.special_ids = vocabulary.special_ids
         self.control_ids = vocabulary.control_ids
@@ -88,7 +89,7 @@ class Engine:
         return self._ids_by_bytes.get(token.encode(errors="surrogatepass")) if found is None else found
 
     def token_bytes(self, token_id: int) -> bytes:
-        return self._vocabulary.tokens[token_id]
+        return self.tokens[token_id]
 
     def encode(self, texts: Ragged) -> Ragged:
         """Return uint32 ids for UTF-8 texts."""
@@ -156,7 +157,7 @@ class Engine:
     def _fast(self) -> FastEncoder | PipelineEncoder | None:
         if isinstance(self.model, ForeignModel):
             return PipelineEncoder(self._pipeline) if isinstance(self._pipeline, Pipeline) else None
-        return None if self.library_reason else FastEncoder(self.model, self._vocabulary.tokens)
+        return None if self.library_reason else FastEncoder(self.model, self.tokens)
 
     @cached_property
     def _controls(self) -> Symbols | None:
@@ -177,14 +178,14 @@ class Engine:
 
     @cached_property
     def _cutter(self) -> LongTextCutter:
-        return LongTextCutter(self._vocabulary.tokens, dummy_prefix=self._dummy_prefix)
+        return LongTextCutter(self.tokens, dummy_prefix=self._dummy_prefix)
 
     @cached_property
     def _decoded_tokens(self) -> Sequence[bytes]:
         """A decoder that turns U+2581 into a space does so in added tokens too."""
         if isinstance(self._pipeline, Pipeline) and self._pipeline.by_character:
-            return [token.replace(SPACE_MARK.encode(), b" ") for token in self._vocabulary.tokens]
-        return self._vocabulary.tokens
+            return [token.replace(SPACE_MARK.encode(), b" ") for token in self.tokens]
+        return self.tokens
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -199,7 +200,7 @@ class Engine:
 
     @cached_property
     def _ids_by_bytes(self) -> dict[bytes, int]:
-        return {token: token_id for token_id, token in enumerate(self._vocabulary.tokens) if token}
+        return {token: token_id for token_id, token in enumerate(self.tokens) if token}
 
 
 def open_engine(path: Path | str) -> Engine:
