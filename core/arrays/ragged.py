@@ -50,6 +50,13 @@ class Ragged:
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(np.concatenate([part.data for part in parts]), offsets_of(lengths))
 
+    @classmethod
+    def joined(cls, columns: Sequence["Ragged"]) -> "Ragged":
+        """Join each row across columns with as many rows: ["a", "b"] and ["x", "yz"] give ["ax", "byz"]."""
+        whole = cls.concat(columns)
+        pieces = whole.take(np.arange(len(whole)).reshape(len(columns), -1).T.reshape(-1))
+        return cls(pieces.data, pieces.offsets[:: len(columns)])
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

@@ -37,15 +37,13 @@ class Encoded(NamedTuple):
         """Return the hash of each row's content hash, text and mask, which ties them together, as uint8 [rows, 32]."""
         count = len(content_hashes)
         hashes = Ragged(content_hashes.reshape(-1), 32 * np.arange(count + 1))
-        parts = Ragged.concat([hashes, self.text.slice(0, count), self.mask.slice(0, count)])
-        by_row = parts.take(np.arange(3 * count).reshape(3, count).T.reshape(-1))
-        return Ragged(by_row.data, by_row.offsets[::3]).sha256()
+        return Ragged.joined([hashes, self.text.slice(0, count), self.mask.slice(0, count)]).sha256()
 
 
 class ChatTokenizer:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        tokens = [engine.token_bytes(token) for token in range(engine.vocab_size)]
+        tokens = engine.tokens
         self._table = Ragged.of_bytes(tokens)
         ordinary = (text for token, text in enumerate(tokens) if token not in engine.special_ids)
         self.spans_words = len(_TWO_WORDS.findall(b"\0".join(ordinary))) * 1000 > len(tokens)

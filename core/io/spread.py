@@ -37,7 +37,10 @@ class Spread:
     def shuffle(
         self, split: Callable[[T], Mapping[int, P]], lots: Sequence[T], join: Callable[[Sequence[P]], Iterable[R]]
     ) -> Iterator[R]:
-        """`split` cuts a lot into pieces, by partition. `join` is given each partition's, in the order of the lots."""
+        """`split` cuts a lot into pieces, by partition. `join` is given each partition's, in the order of the lots.
+
+        With one partition nothing is shuffled, so this is only the plain reference for a cluster's.
+        """
         pieces = list(map(split, lots))
         for partition in sorted(set().union(*pieces)):
             yield from join([each[partition] for each in pieces if partition in each])

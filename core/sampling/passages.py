@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tokenmill.arrays.gather import gather
 from tokenmill.arrays.kernels import bare_kernel, helper, read_only
 from tokenmill.arrays.ragged import Array, Ragged
 
@@ -21,11 +20,8 @@ def cut_passages(texts: Ragged, limit: int) -> Ragged:
 
 def passage_keys(passages: Ragged, seed: int) -> Array:
     """Return a uint64 for each passage that depends on its bytes and the seed alone."""
-    data = np.concatenate([np.array([seed], "<u8").view(np.uint8), passages.data])
-    starts, ends = np.zeros(2 * len(passages), np.int64), np.full(2 * len(passages), 8)  # the seed, then a passage
-    starts[1::2], ends[1::2] = passages.offsets[:-1] + 8, passages.offsets[1:] + 8
-    pieces = gather(data, starts, ends)
-    return Ragged(pieces.data, pieces.offsets[::2]).sha256().view("<u8")[:, 0].copy()
+    seeds = Ragged(np.full(len(passages), seed, "<u8").view(np.uint8), 8 * np.arange(len(passages) + 1))
+    return Ragged.joined([seeds, passages]).sha256().view("<u8")[:, 0].copy()
 
 
 @bare_kernel
