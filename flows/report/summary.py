@@ -194,7 +194,7 @@ def _tokenizer(result: results.TokenizerResult) -> Iterator[Block]:
         ]
         unit = gate.metric.replace("_per_", "/")
         yield Table((unit, gate.current or "", gate.candidate, "gain", "held out", ""), verdicts)
-        yield Line(gate.reason, "green" if gate.promoted else "red")
+        yield Line(gate.reason, "red" if result.passed is False else "green")
 
 
 def mean_bytes_per_token(sizes: "Sequence[Published[TokenizerDetails]]") -> list[tuple[int, str, float]]:
