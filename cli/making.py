@@ -1,5 +1,6 @@
 """The command of each flow, made from its settings class: one flag for each field."""
 
+import gc
 import inspect
 import os
 from collections.abc import Callable, Iterable
@@ -109,7 +110,11 @@ def run_flow(name: str, settings: FlowSettings, *, json: bool, subflows: Iterabl
 
         for subflow in subflows:
             FLOWS[subflow].load_flow()
-        result = typed_result(FLOWS[name].load_flow(), settings)
+        flow = FLOWS[name].load_flow()
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        result = typed_result(flow, settings)
     return print_result(result, json=json)
 
 

@@ -1,5 +1,7 @@
 """The program's first moments. A flow's server takes longest to boot, so it starts before the flags are parsed."""
 
+import gc
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -21,9 +23,12 @@ def main() -> None:
         if _runs_flow(words := sys.argv[1:]):
             from tokenmill.flows.server.connection import server_ahead
             from tokenmill.storage.home import resolve_home
-            from tokenmill.tasks.prefect_internals import postpone_notifiers
+            from tokenmill.tasks.prefect_internals import postpone_imports
 
-            postpone_notifiers()
+            gc.disable()  # until `run_flow` has imported the flow, which makes many objects and no garbage
+            stack.callback(gc.enable)
+            os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # the search reads every package's metadata
+            postpone_imports()
             with suppress(TokenmillError, OSError):  # the command meets these again, and reports them
                 stack.enter_context(server_ahead(resolve_home(_home_flag(words))))
         if words and words[0] in _ENCODING and not _NO_RUN & set(words):

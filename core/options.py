@@ -1,6 +1,8 @@
 """The base of all settings. A field is at once a flag, a recipe key and an entry of a form in the Prefect UI."""
 
+import inspect
 import re
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Self
@@ -18,6 +20,12 @@ class Options(BaseModel):
     """Frozen, checked settings. The docstring under a field is its help text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Pydantic asks `inspect` for the docstrings, which would search all loaded modules for the class's own."""
+        super().__init_subclass__(**options)
+        if file := getattr(sys.modules.get(cls.__module__), "__file__", None):
+            inspect.modulesbyfile[file] = cls.__module__
 
     def resolved(self) -> Self:
         """Return settings that mean the same in any working folder and environment. A run records these.

@@ -10,7 +10,7 @@ import signal
 import sys
 from importlib import import_module
 
-from tokenmill.tasks.prefect_internals import postpone_notifiers
+from tokenmill.tasks.prefect_internals import postpone_imports
 
 _MODULE = "TOKENMILL_FORKED_FOR"  # tells that process, which can only be made to import, the flow's module
 
@@ -37,7 +37,7 @@ def start_method() -> str:
 def _preload(module: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the flow answers Ctrl-C, and ends its workers
     gc.set_threshold(50_000)
-    postpone_notifiers()
+    postpone_imports()
     import_module("distributed.versions").get_versions()  # as each worker does, which imports what it lists
     for name in ("prefect.task_engine", module):
         import_module(name)

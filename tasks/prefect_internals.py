@@ -16,6 +16,14 @@ from typing import Any
 _DRAIN_SECONDS = 60
 _JOB_MODULES = ("docket", "docket.dependencies", "docket.execution", "prefect.server.api.background_workers")
 _NOTIFYING_MODULES = ("prefect.blocks.notifications", "prefect.blocks.webhook")
+_SELDOM_USED = ("coolname", "graphviz", "jsonschema", "pathspec")
+_CLIENT_MODULES = (
+    "amplitude", "email_validator", "httpcore", "httpx._main", "prefect._internal.schemas._registry", "prefect.assets",
+    "prefect.blocks", "prefect.blocks.abstract", "prefect.blocks.core", "prefect.blocks.system", "prefect.client.base",
+    "prefect.client.orchestration", "prefect.events", "prefect.events.worker", "prefect.filesystems",
+    "prefect.logging.configuration", "prefect.results", "prefect.task_runners", "prefect.utilities.filesystem",
+    "prefect.utilities.schema_tools", "prefect.utilities.schema_tools.hydration", "prefect.utilities.services",
+)  # fmt: skip
 _ROUTES_OF_A_RUN = {
     "admin": "read_server_default_result_storage read_version",
     "artifacts": "create_artifact delete_artifact read_artifact read_artifacts read_latest_artifact update_artifact",
@@ -73,24 +81,38 @@ def send_events() -> None:
 
 def create_server_app(*, ui: bool) -> Any:
     from prefect.server.api.server import create_app
+    from prefect.server.database.orm_models import Base
 
-    return create_app(ephemeral=not ui)
+    app = create_app(ephemeral=not ui)
+    Base.registry.configure()  # now, while the command still imports, and not in its first request
+    return app
+
+
+async def events_taken() -> None:
+    """In a server: wait until the service that records task runs has all events. It saves them when it is stopped."""
+    import asyncio
+
+    from prefect.server.utilities.messaging.memory import Topic
+
+    async with asyncio.timeout(_DRAIN_SECONDS):
+        while any(each._queue.qsize() for each in Topic.by_name("events")._subscriptions):
+            await asyncio.sleep(0.01)
 
 
 def _stand_in(name: str, get: Callable[[str], Any]) -> None:
     sys.modules[name] = module = ModuleType(name)
-    vars(module).update(__file__=None, __path__=[], __getattr__=get)
+    vars(module).update(__file__=None, __getattr__=get)
 
 
-def postpone_notifiers() -> None:
-    """Before Prefect is imported: let its blocks for notifications, a seventh of that import, load on first use."""
+def postpone_imports() -> None:
+    """Before Prefect is imported: let the parts of it that a run seldom needs, a fifth in all, load on first use."""
 
     def get(name: str, attribute: str) -> Any:
         if sys.modules[name].__file__ is None:
             del sys.modules[name]
         return getattr(import_module(name), attribute)
 
-    for name in _NOTIFYING_MODULES:
+    for name in {*_NOTIFYING_MODULES, *_SELDOM_USED} - sys.modules.keys():
         _stand_in(name, partial(get, name))
 
 
@@ -106,12 +128,13 @@ class _Absent(nullcontext[None]):
 
 
 def trim_server() -> None:
-    """Leave out of the server all that our own flows never call, which is over a third of its start. Call it first.
+    """Leave out of the server all that our own flows never call, which is half of its start. Call it first.
 
     The routes that stay are Prefect's own, with its rules for states and its check of the password.
     """
-    for name in (*_JOB_MODULES, *_NOTIFYING_MODULES):
-        _stand_in(name, lambda attribute: _Absent)
+    postpone_imports()
+    for name in (*_JOB_MODULES, *_NOTIFYING_MODULES, *_CLIENT_MODULES):
+        _stand_in(name, lambda attribute: [] if attribute == "__path__" else _Absent)
 
     from prefect.server import api
     from prefect.server.utilities.server import PrefectRouter

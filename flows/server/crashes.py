@@ -1,5 +1,6 @@
 """Telling Prefect about dead runs. A killed flow fires no hook, and would show as running for ever."""
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -47,3 +48,8 @@ def mark_crashed(client: SyncPrefectClient, flow_runs: Iterable[FlowRun]) -> Non
         for task_run in client.read_task_runs(task_run_filter=tasks):
             client.set_task_run_state(task_run.id, Crashed(message=MESSAGE), force=True)
         client.set_flow_run_state(flow_run.id, Crashed(message=MESSAGE), force=True)
+
+
+if __name__ == "__main__":
+    with get_client(sync_client=True) as own_client:
+        mark_crashed(own_client, unfinished_runs(own_client, map(UUID, sys.argv[1:])))

@@ -1,9 +1,11 @@
 """The process of our Prefect server. `connection.server_process` starts it, in the folder that holds its database."""
 
+import asyncio
 import gc
 import os
 import re
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -14,12 +16,13 @@ from uuid import UUID
 from tokenmill.flows.server import database
 from tokenmill.flows.server.connection import LOOPBACK
 from tokenmill.flows.server.retry import with_retries
-from tokenmill.tasks.prefect_internals import create_server_app, trim_server
+from tokenmill.tasks.prefect_internals import create_server_app, events_taken, trim_server
 
 if TYPE_CHECKING:
     import uvicorn
 
 FLUSH_SECONDS = 1
+GRACE_SECONDS = 5
 
 SETTINGS = {
     "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{database.NAME}",  # relative, so never quoted
@@ -50,6 +53,7 @@ class _Supervisor:
     def __init__(self, listener: socket.socket) -> None:
         self._port = listener.getsockname()[1]
         self._flow_runs: set[UUID] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self.server: uvicorn.Server | None = None
 
     def noting_runs(self, app: Any) -> Any:
@@ -58,6 +62,7 @@ class _Supervisor:
         async def noting(scope: dict[str, Any], receive: Any, send: Any) -> None:
             if match := re.match(r"/api/flow_runs/([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})", scope.get("path", "")):
                 self._flow_runs.add(UUID(match[1]))
+                self._loop = asyncio.get_running_loop()
             await app(scope, receive, send)
 
         return noting
@@ -69,21 +74,32 @@ class _Supervisor:
         try:
             if not asked and self._flow_runs:
                 self._close_runs()
+            if self._loop:
+                asyncio.run_coroutine_threadsafe(_finish(self.server), self._loop).result()
+                os._exit(0)
         finally:
             self.server.should_exit = True
 
     def _close_runs(self) -> None:
-        from prefect.client.orchestration import SyncPrefectClient
-
-        from tokenmill.flows.server.crashes import mark_crashed, unfinished_runs
-
+        """In a process of its own, since a trimmed server has left Prefect's client out."""
         time.sleep(FLUSH_SECONDS + 0.2)  # until the last task events are in the database
-        with SyncPrefectClient(
-            f"http://{LOOPBACK}:{self._port}/api",
-            auth_string=os.environ["PREFECT_SERVER_API_AUTH_STRING"],
-            httpx_settings={"trust_env": False},
-        ) as client:
-            mark_crashed(client, unfinished_runs(client, self._flow_runs.copy()))
+        client = {
+            "PREFECT_API_URL": f"http://{LOOPBACK}:{self._port}/api",
+            "PREFECT_API_AUTH_STRING": os.environ["PREFECT_SERVER_API_AUTH_STRING"],
+            "no_proxy": "*",
+        }
+        command = [sys.executable, "-P", "-m", "tokenmill.flows.server.crashes", *map(str, self._flow_runs.copy())]
+        subprocess.run(command, env=os.environ | client, check=False)
+
+
+async def _finish(server: "uvicorn.Server") -> None:
+    """Save what the only client has sent. Uvicorn's own way sleeps twice, which is a twentieth of a short command."""
+    for connection in list(server.server_state.connections):
+        connection.shutdown()
+    if unanswered := server.server_state.tasks:
+        await asyncio.wait(unanswered, timeout=GRACE_SECONDS)
+    await events_taken()
+    await server.lifespan.shutdown()
 
 
 def main(listener: socket.socket, mode: str) -> None:
@@ -101,7 +117,9 @@ def main(listener: socket.socket, mode: str) -> None:
 
     database.prepare(Path())
     app = create_server_app(ui=True) if ui else supervisor.noting_runs(create_server_app(ui=False))
-    config = uvicorn.Config(with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        with_retries(app), log_level="warning", timeout_keep_alive=120, timeout_graceful_shutdown=GRACE_SECONDS
+    )
     gc.freeze()
     gc.enable()
     supervisor.server = server = uvicorn.Server(config)

@@ -18,9 +18,9 @@ COMMAND = """
 import sys
 from pathlib import Path
 from tokenmill.flows.server.connection import prefect_server
-from tokenmill.tasks.prefect_internals import postpone_notifiers
+from tokenmill.tasks.prefect_internals import postpone_imports
 
-postpone_notifiers()
+postpone_imports()
 with prefect_server(Path(sys.argv[1]), "trimmed" if sys.argv[2] == "killed" else "api"):
     assert "prefect" not in sys.modules
     from prefect import flow, task
@@ -88,7 +88,7 @@ def test_a_server_is_started_ahead_only_for_a_flow_and_stopped_if_unused(monkeyp
     (tmp_path / "prefect").mkdir()
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     monkeypatch.setattr(sys, "argv", ["tokenmill", *words.replace("HOME", str(tmp_path)).split()])
-    monkeypatch.setattr("tokenmill.tasks.prefect_internals.postpone_notifiers", lambda: None)
+    monkeypatch.setattr("tokenmill.tasks.prefect_internals.postpone_imports", lambda: None)
     before, servers = set(psutil.Process().children()), []
     monkeypatch.setattr(app, "main", lambda: servers.extend(set(psutil.Process().children()) - before))
     start.main()
