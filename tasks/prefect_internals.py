@@ -5,11 +5,13 @@ Prefect is imported only inside the functions, since the server boots while a co
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -101,18 +103,21 @@ async def events_taken() -> None:
 
 def _stand_in(name: str, get: Callable[[str], Any]) -> None:
     sys.modules[name] = module = ModuleType(name)
-    vars(module).update(__file__=None, __getattr__=get)
+    vars(module).update(__file__=None, __spec__=ModuleSpec(name, None), __getattr__=get)  # `find_spec` wants a spec
 
 
 def postpone_imports() -> None:
-    """Before Prefect is imported: let the parts of it that a run seldom needs, a fifth in all, load on first use."""
+    """Before Prefect is imported: let the parts of it that a run seldom needs load on first use."""
+    postponed, lock = {*_NOTIFYING_MODULES, *_SELDOM_USED} - sys.modules.keys(), threading.Lock()
 
     def get(name: str, attribute: str) -> Any:
-        if sys.modules[name].__file__ is None:
-            del sys.modules[name]
+        with lock:
+            if name in postponed:
+                postponed.remove(name)
+                del sys.modules[name]
         return getattr(import_module(name), attribute)
 
-    for name in {*_NOTIFYING_MODULES, *_SELDOM_USED} - sys.modules.keys():
+    for name in postponed:
         _stand_in(name, partial(get, name))
 
 
@@ -128,7 +133,7 @@ class _Absent(nullcontext[None]):
 
 
 def trim_server() -> None:
-    """Leave out of the server all that our own flows never call, which is half of its start. Call it first.
+    """Leave out of the server all that our own flows never call, which is much of its start. Call it first.
 
     The routes that stay are Prefect's own, with its rules for states and its check of the password.
     """

@@ -15,6 +15,7 @@ from tokenmill.errors import InputError
 from tokenmill.flows.server.connection import prefect_server
 
 COMMAND = """
+import importlib.util
 import sys
 from pathlib import Path
 from tokenmill.flows.server.connection import prefect_server
@@ -27,6 +28,10 @@ with prefect_server(Path(sys.argv[1]), "trimmed" if sys.argv[2] == "killed" else
     from prefect.blocks.webhook import Webhook
 
     assert Webhook.get_block_type_slug() == "webhook"
+    assert importlib.util.find_spec("jsonschema")  # as a user's filter may ask, and then use it
+    from jsonschema.validators import validate
+
+    validate(1, {"type": "integer"})
 
     @task
     def small():
