@@ -9,7 +9,7 @@ from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
 from tokenmill.commas import split_all
 from tokenmill.growth.foreign import inner_model
 from tokenmill.growth.model_folder import resize_checkpoint
-from tokenmill.growth.segment import old_pieces
+from tokenmill.growth.old_pieces import old_pieces
 from tokenmill.json_records import to_json
 from tokenmill.storage.registry import Registry
 from tokenmill.tokenizer.formats.export import replaced_pipeline

@@ -69,6 +69,14 @@ def parse_pairs(value: Any) -> Any:
     return pairs
 
 
+def split_numbers(value: Any) -> Any:
+    """Read a list of numbers that is written as one number, or with commas."""
+    if value is None:
+        return None
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part for item in items for part in (map(str.strip, item.split(",")) if isinstance(item, str) else [item])]
+
+
 Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 """A list of strings, which may be written as one."""
 
@@ -77,6 +85,9 @@ CommaList = Annotated[Strings, AfterValidator(lambda items: ",".join(items).repl
 
 Count = Annotated[int, BeforeValidator(_parse_count)]
 """An integer, which may be written as 100M or 1.5k."""
+
+Sizes = Annotated[list[Count], BeforeValidator(split_numbers)]
+"""One or more counts, which may be written as 32000 or as 16k,32k."""
 
 Weights = Annotated[dict[str, float], BeforeValidator(parse_pairs)]
 """A table of numbers, which may be written as a=0.9,b=0.1."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from humanize import naturalsize
 from prefect import get_run_logger
-from rich.filesize import decimal
 
 from tokenmill import progress
 from tokenmill.arrays.documents import Documents
@@ -35,7 +35,7 @@ from tokenmill.tasks.steps import Step
 
 @recorded_flow("distill")
 def distill(run: RunContext, settings: DistillSettings) -> DistillResult:
-    """Store a teacher's hidden states and log-probabilities for a dataset, as D2 shards."""
+    """Store a teacher's hidden states and log-probabilities for a dataset, to train a draft model on."""
     source = run.use(settings.dataset, "dataset")
     if not kind_of(source.details).is_text:
         raise InputError(f"{source.ref} holds neither text nor conversations. Give a dataset made by `shard`.")
@@ -117,7 +117,7 @@ def _check_disk(run: RunContext, steps: Sequence[Step[Any]]) -> None:
     """Say how much space the unfinished shards need, before the first is begun. A remote store's come here too."""
     with run.store.scratch() as folder:
         needed, free = sum(step.size() for step in steps), shutil.disk_usage(folder).free
-    statement = f"The teacher's output needs {decimal(needed)} of disk space, and {decimal(free)} is free"
+    statement = f"The teacher's output needs {naturalsize(needed)} of disk space, and {naturalsize(free)} is free"
     if needed > free:
         raise InputError(f"{statement}. Make room, or use fewer documents or --tap-layers, or a lower --max-length.")
     get_run_logger().info("%s.", statement)

@@ -28,11 +28,10 @@ from tokenmill.flows.stages.growth import (
 )
 from tokenmill.flows.stages.reading import Scans, hash_corpus, scan_corpus
 from tokenmill.flows.stages.reruns import use_kept
-from tokenmill.growth.counted import HELD_OUT_BYTES
 from tokenmill.growth.options import CONTRIBUTION_LIMIT, GrowthOptions
 from tokenmill.growth.sources import check_weights
 from tokenmill.json_records import from_json
-from tokenmill.sampling.sample import Sample
+from tokenmill.sampling.sample import HELD_OUT_BYTES, Sample
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.comparing import choose_text
 from tokenmill.tasks.counting import ReceiveContribution

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from tokenmill.options import Count, Options
-from tokenmill.training.options import MAX_VOCAB_SIZE, Sizes
+from tokenmill.options import Count, Options, Sizes
+from tokenmill.training.options import MAX_VOCAB_SIZE
 
 DEFAULT_MERGES = 2048
 MODEL_TYPE = "action-bpe"
@@ -21,7 +21,7 @@ class EpisodeOptions(Options):
 
 class ActionTrainOptions(Options):
     bins: Sizes = Field(default=[256], min_length=1)
-    """The number of cells in every dimension, or one number for each (256,256,2)."""
+    """The number of bins in every dimension, or one number for each (256,256,2)."""
 
     binning: Literal["uniform", "quantile"] = "uniform"
     """For float actions: bins of equal width, or bins that hold equally many values."""

@@ -1,17 +1,10 @@
 """Settings for writing a D2 dataset."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from tokenmill.options import Count, Options
-
-
-def _parse_layers(value: Any) -> Any:
-    if value is None:
-        return None
-    items = value if isinstance(value, list | tuple) else [value]
-    return [part for item in items for part in (map(str.strip, item.split(",")) if isinstance(item, str) else [item])]
+from tokenmill.options import Count, Options, split_numbers
 
 
 class DistillOptions(Options):
@@ -22,15 +15,15 @@ class DistillOptions(Options):
     """The most tokens in a sequence, or the teacher's context if less. Longer text is cut; longer chat is dropped."""
 
     window: int = Field(default=128, ge=1, lt=2**31)
-    """W: the positions whose hidden states a block sees."""
+    """W: the positions whose hidden states the draft model sees."""
 
     k: int = Field(default=5, ge=1, le=4096)
-    """K: the tokens that a block predicts."""
+    """K: the tokens that the draft model predicts."""
 
     top_k: int = Field(default=20, ge=1, lt=2**31)
     """The candidates kept of each of the teacher's predictions."""
 
-    tap_layers: Annotated[list[int] | None, BeforeValidator(_parse_layers)] = Field(default=None, min_length=1)
+    tap_layers: Annotated[list[int] | None, BeforeValidator(split_numbers)] = Field(default=None, min_length=1)
     """The layers whose outputs are stored, counted from 0, as in 1,3,5. By default the last three."""
 
     noise_token: int | None = Field(default=None, ge=0)

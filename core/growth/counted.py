@@ -17,8 +17,6 @@ from tokenmill.sampling import sample
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.training.counts import WordCounts, add_counts
 
-HELD_OUT_BYTES = 1 << 20  # for each domain
-
 _PART_SCHEMA = "tokenmill.counted.v1"
 _TABLES_HELD = 16
 _NO_HASHES = np.empty((0, 32), np.uint8)
@@ -40,7 +38,7 @@ def write_part(folder: Path, batches: Iterable[Documents], words: ParentWords, s
                 origins.setdefault(name, []).append(train.array(name))
             yield rest.adding(seen=np.zeros(len(rest), bool))
 
-    if chosen := choose(held_out(), HELD_OUT_BYTES):
+    if chosen := choose(held_out(), sample.HELD_OUT_BYTES):
         write_table(folder / sample.HELD_OUT_FILE, chosen.columns, schema=_PART_SCHEMA)
     table = add_counts(tables)
     # The words lie beside their documents' hashes, under the name by which a purge knows text.
@@ -59,7 +57,7 @@ def join_parts(folder: Path, counted: Sequence[Path], held_out: Sequence[Path]) 
     tables = (read_table(path, schema=_PART_SCHEMA) for path in held_out)
     # With groups, one text can lie in two splits.
     unseen = (each.take(np.flatnonzero(~is_among(as_keys(each.array("content_hash")), trained))) for each in tables)
-    chosen = choose(unseen, HELD_OUT_BYTES)
+    chosen = choose(unseen, sample.HELD_OUT_BYTES)
     text, domain = (chosen.ragged(name) if chosen else Ragged.of_bytes([]) for name in ("text", "domain"))
     sample.write_held_out(folder, text, domain)
     kept = as_keys(chosen.array("content_hash") if chosen else _NO_HASHES)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, PieceModel
+from tokenmill.tokenizer.model import Kind, MergeModel, PieceModel
+from tokenmill.training.alphabet import character_counts
 from tokenmill.training.continuing import MergeTarget, continue_merges
 from tokenmill.training.words import code_points
 
@@ -30,18 +31,14 @@ def propose_pieces(parent: PieceModel, target: MergeTarget) -> list[str]:
     savings = _missing_characters(parent, target)
     extended = parent.with_pieces(list(savings), [min(parent.scores)] * len(savings))
     merges = continue_merges(extended, target)
-    texts = merges.spell([piece.replace(SPACE_MARK, " ") for piece in extended.pieces])
+    texts = merges.spell(extended.texts)
     for text, count in zip(texts, merges.counts.tolist(), strict=True):
         savings.setdefault(text, count)
-    taken = {piece.replace(SPACE_MARK, " ") for piece in parent.pieces} | {text.decode() for text in target.banned}
+    taken = {*parent.texts, *(text.decode() for text in target.banned)}
     return sorted((text for text in savings if text not in taken), key=lambda text: -savings[text])[: target.limit]
 
 
 def _missing_characters(parent: PieceModel, target: MergeTarget) -> dict[str, int]:
-    points, known = code_points(target.table.words), {piece.replace(SPACE_MARK, " ") for piece in parent.pieces}
-    counts = np.zeros(int(points.data.max(initial=0)) + 1, np.int64)
-    for span in points.spans(1 << 20):
-        block = points.slice(*span)
-        np.add.at(counts, block.data, np.repeat(target.table.counts[slice(*span)], block.lengths))
+    counts, known = character_counts(code_points(target.table.words), target.table.counts), set(parent.texts)
     frequent = (chr(point) for point in np.flatnonzero(counts >= target.min_frequency).tolist())
     return {text: int(counts[ord(text)]) * max(len(text.encode()) - 1, 1) for text in frequent if text not in known}

@@ -44,14 +44,12 @@ class GrowthOptions(Options):
     """Let tokens span combining marks, if the parent cuts words at them (gpt2). By default, when the text has many."""
 
     weights: Weights = Field(default={})
-    """Each source's say, whatever its size, as in big=1,small=1. One left out has 1. By default size decides."""
+    """Each source's weight, as in big=1,small=1; one that is left out has 1. By default each counts by its size."""
 
     @field_validator("weights")
     @classmethod
     def _check_weights(cls, weights: dict[str, float]) -> dict[str, float]:
         for name, weight in weights.items():
             if not 1e-9 <= weight <= 1e9:
-                raise ValueError(
-                    f'the weight of "{name}" must lie between 1e-9 and 1e9; for no say at all, leave its file out'
-                )
+                raise ValueError(f'the weight of "{name}" must lie between 1e-9 and 1e9; for none, leave its file out')
         return weights

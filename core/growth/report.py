@@ -8,8 +8,8 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.details import Change
 from tokenmill.tokenizer.engine import Engine
 from tokenmill.training.counts import WordCounts
+from tokenmill.training.rules import BYTES_PER_BATCH
 
-_BYTES_PER_BATCH = 4_000_000
 _CHECKED = 5000
 _WORDS_PER_TEXT = 50
 _LONGEST_CHECKED_WORD = 1000
@@ -28,7 +28,7 @@ def checked_texts(tokens: Sequence[bytes], tables: Iterable[WordCounts]) -> list
 def measure_change(parent: Engine, child: Engine, texts: Ragged) -> Change | None:
     """Return None for no text."""
     before = after = changed = 0
-    for span in texts.spans(_BYTES_PER_BATCH):
+    for span in texts.spans(BYTES_PER_BATCH):
         old, new = (engine.encode(texts.slice(*span)) for engine in (parent, child))
         before, after = before + len(old.data), after + len(new.data)
         changed += sum(not np.array_equal(*rows) for rows in zip(old, new, strict=True))

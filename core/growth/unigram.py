@@ -12,14 +12,14 @@ import numpy as np
 from tokenmill import progress
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.growth.merging import propose_pieces
-from tokenmill.tokenizer.model import SCORE_STEP, SPACE_MARK, Kind, PieceModel
+from tokenmill.tokenizer.model import SCORE_STEP, Kind, PieceModel
 from tokenmill.training.continuing import MergeTarget, segment
 from tokenmill.training.counts import WordCounts
 from tokenmill.training.lattice import Trie, best_cuts
 from tokenmill.training.native import CANDIDATES_PER_PIECE
+from tokenmill.training.unigram import KEPT_PER_ROUND
 from tokenmill.training.words import code_points
 
-_KEPT_PER_ROUND = 0.75
 _SCORE_WITHOUT_OLD_PIECES = -10.0
 _EMPTY = PieceModel("unigram", ("\0",), (0.0,), (Kind.UNKNOWN,))
 
@@ -39,15 +39,15 @@ def grow_unigram(parent: PieceModel, target: MergeTarget) -> PieceModel:
     with progress.stage("Pruning", max(len(candidates) - target.limit, 0), "pieces") as advance:
         while (held := len(candidates)) > target.limit:
             worth = _worth(old, candidates, floor, target.table)
-            kept = np.argsort(-worth, kind="stable")[: max(target.limit, int(held * _KEPT_PER_ROUND))]
+            kept = np.argsort(-worth, kind="stable")[: max(target.limit, int(held * KEPT_PER_ROUND))]
             candidates = [candidates[index] for index in np.sort(kept).tolist()]
             advance(held - len(candidates))
     return parent.with_pieces(candidates, _score(old, candidates, floor)[0])
 
 
 def _ordinary_pieces(model: PieceModel) -> dict[str, float]:
-    entries = zip(model.pieces, model.scores, model.kinds, strict=True)
-    pieces = {piece.replace(SPACE_MARK, " "): score for piece, score, kind in entries if kind == Kind.NORMAL}
+    entries = zip(model.texts, model.scores, model.kinds, strict=True)
+    pieces = {text: score for text, score, kind in entries if kind == Kind.NORMAL}
     for symbol in model.user_symbols:
         pieces.pop(symbol, None)
     return pieces

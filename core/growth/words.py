@@ -16,11 +16,11 @@ from tokenmill.tokenizer.text.normalize import normalize_texts
 from tokenmill.tokenizer.text.patterns import LINES, PHRASES, WITH_MARKS
 from tokenmill.tokenizer.text.spanning import WHOLE_LINES
 from tokenmill.training.counts import WordCounts, add_counts
+from tokenmill.training.rules import BYTES_PER_BATCH
 from tokenmill.training.words import split_words, without_symbols
 
 _LIBRARY, _NON_WHITESPACE, _PIECES, _PIECES_DIGITS = "library", "non-whitespace", "pieces", "pieces-digits"
 _NEVER_IN_A_PIECE = ("\0", SPACE_MARK)
-_BYTES_PER_BATCH = 4_000_000
 _WORDS_UNDER = {spanning: words for table in (LINES, PHRASES) for words, spanning in table.items()}
 
 
@@ -60,7 +60,7 @@ class ParentWords:
         return [self.style, fingerprint([self.left_out, normalization, self.pipeline]), *[WHOLE_LINES] * self.by_line]
 
     def count(self, texts: Ragged) -> WordCounts:
-        batches = (self._prepare(texts.slice(*span)) for span in texts.spans(_BYTES_PER_BATCH))
+        batches = (self._prepare(texts.slice(*span)) for span in texts.spans(BYTES_PER_BATCH))
         return add_counts([WordCounts.of(self.cut(batch)) for batch in batches])
 
     def _prepare(self, texts: Ragged) -> Ragged:

@@ -1,1 +1,1 @@
-"""What is shown to others: a checkpoint's hashes, signatures and cards."""
+"""What is shown to others: a checkpoint's hashes, stated sources and signatures."""

@@ -23,6 +23,7 @@ SCHEMA = "tokenmill.sample.v1"
 REPEATED_COUNTS = "repeated_domain_counts"  # a key of the manifest, if any passage counts more than once
 MANIFEST_FILE = "sample.json"
 HELD_OUT_FILE = "held_out.safetensors"
+HELD_OUT_BYTES = 1 << 20  # for each domain
 DOCUMENTS_FILE = "documents.safetensors"
 PASSAGES_PREFIX = "passages"
 COUNTS_FILE = f"{PASSAGES_PREFIX}_counted.safetensors"  # in their place, in the sample of a grown tokenizer

@@ -80,6 +80,11 @@ class PieceModel:
         return len(self.pieces)
 
     @property
+    def texts(self) -> list[str]:
+        """The pieces, with plain spaces."""
+        return [piece.replace(SPACE_MARK, " ") for piece in self.pieces]
+
+    @property
     def byte_fallback(self) -> bool:
         return Kind.BYTE in self.kinds
 

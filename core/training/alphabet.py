@@ -12,15 +12,21 @@ _SPACE = ord(" ")
 _NEVER = [0, ord("▁")]  # sentencepiece cannot hold NUL in a piece, and writes U+2581 for a space
 
 
+def character_counts(words: Ragged, weights: Array) -> Array:
+    """Return how often each code point occurs in weighted rows of them."""
+    counts = np.zeros(max(int(words.data.max(initial=0)), *_NEVER) + 1, np.int64)
+    for start, stop in words.spans(1 << 20):
+        block = words.slice(start, stop)
+        np.add.at(counts, block.data, np.repeat(weights[start:stop], block.lengths))
+    return counts
+
+
 def covering_characters(words: Ragged, weights: Array, coverage: float) -> list[str]:
     """Return the space, then the fewest characters that make up `coverage` of the text, most frequent first.
 
     `words` are rows of code points.
     """
-    counts = np.zeros(max(int(words.data.max(initial=0)), *_NEVER) + 1, np.int64)
-    for start, stop in words.spans(1 << 20):
-        block = words.slice(start, stop)
-        np.add.at(counts, block.data, np.repeat(weights[start:stop], block.lengths))
+    counts = character_counts(words, weights)
     counts[_NEVER] = 0
     seen = np.flatnonzero(counts)
     seen = seen[np.argsort(-counts[seen], kind="stable")]

@@ -13,7 +13,7 @@ from tokenmill import progress
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.tokenizer.encode.fast import FastEncoder
 from tokenmill.tokenizer.engine import Engine
-from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, Normalization
+from tokenmill.tokenizer.model import Kind, MergeModel, Model, Normalization
 from tokenmill.tokenizer.vocabulary import vocabulary_of
 from tokenmill.training.bpe import Merges, lacking_bytes, learn_merges
 from tokenmill.training.counts import WordCounts
@@ -48,7 +48,7 @@ def continue_merges(model: Model, target: MergeTarget) -> Merges:
         sizes, max_size = np.array(list(map(len, model.pieces))), MAX_PIECE_CHARACTERS
     sizes[np.array(model.kinds) != Kind.NORMAL] = max_size  # so bytes, symbols and the unknown token join nothing
     # An old token that its own text does not encode to could be learned a second time, and a file holds it only once.
-    names = tokens if isinstance(model, MergeModel) else [p.replace(SPACE_MARK, " ").encode() for p in model.pieces]
+    names = tokens if isinstance(model, MergeModel) else [text.encode() for text in model.texts]
     spoken_for = Ragged.of_bytes([] if model.model_type == "unigram" else [*names, *target.banned])
     ids = segment(model, Ragged.concat([target.table.words, spoken_for]))
     several = np.flatnonzero(ids.lengths > 1)

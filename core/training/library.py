@@ -22,9 +22,9 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.model import SPACE_MARK, Model
 from tokenmill.training.alphabet import Alphabet
-from tokenmill.training.native import ranked_unigram
+from tokenmill.training.native import ranked_bpe, ranked_unigram
 from tokenmill.training.options import TrainOptions
-from tokenmill.training.rules import MAX_PIECE_CHARACTERS, WordRules, piece_model
+from tokenmill.training.rules import MAX_PIECE_CHARACTERS, WordRules
 from tokenmill.training.unigram import reachable_scores
 
 _THREADS = 8  # fixed, because the library's unigram sums depend on it
@@ -72,7 +72,7 @@ def train_with_library(parts: Iterable[Ragged], options: TrainOptions, vocab_siz
         scores[" "] = lowest
     pieces = list(scores)
     if options.model_type == "bpe":
-        return piece_model(options, pieces, range(0, -len(pieces), -1)), []
+        return ranked_bpe(options, pieces), []
     spelled = Alphabet(sorted(set("".join(pieces)))).spell_whole(pieces)
     return ranked_unigram(options, pieces, reachable_scores(spelled, np.array(list(scores.values())))), []
 

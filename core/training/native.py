@@ -77,7 +77,7 @@ def _piece_bpe(alphabet: Alphabet, words: Ragged, weights: Array, options: Train
     merged = _merge_characters(alphabet, words, weights, options, room).spell(list(alphabet.characters))
     # Runs of spaces merge last. A word then takes the space before it first, just as it was counted.
     pieces = [*sorted(merged, key=lambda piece: not piece.strip(" ")), *alphabet.characters]
-    return piece_model(options, pieces, range(0, -len(pieces), -1))
+    return ranked_bpe(options, pieces)
 
 
 def _unigram(
@@ -107,6 +107,11 @@ def pruned_unigram(
             advance=advance,
         )
     return ranked_unigram(options, [texts[index] for index in fitted.kept.tolist()], fitted.scores)
+
+
+def ranked_bpe(options: TrainOptions, pieces: Sequence[str]) -> PieceModel:
+    """Let the pieces merge in their order."""
+    return piece_model(options, pieces, range(0, -len(pieces), -1))
 
 
 def ranked_unigram(options: TrainOptions, pieces: Sequence[str], scores: Array) -> PieceModel:

@@ -1,12 +1,12 @@
 """The settings that shape a trained tokenizer."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokenmill.errors import InputError
-from tokenmill.options import Count, Flag, Options
+from tokenmill.options import Count, Flag, Options, Sizes
 from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
 from tokenmill.tokenizer.model import Normalization
 from tokenmill.tokenizer.text.patterns import PHRASES, SINGLE_DIGITS
@@ -14,15 +14,6 @@ from tokenmill.tokenizer.text.patterns import PHRASES, SINGLE_DIGITS
 MAX_VOCAB_SIZE = 10_000_000
 DEFAULT_MODEL_MAX_LENGTH = 16_384
 DEFAULT_PATTERN = "o200k"
-
-
-def _parse_sizes(value: Any) -> Any:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [part for item in items for part in (map(str.strip, item.split(",")) if isinstance(item, str) else [item])]
-
-
-Sizes = Annotated[list[Count], BeforeValidator(_parse_sizes)]
-"""One or more sizes, which may be written as 32000 or as 16k,32k."""
 
 
 class TrainOptions(Options):
@@ -36,7 +27,7 @@ class TrainOptions(Options):
     """Our own trainer, or the slower sentencepiece library."""
 
     character_coverage: float = Field(default=0.9995, ge=0.98, le=1)
-    """The share of the text whose characters get a piece of their own (unigram, bpe)."""
+    """The share of the text whose characters get a token of their own (unigram, bpe)."""
 
     byte_fallback: bool = True
     """Spell other characters as bytes. Off, they become the unknown token (unigram, bpe)."""
@@ -45,7 +36,7 @@ class TrainOptions(Options):
     """Keep text exactly. Off: newlines become spaces, NFKC is applied and runs of spaces collapse (unigram, bpe)."""
 
     split_by_whitespace: bool = True
-    """Keep pieces within words. Off lets them span words, which gives fewer tokens."""
+    """Keep tokens within words. Off lets them span words, so that text takes fewer."""
 
     join_only_words: bool = False
     """With --no-split-by-whitespace: join whole words alone, and no punctuation, number or part of a word."""
@@ -57,7 +48,7 @@ class TrainOptions(Options):
     """Give each digit a token of its own."""
 
     whole_characters: bool = False
-    """Make each byte-bpe token whole characters, or the start of one. The pieces of unigram and bpe always are."""
+    """Make each byte-bpe token whole characters, or the start of one. Those of unigram and bpe always are."""
 
     user_symbols: Annotated[list[str], Flag(text=True, tokens=True)] = Field(default=[])
     """Further strings that are always one ordinary token."""
@@ -101,7 +92,7 @@ class TrainOptions(Options):
                     flag = "--no-" + name.replace("_", "-")
                     raise ValueError(f"{flag} does not apply to byte-bpe; leave it out, or use --model-type bpe")
         if self.join_only_words and (self.split_by_whitespace or self.trainer != "native"):
-            raise ValueError("--join-only-words needs --no-split-by-whitespace, and our own trainer")
+            raise ValueError("--join-only-words needs --no-split-by-whitespace, and --trainer native")
         return self
 
     @property

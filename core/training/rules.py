@@ -16,8 +16,7 @@ from tokenmill.training.words import split_words, without_symbols
 
 MAX_PIECE_CHARACTERS = 32
 MAX_TOKEN_BYTES = 128
-
-_BYTES_PER_BATCH = 4_000_000
+BYTES_PER_BATCH = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class WordRules:
         return without_symbols(texts, self.symbols)
 
     def count(self, texts: Ragged) -> WordCounts:
-        batches = [self.prepare(texts.slice(*span)) for span in texts.spans(_BYTES_PER_BATCH)]
+        batches = [self.prepare(texts.slice(*span)) for span in texts.spans(BYTES_PER_BATCH)]
         counter, space, start = WordCounter([batch.data for batch in batches]), Workspace(), 0
         for batch in batches:
             for bounds in self._word_blocks(batch, space):

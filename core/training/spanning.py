@@ -4,7 +4,7 @@ Few lines repeat, so a table of their counts would grow with the sample, and pru
 stage reads the first passages instead. A sample is shuffled, so those are a fair part of it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tokenmill import progress
 from tokenmill.arrays.memory import release_free_memory
 from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.layout import Extras, new_merge_model
-from tokenmill.tokenizer.model import SPACE_MARK, Kind, MergeModel, Model, PieceModel
+from tokenmill.tokenizer.model import Kind, MergeModel, Model, PieceModel
 from tokenmill.tokenizer.text import split
 from tokenmill.tokenizer.text.characters import LOWER, UPPER, character_classes
 from tokenmill.tokenizer.text.patterns import LINES, PHRASES
@@ -22,9 +22,9 @@ from tokenmill.training.alphabet import Alphabet
 from tokenmill.training.bpe import Merges
 from tokenmill.training.continuing import MergeTarget, continue_merges, segment
 from tokenmill.training.counts import WordCounts, add_counts
-from tokenmill.training.native import pruned_unigram, train_native
+from tokenmill.training.native import pruned_unigram, ranked_bpe, train_native
 from tokenmill.training.options import TrainOptions
-from tokenmill.training.rules import WordRules, piece_model
+from tokenmill.training.rules import BYTES_PER_BATCH, WordRules
 from tokenmill.training.words import code_points, split_words
 
 MAX_TEXT_BYTES = 48_000_000
@@ -33,7 +33,6 @@ MAX_TEXT_BYTES = 48_000_000
 _SHARE_WITHIN_WORDS = 0.8  # of the merges
 _CANDIDATES_PER_PIECE = 2  # for unigram; twice as many take longer, and save no tokens
 _PASSES = 1  # of EM in each round: they take most of the time, and a second gains next to nothing
-_BYTES_PER_BATCH = 4_000_000
 
 Parts = Iterable[tuple[Ragged, Array | None]]
 """Passages, and how many times each counts, if not once."""
@@ -49,14 +48,14 @@ def train_spanning(
     if isinstance(first, MergeModel):
         return _byte_bpe(first, parts, options, room), warnings
     characters, merged = _early_pieces(first, room)
-    early = _ranked(merging, [*merged, *characters])
+    early = ranked_bpe(merging, [*merged, *characters])
     limit = (room - len(characters)) * (1 if options.model_type == "bpe" else _CANDIDATES_PER_PIECE) - len(merged)
     table = _count_stretches(parts, options, early)
     merges = _continue(early, table, options, limit)
-    late = merges.spell(_texts(early))
+    late = merges.spell(early.texts)
     if options.model_type == "bpe":
-        return _ranked(options, [*merged, *late, *characters]), warnings
-    usage = dict(zip([*_texts(early), *late], merges.usage.tolist(), strict=True))
+        return ranked_bpe(options, [*merged, *late, *characters]), warnings
+    usage = dict(zip([*early.texts, *late], merges.usage.tolist(), strict=True))
     alphabet, candidates = Alphabet(characters), [*characters, *merged, *late]
     stretches, weights = alphabet.spell(code_points(table.words), table.counts)
     guesses = np.array([usage[text] for text in candidates])
@@ -71,7 +70,7 @@ def _cut_at_line_starts(counts: WordCounts) -> WordCounts:
 
 def _early_pieces(first: PieceModel, room: int) -> tuple[list[str], list[str]]:
     """Return the characters, and the merged pieces that the second stage starts from."""
-    pieces = [text for text, kind in zip(_texts(first), first.kinds, strict=True) if kind == Kind.NORMAL]
+    pieces = [text for text, kind in zip(first.texts, first.kinds, strict=True) if kind == Kind.NORMAL]
     characters = [piece for piece in pieces if len(piece) == 1]
     # Runs of spaces stand last whatever their counts, and no other piece is made from them.
     blanks = [piece for piece in pieces if len(piece) > 1 and not piece.strip(" ")]
@@ -85,14 +84,6 @@ def _byte_bpe(first: MergeModel, parts: Parts, options: TrainOptions, room: int)
     late = _continue(early, _count_stretches(parts, options, early), options, room - len(pairs)).pairs.tolist()
     pattern = (PHRASES if options.joins_only_words else LINES)[options.word_pattern]
     return new_merge_model([*pairs, *late], split=pattern, extras=options.extras)
-
-
-def _texts(model: PieceModel) -> list[str]:
-    return [piece.replace(SPACE_MARK, " ") for piece in model.pieces]
-
-
-def _ranked(options: TrainOptions, pieces: Sequence[str]) -> PieceModel:
-    return piece_model(options, pieces, range(0, -len(pieces), -1))
 
 
 def _continue(early: Model, table: WordCounts, options: TrainOptions, limit: int) -> Merges:
@@ -119,7 +110,7 @@ def _first_batches(parts: Parts) -> Iterator[tuple[Ragged, Array]]:
     for passages, repeats in parts:
         fitting = int(passages.offsets.searchsorted(left, "right")) - 1
         times = np.ones(fitting, np.int64) if repeats is None else repeats
-        for start, stop in passages.slice(0, fitting).spans(_BYTES_PER_BATCH):
+        for start, stop in passages.slice(0, fitting).spans(BYTES_PER_BATCH):
             yield passages.slice(start, stop), times[start:stop]
         if fitting < len(passages):
             return

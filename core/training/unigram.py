@@ -15,7 +15,7 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.tokenizer.model import SCORE_STEP
 from tokenmill.training.lattice import MAX_WORD_SYMBOLS, Trie, best_cuts, expected_counts, probability_table
 
-_KEPT_PER_ROUND = 0.75
+KEPT_PER_ROUND = 0.75
 PASSES_PER_ROUND = 2
 _BLOCK_SYMBOLS = 1 << 18
 _PRIOR = 0.5  # added to each expected count, so that a piece that is idle for now can come back
@@ -62,7 +62,7 @@ def fit_unigram(
             if (held := len(model.kept)) <= size:
                 return Unigram(model.kept, _reachable(model.inner, exact_log(model.probabilities)))
             worth = np.where(required[model.kept], np.inf, model.worth())
-            model.keep(np.sort(np.argsort(-worth, kind="stable")[: max(size, int(held * _KEPT_PER_ROUND))]))
+            model.keep(np.sort(np.argsort(-worth, kind="stable")[: max(size, int(held * KEPT_PER_ROUND))]))
             advance(held - len(model.kept))
 
 

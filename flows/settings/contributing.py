@@ -14,7 +14,7 @@ from tokenmill.splits import TRAIN, SplitOptions
 
 class CountSettings(FlowSettings, FilterOptions, SplitOptions, ReadOptions, SourceOptions):
     ref: Annotated[str, Flag(positional=True)]
-    """The tokenizer to add to, such as web or web@3; or "blank" for the bare 266 ids."""
+    """The tokenizer to add to, such as web or web@3; or "blank" for one with only bytes and control tokens."""
 
     splits: Weights = Field(default={TRAIN: 0.95, "val": 0.05})
     """Each split's share of the documents. Tokens are learned from train, and measured on the others."""

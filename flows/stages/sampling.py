@@ -24,13 +24,11 @@ from tokenmill.sampling.choose import Chooser
 from tokenmill.sampling.index import IndexRules, read_index
 from tokenmill.sampling.options import SampleOptions
 from tokenmill.sampling.quotas import Quotas, plan_quotas, repeat_to_shares, settle, weighted_domains
-from tokenmill.sampling.sample import REPEATED_COUNTS
+from tokenmill.sampling.sample import HELD_OUT_BYTES, REPEATED_COUNTS
 from tokenmill.splits import TRAIN, SplitOptions
 from tokenmill.storage.records import StoredFile
 from tokenmill.tasks.sampling import DomainShare, FetchPassages, Indexed, IndexRange, JoinSample, Sampled
 from tokenmill.tasks.steps import Done
-
-HELD_OUT_BYTES = 1 << 20  # for each domain
 
 
 def sample_corpus(

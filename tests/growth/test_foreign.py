@@ -9,7 +9,7 @@ from tests.tokenizer.models import piece_model, random_texts
 from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth.grow import Parent
-from tokenmill.growth.segment import old_pieces
+from tokenmill.growth.old_pieces import old_pieces
 from tokenmill.tokenizer.agreement import check_agreement, check_tokenizer
 from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.save import describe

@@ -14,7 +14,7 @@ from tokenmill.arrays.ragged import Ragged
 from tokenmill.errors import InputError
 from tokenmill.growth import checkpoint
 from tokenmill.growth.model_folder import resize_checkpoint
-from tokenmill.growth.segment import old_pieces
+from tokenmill.growth.old_pieces import old_pieces
 from tokenmill.tokenizer.engine import Engine
 
 OLD = 100

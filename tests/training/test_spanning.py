@@ -102,7 +102,7 @@ def test_no_passage_past_the_bound_is_read(monkeypatch):
 
     expected = learn("bpe", [(texts()[:80], None)])
     monkeypatch.setattr(spanning, "MAX_TEXT_BYTES", len("".join(texts()[:80]).encode()) + 9)
-    monkeypatch.setattr(spanning, "_BYTES_PER_BATCH", 5000)
+    monkeypatch.setattr(spanning, "BYTES_PER_BATCH", 5000)
     assert learn("bpe", parts()) == expected
 
 
