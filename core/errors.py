@@ -22,6 +22,10 @@ class CheckError(TokenmillError, ValueError):
     result: dict[str, Any] | None = None
 
 
+class RemoteError(TokenmillError):
+    """Object storage has failed. It is no OSError or ValueError, which readers take for a missing or damaged file."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the nearest choice, or "" when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)

@@ -1,6 +1,7 @@
 """Progress of long work. Algorithms report here; the terminal and the Prefect UI listen."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -44,6 +45,14 @@ def cancellable() -> Iterator[threading.Event]:
 def check_cancelled() -> None:
     """Give a loop that reports no progress a place to stop."""
     _raise_if_set(_stop.get())
+
+
+def sleep(seconds: float) -> None:
+    """Wait before another try, unless the run stops meanwhile."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check_cancelled()
+        time.sleep(min(left, 0.5))
 
 
 def _raise_if_set(stop: threading.Event | None) -> None:

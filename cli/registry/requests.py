@@ -14,7 +14,7 @@ from tokenmill.errors import InputError
 from tokenmill.io.cores import reading_threads
 from tokenmill.io.files import encoding_of, expand_home
 from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, open_filesystem, redact
+from tokenmill.io.locations import HUB_DATASETS, RemoteFile, is_url, is_web, redact
 from tokenmill.storage.lookups import inputs_in_domain, inputs_under
 from tokenmill.storage.registry import Registry
 
@@ -34,9 +34,7 @@ def hash_of(place: str) -> str:
 
             return scan_file(single_file(place, "")).sha256
         if is_url(place):
-            filesystem, path = open_filesystem(place)
-            with filesystem.open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return RemoteFile(place).sha256()
         if (given := _SHA256.fullmatch(place.lower())) and not Path(place).exists():
             return given[1]
         return sha256_file(expand_home(place))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tokenmill.cli.output import warn
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import read_json
 from tokenmill.storage.records import Version
 from tokenmill.storage.store.base import Store
@@ -32,6 +32,6 @@ def special_tokens(store: Store, version: Version) -> list[SpecialToken] | None:
             for each in description["added_tokens"]
             if each["special"]
         ]
-    except (TokenmillError, OSError, LookupError, TypeError, AttributeError) as error:
+    except (CheckError, InputError, OSError, LookupError, TypeError, AttributeError) as error:
         warn(f"The special tokens of {version.ref} cannot be read ({error}). Run `tokenmill audit`.")
         return None

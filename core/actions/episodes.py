@@ -20,7 +20,7 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.streams import IS_LFS_POINTER
 from tokenmill.errors import InputError
 from tokenmill.io.files import LFS_POINTER
-from tokenmill.io.locations import is_passing
+from tokenmill.io.remote_failures import is_passing
 
 MAX_VALUES = 500_000_000
 MAX_EPISODES = 1_000_000

@@ -16,7 +16,7 @@ from tokenmill.corpus.passed_over import BROKEN_LINK, HIDDEN, HOME, IGNORED, NOT
 from tokenmill.corpus.readers import format_of
 from tokenmill.errors import InputError, suggest
 from tokenmill.io.files import expand_home
-from tokenmill.io.locations import is_passing
+from tokenmill.io.remote_failures import is_passing
 
 _ESCAPED = re.compile(r"\[([*?\[])\]")
 

@@ -8,9 +8,8 @@ from urllib.parse import unquote
 from tokenmill.corpus.domains import domain_of
 from tokenmill.corpus.found import MAGIC, Found, fixed_part
 from tokenmill.corpus.readers import format_of
-from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.io.locations import HUB_DATASETS, is_web, open_filesystem, redact, retrying
+from tokenmill.io.locations import HUB_DATASETS, is_web, remotely
 
 T = TypeVar("T")
 _Objects = dict[str, dict[str, Any]]  # fsspec's details, by name
@@ -62,7 +61,7 @@ def _list_web(url: str) -> Iterator[tuple[str, Found]]:
         if not MAGIC.search(path.split("/", 3)[-1]):
             raise
         require("aiohttp", extra="s3")
-        links = _listed(url, lambda: open_filesystem(url)[0].glob(url)) or []
+        links = _listed(url, lambda filesystem, _: filesystem.glob(url)) or []
         files, top = [WebFile.at(link) for link in sorted(links) if link[-1] != "/"], fixed_part(path).rstrip("/")
     for file in files:
         assert file.size is not None and file.listed
@@ -72,19 +71,19 @@ def _list_web(url: str) -> Iterator[tuple[str, Found]]:
         yield file.url, Found(file.url, kind, domain, file.size, file.listed.etag, below, origin=file)
 
 
-def _listed(url: str, listing: Callable[[], T]) -> T | None:
+def _listed(url: str, listing: Callable[[Any, str], T]) -> T | None:
     try:
-        return retrying(listing)
+        return remotely(url, listing)
     except FileNotFoundError:
         return None
-    except Exception as error:  # each file system's library has its own errors for keys, hosts and permissions
-        reason = redact(str(error)) or type(error).__name__
-        raise InputError(f"{redact(url)}: cannot be listed ({reason}). Check the URL and the credentials.") from None
 
 
 def _list_filesystem(url: str) -> Iterator[tuple[str, Found]]:
-    filesystem, path = open_filesystem(url)
-    top, objects = _listed(url, lambda: _remote_objects(filesystem, path.rstrip("/"))) or ("", {})
+    return iter(_listed(url, lambda filesystem, path: list(_describe(url, filesystem, path))) or ())
+
+
+def _describe(url: str, filesystem: Any, path: str) -> Iterator[tuple[str, Found]]:
+    top, objects = _remote_objects(filesystem, path.rstrip("/"))
     # The file system's own paths leave out the host and any login, which a worker needs to find the object again.
     base, chain_mark, outer = url.partition("::")
     prefix = base.rstrip("/").removesuffix(path.rstrip("/"))
@@ -97,7 +96,7 @@ def _list_filesystem(url: str) -> Iterator[tuple[str, Found]]:
             prefix + name + chain_mark + outer if prefix != base.rstrip("/") else filesystem.unstrip_protocol(name)
         )
         domain = domain_of([top.rpartition("/")[2], *folders])
-        size = info["size"] if info.get("size") is not None else retrying(lambda: filesystem.size(name))  # noqa: B023
+        size = info["size"] if info.get("size") is not None else filesystem.size(name)
         yield address, Found(address, format_of(file_name), domain, size, _version(info), below)
 
 
@@ -105,6 +104,8 @@ def _remote_objects(filesystem: Any, path: str) -> tuple[str, _Objects]:
     """Return the folder from which domains count, and each object's details. The library pages through listings."""
     if MAGIC.search(path) and not filesystem.exists(path):
         objects = filesystem.glob(path, detail=True)
+        if not objects:
+            filesystem.info(fixed_part(path))  # `glob` hides that a bucket is missing
         for name, info in list(objects.items()):
             if info["type"] == "directory" and "**" not in path:
                 objects |= _all_below(filesystem, name)

@@ -110,14 +110,7 @@ def persist(address: str, action: Callable[[], T], done: Callable[[], int] = lam
             raise InputError(f"{redact(address)}: gave up at try {tries} ({cause}). {remedy}, then run again.")
         if pause > max(PAUSE_SECONDS):
             progress.notice(f"{redact(address)}: {cause}, and asks for a wait of {pause:.0f} s.")
-        _sleep(pause)
-
-
-def _sleep(seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        progress.check_cancelled()
-        time.sleep(min(left, 0.5))
+        progress.sleep(pause)
 
 
 def _asked_pause(headers: Mapping[str, str]) -> float:

@@ -70,9 +70,8 @@ class Store(ABC):
         """Return `path` with any password that it needs: to open, never to show."""
         return self.path(digest)
 
-    def open_parts(self, key: str) -> BinaryIO:
-        """Like `open`, for a few pieces of a large file."""
-        return self.open(key)
+    def distrust(self, folder: str) -> None:  # noqa: B027
+        """Forget what vouches for a folder in which damage was found, so that `publish` mends it."""
 
     def objects(self) -> dict[str, int]:
         """Return each object's key and size. Like `folders`, it passes over anything that a store would not name so."""

@@ -2,9 +2,14 @@
 
 An object store has no rename, but one object appears whole or not at all. So a version's folder is made of
 server-side copies with the manifest last, and a reader that finds the manifest finds everything it names.
+
+A copy usually has the ETag of its object, which shows that the two are equal. Under KMS encryption every write gets a
+new ETag, and a file of several parts may too. So `copies/DIGEST` then records, for each file of that folder, both ETags
+as they were when the copy was made. A change to either side has the file copied again.
 """
 
 import hashlib
+import json
 import os
 import tempfile
 import time
@@ -16,10 +21,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
-from tokenmill.errors import CheckError, InputError
+from tokenmill.errors import CheckError
 from tokenmill.io.cache import evict, mark_used
-from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import is_passing, redact, remotely
+from tokenmill.io.hashing import canonical_json, sha256_file
+from tokenmill.io.locations import RemoteFile, read_bytes, redact, remotely
 from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
@@ -67,19 +72,38 @@ class RemoteStore(Store):
             self.delete(stray)
         manifests = [file for file in artifact.files if "/" not in file.name and file.name.endswith("manifest.json")]
         others = [file for file in artifact.files if file not in manifests]
-        list(spread.over(partial(self._place_all, folder), others))
+        before = self._recorded_copies(folder)
+        known = [(file, before.get(file.name)) for file in others]
+        placed = dict(zip(others, spread.over(partial(self._place_all, folder), known), strict=True))
         for file in sorted(manifests, key=lambda file: file.name == "manifest.json"):
-            self._place(file, folder)
+            placed[file] = self._place(folder, file, before.get(file.name))
+        if (copies := {file.name: tags for file, tags in placed.items() if tags}) != before:
+            key = _copies_key(folder)
+            self._write(key, lambda fs, root: fs.pipe_file(f"{root}/{key}", canonical_json(copies)))
         return self.location(folder)
+
+    def distrust(self, folder: str) -> None:
+        self._delete_file(_copies_key(folder))
 
     def refresh(self, artifact: Artifact, spread: Spread = HERE) -> None:
         """`folder` checks the cached copy each time."""
 
     def write_object(self, source: Path, sha256: str) -> None:
-        """Upload even if the object exists: that costs no more than reading it back, and mends it."""
+        """Later checks read the cached copy, so the store must hold the same. S3's ETag is mostly an MD5 of that.
+
+        With such an ETag the object is uploaded again, which costs no more than reading it back, and mends it. With
+        another it has to be read in any case, and a new upload would change the ETag that vouches for its copies.
+        """
         key = object_key(sha256)
-        self._write(key, lambda fs, root: fs.put_file(str(source), f"{root}/{key}"))
-        self._check_upload(source, sha256)
+        with source.open("rb") as file:
+            md5 = hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False)).hexdigest()
+        if md5 in (self.tag(key) or md5) or self.hash(key) != sha256:
+            self._write(key, lambda fs, root: fs.put_file(str(source), f"{root}/{key}"))
+            if md5 not in (self.tag(key) or "") and self.hash(key) != sha256:
+                raise CheckError(
+                    f"{self.location(key)}: the store does not hold the bytes that were sent. Run the command again; "
+                    "if it recurs, check the store and any proxy."
+                )
         self._keep(source, sha256)
 
     def claim(self, registry_id: str) -> None:
@@ -94,23 +118,12 @@ class RemoteStore(Store):
         return redact(f"{self.url}/{key}").rstrip("/")
 
     def open(self, key: str) -> BinaryIO:
-        return cast(BinaryIO, self._call(lambda fs, root: fs.open(f"{root}/{key}", "rb")))
-
-    def open_parts(self, key: str) -> BinaryIO:
-        """S3's reader would fetch 50 MB beyond each piece."""
-        return cast(BinaryIO, self._call(lambda fs, root: fs.open(f"{root}/{key}", "rb", cache_type="none")))
+        return cast(BinaryIO, RemoteFile(self.url, below=f"/{key}"))
 
     def hash(self, key: str) -> str | None:
-        def read(fs: Any, root: str) -> str:
-            digest = hashlib.sha256()
-            with fs.open(f"{root}/{key}", "rb") as file:
-                while block := file.read(8 << 20):
-                    digest.update(block)
-            return digest.hexdigest()
-
         try:
-            return self._call(read)
-        except FileNotFoundError:
+            return RemoteFile(self.url, below=f"/{key}").sha256()
+        except (FileNotFoundError, IsADirectoryError):
             return None
 
     def tag(self, key: str) -> str | None:
@@ -137,38 +150,38 @@ class RemoteStore(Store):
 
     def delete(self, key: str) -> None:
         self._cache().delete(key)  # first, since only the store's own listing shows what is left to delete
+        if key.startswith("artifacts/") and key.count("/") == 1:
+            self.distrust(key)
         for each in sorted(self.listing(key) or [key], key=lambda key: not key.endswith("manifest.json")):
             self._delete_file(each)  # the manifest first, so that no reader takes the rest for a whole
 
     def _temporary(self) -> Path:
         return self._cache().root / "tmp"
 
-    def _check_upload(self, source: Path, sha256: str) -> None:
-        """Later checks read the cached copy, so the store must hold the same. S3's ETag is mostly an MD5 of that."""
-        key = object_key(sha256)
-        with source.open("rb") as file:
-            md5 = hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False)).hexdigest()
-        if md5 not in (self.tag(key) or "") and self.hash(key) != sha256:
-            raise CheckError(
-                f"{self.location(key)}: the store does not hold the bytes that were sent. Run the command again; "
-                "if it recurs, check the store and any proxy."
-            )
-
     def _delete_file(self, key: str) -> None:
         with suppress(FileNotFoundError):
             self._call(lambda fs, root: fs.rm_file(f"{root}/{key}"))
 
-    def _place_all(self, folder: str, files: Sequence[StoredFile]) -> list[None]:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return list(pool.map(lambda file: self._place(file, folder), files))
+    def _recorded_copies(self, folder: str) -> dict[str, str]:
+        with suppress(FileNotFoundError, ValueError, TypeError):  # without it, the files are merely copied again
+            return dict(json.loads(read_bytes(self.url, below=f"/{_copies_key(folder)}")))
+        return {}
 
-    def _place(self, file: StoredFile, folder: str) -> None:
+    def _place_all(self, folder: str, files: Sequence[tuple[StoredFile, str | None]]) -> list[str | None]:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(lambda each: self._place(folder, *each), files))
+
+    def _place(self, folder: str, file: StoredFile, recorded: str | None) -> str | None:
+        """Copy an object into a folder, unless it is there. Return the two tags, if they have to be recorded."""
         source, target = object_key(file.sha256), f"{folder}/{file.name}"
-        if not self.same(target, source):
+        original, copy = self.tag(source), self.tag(target)
+        if not copy or (copy != original and f"{original} {copy}" != recorded):
             try:
                 self._write(target, lambda fs, root: fs.cp_file(f"{root}/{source}", f"{root}/{target}"))
             except FileNotFoundError:
                 raise damaged(file, f"missing from {self.location('')}") from None
+            copy = original and self.tag(target)
+        return f"{original} {copy}" if copy != original else None
 
     def _write(self, key: str, action: Callable[[Any, str], object]) -> None:
         """Everything that becomes visible in a remote store passes through here."""
@@ -178,23 +191,10 @@ class RemoteStore(Store):
                 fs.makedirs(f"{root}/{key}".rpartition("/")[0], exist_ok=True)
             action(fs, root)
 
-        try:
-            self._call(write)
-        except FileNotFoundError as error:
-            if key.startswith("artifacts/"):
-                raise
-            raise InputError(f"{self.location('')}: {error}. Create the bucket, or correct TOKENMILL_STORE.") from None
+        self._call(write)
 
     def _call(self, action: Callable[[Any, str], T]) -> T:
-        try:
-            return remotely(self.url, lambda fs, root: action(fs, root.rstrip("/")))
-        except Exception as error:
-            refused = isinstance(error, PermissionError) or type(error).__name__.endswith("CredentialsError")
-            if not refused or is_passing(error):
-                raise
-            raise InputError(
-                f"{self.location('')}: {redact(str(error))}. Check the credentials for the store and their rights."
-            ) from None
+        return remotely(self.url, lambda fs, root: action(fs, root.rstrip("/")))
 
     def _cache(self) -> LocalStore:
         """A worker on another machine may not have the home, and then caches among its temporary files."""
@@ -211,6 +211,10 @@ class RemoteStore(Store):
         if not marker.exists() or time.time() - marker.stat().st_mtime > 60:
             marker.touch()
             trim_cache(cache, CACHE_BYTES)
+
+
+def _copies_key(folder: str) -> str:
+    return f"copies/{folder.removeprefix('artifacts/')}"
 
 
 def trim_cache(cache: LocalStore, limit: int) -> None:

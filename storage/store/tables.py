@@ -14,7 +14,7 @@ Opener = Callable[[str], IO[bytes]]
 
 
 def opener(store: Store) -> Opener:
-    return lambda sha256: store.open_parts(object_key(sha256))
+    return lambda sha256: store.open(object_key(sha256))
 
 
 def open_table(store: Store, file: StoredFile) -> AbstractContextManager[TableFile]:

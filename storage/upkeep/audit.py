@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 
 from tokenmill import progress
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, RemoteError
 from tokenmill.io.files import JsonObject
 from tokenmill.storage.db.aliases import load_aliases
 from tokenmill.storage.db.artifacts import all_edges, all_states, load_artifacts, with_state
@@ -235,4 +236,6 @@ def _folder_problems(store: Store, artifact: Artifact, bad: dict[str, str | None
         if file.name not in present:
             yield f"{file.name} is missing from its folder"
         elif not store.same(key, object_key(file.sha256)) and store.hash(key) != file.sha256:
+            with suppress(RemoteError):  # an auditor may have no right to write
+                store.distrust(folder)
             yield f"{file.name} is damaged ({store.location(key)})"

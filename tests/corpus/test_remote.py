@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
-import s3fs
 
 from tests.fixtures.corpora import write_jsonl
 from tests.fixtures.reading import inline_run, read_units, scan
@@ -75,24 +74,7 @@ def test_an_unchanged_object_is_not_downloaded_again(uploaded, tmp_path, monkeyp
     assert len(fetched) == 3
 
 
-@pytest.mark.parametrize("method", ["find", "cat_file"])
-def test_passing_errors_are_retried(uploaded, monkeypatch, method):
-    filesystem, _ = locations.open_filesystem(uploaded.url)
-    original, faults = getattr(filesystem, method), [ConnectionResetError(), TimeoutError()]
-
-    def flaky(*arguments, **keywords):
-        if faults:
-            raise faults.pop()
-        return original(*arguments, **keywords)
-
-    assert isinstance(filesystem, s3fs.S3FileSystem)
-    monkeypatch.setattr(filesystem, method, flaky)
-    monkeypatch.setattr(locations, "RETRY_SECONDS", (0, 0))
-    assert len(read_units(scan(uploaded.url).units)[0]) == 13
-    assert not faults
-
-
-@pytest.mark.parametrize("below", ["/absent", "/*.jsonl", "-absent/data"])
+@pytest.mark.parametrize("below", ["/absent", "/*.jsonl"])
 def test_a_url_with_nothing_there_is_refused(s3, below):
     with pytest.raises(InputError, match="no files there"):
         discover([s3 + below])

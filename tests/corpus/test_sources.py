@@ -20,7 +20,7 @@ from tokenmill.corpus.options import InputFormat, SourceOptions
 from tokenmill.corpus.passed_over import count_passed_over
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.scan import scan_files
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, RemoteError
 
 
 class Folder:
@@ -279,5 +279,5 @@ def test_a_remote_folder_that_cannot_be_listed_is_refused(tmp_path, monkeypatch,
 
     assert discover([f"local://{tmp_path}{pattern}"]).files
     monkeypatch.setattr(LocalFileSystem, "ls", guarded)
-    with pytest.raises(InputError, match=r"cannot be listed \(no entry to .*/locked"):
+    with pytest.raises(RemoteError, match=r"access was refused \(no entry to .*/locked"):
         discover([f"local://{tmp_path}{pattern}"])

@@ -56,7 +56,7 @@ def url(site):
 
 @pytest.fixture
 def pauses(monkeypatch):
-    monkeypatch.setattr(web, "_sleep", (slept := []).append)
+    monkeypatch.setattr(web.progress, "sleep", (slept := []).append)
     return slept
 
 

@@ -102,7 +102,7 @@ def test_a_passing_error_is_retried(local, url, cache, monkeypatch):
             raise errors.pop()
 
     monkeypatch.setattr(kind, "get_file", flaky)
-    monkeypatch.setattr(locations, "RETRY_SECONDS", (0,))
+    monkeypatch.setattr(locations, "REMOTE_RETRY_SECONDS", (0,))
     assert labels(TokenDataset(url, cache_dir=cache)) == labels(TokenDataset(local))
     assert not errors
 

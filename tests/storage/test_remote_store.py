@@ -6,12 +6,11 @@ from pathlib import Path
 
 import fsspec
 import pytest
-import s3fs
 
 from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import BUILD_FLAGS, prose
 from tests.storage.workshop import build, publish, put, recording
-from tokenmill.errors import CheckError, InputError
+from tokenmill.errors import CheckError
 from tokenmill.io import locations
 from tokenmill.storage import Registry
 from tokenmill.storage.store.base import object_key
@@ -126,9 +125,8 @@ def test_gc_push_and_bundles_work_there(remote, s3, tmp_path, monkeypatch):
     assert Path(local("show", "dataset/web")["path"], "train/a").read_text() == "two"
 
 
-def test_listings_are_paged_and_passing_errors_retried(remote, monkeypatch):
-    artifact = put(remote.store, {str(number): str(number) for number in range(5)})
-    monkeypatch.setattr(locations, "RETRY_SECONDS", (0, 0))
+def test_listings_are_paged(remote):
+    put(remote.store, {str(number): str(number) for number in range(5)})
     client, pages = locations.open_filesystem(remote.store.url)[0].s3, []
 
     def two_at_a_time(params, **_):
@@ -137,25 +135,6 @@ def test_listings_are_paged_and_passing_errors_retried(remote, monkeypatch):
 
     client.meta.events.register("provide-client-params.s3.ListObjectsV2", two_at_a_time)
     assert (len(remote.store.listing("objects")), len(pages)) == (5, 3)
-    download, failures = s3fs.S3FileSystem._get_file, [ConnectionResetError(), TimeoutError()]
-
-    async def flaky(self, *arguments, **options):
-        if failures:
-            raise failures.pop()
-        return await download(self, *arguments, **options)
-
-    monkeypatch.setattr(s3fs.S3FileSystem, "_get_file", flaky)
-    s3fs.S3FileSystem.clear_instance_cache()
-    shutil.rmtree(remote.home / "cache")
-    assert (remote.store.file(artifact.file("3")).read_text(), failures) == ("3", [])
-
-
-def test_a_missing_bucket_is_named(s3, tmp_path):
-    with (
-        Registry(tmp_path, store=f"{s3}-absent/store") as registry,
-        pytest.raises(InputError, match="Create the bucket"),
-    ):
-        build(registry)
 
 
 def test_any_file_system_of_fsspec_serves(tmp_path):

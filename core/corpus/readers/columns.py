@@ -13,7 +13,7 @@ from tokenmill.corpus.inputs import InputFile
 from tokenmill.corpus.items import Bad, Item, ReadRequest, Row, unknown
 from tokenmill.corpus.streams import IS_LFS_POINTER
 from tokenmill.io.files import LFS_POINTER
-from tokenmill.io.locations import is_passing
+from tokenmill.io.remote_failures import is_passing
 
 BATCH_ROWS = 256  # a value stored once may fill every row, so a batch's size on disk says little
 
