@@ -20,7 +20,7 @@ _JOB_MODULES = ("docket", "docket.dependencies", "docket.execution", "prefect.se
 _NOTIFYING_MODULES = ("prefect.blocks.notifications", "prefect.blocks.webhook")
 _SELDOM_USED = ("coolname", "graphviz", "jsonschema", "pathspec")
 _CLIENT_MODULES = (
-    "amplitude", "email_validator", "httpcore", "httpx._main", "prefect._internal.schemas._registry", "prefect.assets",
+    "amplitude", "httpcore", "httpx._main", "prefect._internal.schemas._registry", "prefect.assets",
     "prefect.blocks", "prefect.blocks.abstract", "prefect.blocks.core", "prefect.blocks.system", "prefect.client.base",
     "prefect.client.orchestration", "prefect.events", "prefect.events.worker", "prefect.filesystems",
     "prefect.logging.configuration", "prefect.results", "prefect.task_runners", "prefect.utilities.filesystem",
@@ -140,6 +140,8 @@ def trim_server() -> None:
     postpone_imports()
     for name in (*_JOB_MODULES, *_NOTIFYING_MODULES, *_CLIENT_MODULES):
         _stand_in(name, lambda attribute: [] if attribute == "__path__" else _Absent)
+    # FastAPI takes a stand-in for the real, optional package, and then fails wherever that is not installed.
+    sys.modules["email_validator"] = None  # type: ignore[assignment]
 
     from prefect.server import api
     from prefect.server.utilities.server import PrefectRouter
