@@ -27,6 +27,7 @@ from tokenmill.flows.server.watch import interrupts_as_cancellations
 from tokenmill.flows.settings.base import FlowSettings
 from tokenmill.flows.settings.running import PipelineSettings
 from tokenmill.flows.stages.gate import as_promoted, gate_move
+from tokenmill.io.leases import sweep_staging
 from tokenmill.storage.upkeep.aliases import Move
 
 _UNTOUCHED = "No alias, folder or lock file was changed."
@@ -148,6 +149,7 @@ def _update_lock(run: RunContext, plan: Plan, states: Mapping[str, StepState]) -
     """Return the file's path, unless it could not be written."""
     path, known = plan.pipeline.lock_path, plan.lock | dict(states)
     lock = {step.key: known[step.key] for step in plan.pipeline.steps if step.key in known}
+    sweep_staging(path.parent)  # of a run that was killed just after it had written the file
     if lock != plan.lock and not plan.settings.locked:
         try:
             write_lock(path, lock)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from tokenmill.errors import CheckError
 from tokenmill.failures import explain
+from tokenmill.io.leases import lease, sweep
 from tokenmill.io.spread import HERE
 from tokenmill.storage.db import integrity, recording, takedowns
 from tokenmill.storage.db.artifacts import save_artifact, save_artifacts, with_state
@@ -21,7 +22,6 @@ from tokenmill.storage.records import SUBFLOW, AppliedTakedown, Artifact, ReadFi
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import object_key
-from tokenmill.storage.store.leases import lease, sweep
 
 
 class FinishedStep(NamedTuple):

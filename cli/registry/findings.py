@@ -1,7 +1,6 @@
 """What `find` and `purge` found: as JSON, for people, and as a list of hashes."""
 
 import re
-import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tokenmill.cli.output import print_table, say
 from tokenmill.cli.registry.common import counted, line
 from tokenmill.errors import InputError
 from tokenmill.io.files import JsonObject, atomic_file
+from tokenmill.io.leases import temporary_folder
 from tokenmill.json_records import to_json
 from tokenmill.storage.upkeep.findings import Findings, Hit
 
@@ -22,8 +22,8 @@ _COMMENT = re.compile(r"(?m)^\s*#.*")
 
 def add_hashes(path: Path, found: Findings) -> None:
     """Add to the list, since one that lost an earlier takedown would let those documents back in."""
-    with atomic_file(path) as temporary, temporary.open("wb") as out, tempfile.TemporaryDirectory() as folder:
-        listed, last = HashSet(Path(folder)), b"\n"
+    with atomic_file(path) as temporary, temporary.open("wb") as out, temporary_folder() as folder:
+        listed, last = HashSet(folder), b"\n"
         with (path if path.exists() else temporary).open("rb") as before:
             while block := before.read(1 << 18) + before.readline():
                 if b"\0" in block:

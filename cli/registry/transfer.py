@@ -1,7 +1,6 @@
 """`push` and `pull`."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from tokenmill.cli.output import Home, Json, print_json, say, warn
 from tokenmill.cli.registry.common import Switch, open_registry, shown_to_the_team, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
+from tokenmill.io.leases import temporary_folder
 from tokenmill.io.locations import download, is_url, redact, remotely
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.transfer import Arrival
@@ -118,8 +118,8 @@ def _other_registry(this: Registry, place: str, store: str | None, *, must_exist
 
 def _write(bundle: Bundle, place: str) -> None:
     if is_url(place):
-        with tempfile.TemporaryDirectory() as folder:
-            write_bundle(bundle, Path(folder, "bundle"))
+        with temporary_folder() as folder:
+            write_bundle(bundle, folder / "bundle")
             remotely(place, lambda fs, path: fs.put_file(f"{folder}/bundle", path))
         return
     path = expand_home(place)

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from tokenmill.arrays.tensor_layout import NUMPY_TYPES, Placement
 from tokenmill.errors import InputError
 from tokenmill.growth.checkpoint import Checkpoint, resized_shape, vocabulary_axes, write_resized
 from tokenmill.io.files import fsync, read_json
+from tokenmill.io.leases import staging
 from tokenmill.tokenizer.formats.model_inputs import name_model_inputs
 from tokenmill.tokenizer.formats.names import GENERATION_FILE
 
@@ -52,9 +52,8 @@ def resize_checkpoint(
     rows = max(shapes[name][axis] for name, axis in axes.items())
     _check_out(weights, out)
     if weights.is_dir():
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as staging:
-            folder = Path(shutil.copytree(tokenizer, Path(staging, "model"), copy_function=shutil.copyfile))
+        with staging(out.parent) as staged:
+            folder = Path(shutil.copytree(tokenizer, staged / "model", copy_function=shutil.copyfile))
             folder.chmod(0o755)  # a stored folder may be read-only
             name_model_inputs(folder)
             for checkpoint in checkpoints:

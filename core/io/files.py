@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import secrets
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenmill.errors import InputError
+from tokenmill.io.leases import staging
 
 JsonObject = dict[str, Any]
 """JSON whose keys are not known beforehand, such as a version's details or a run's settings."""
@@ -50,15 +50,11 @@ def fsync(path: Path) -> None:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write. It becomes `path` when the block succeeds, and is removed otherwise."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(6)}.tmp")
-    try:
-        yield temporary
+    with staging(path.parent) as folder:
+        yield (temporary := folder / path.name)
         fsync(temporary)
         temporary.replace(path)
         fsync(path.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: object) -> None:

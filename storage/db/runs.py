@@ -9,13 +9,13 @@ from typing import Any
 from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, or_, select, update
 
 from tokenmill.errors import InputError
+from tokenmill.io.leases import is_held
 from tokenmill.io.locations import redact
 from tokenmill.json_records import as_time
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Database, clock, given, insert, rows_in, rows_of, select_in
 from tokenmill.storage.db.values import as_json, now
 from tokenmill.storage.records import Check, Filters, Input, Run, RunStep
-from tokenmill.storage.store.leases import is_held
 
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 180.0

@@ -9,16 +9,17 @@ A store is a small value that can be sent to a worker on another machine. It kno
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from tokenmill.errors import CheckError
+from tokenmill.failures import writing_in
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.leases import leased_folder, sweep
 from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
-from tokenmill.storage.store.leases import leased_folder, sweep
 
 _OBJECT = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{64}")
 _IN_FOLDER = re.compile(r"(artifacts/[0-9a-f]{64})/")
@@ -42,9 +43,11 @@ def damaged(file: StoredFile, problem: str) -> CheckError:
 class Store(ABC):
     """What a local folder and an object store have in common. A key is a path relative to the store's root."""
 
-    def scratch(self) -> AbstractContextManager[Path]:
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
         """Yield an empty local folder, which is removed afterwards, or by a later run if this process dies."""
-        return leased_folder(self._temporary())
+        with leased_folder(self._temporary()) as folder, writing_in(folder.parent):
+            yield folder
 
     def sweep(self, *, other_hosts: bool = False) -> None:
         sweep(self._temporary(), other_hosts=other_hosts)

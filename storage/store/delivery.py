@@ -3,20 +3,18 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.exports.options import RECORD_FILE
+from tokenmill.failures import writing_in
 from tokenmill.io.files import fsync
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.leases import staging, sweep_staging
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged
-from tokenmill.storage.store.leases import leased_folder, sweep
-
-_STAGING = ".tokenmill-staging"
 
 
 def check_destination(folder: Path, flag: str = "--out") -> None:
@@ -35,6 +33,7 @@ def deliver(store: Store, artifact: Artifact, out: Path, flag: str = "--out") ->
     """
     missing = sorted(_missing(artifact, out, flag), key=lambda file: file.name == RECORD_FILE)
     is_new = not out.exists()
+    sweep_staging(out.parent)  # of a run that was killed just after it had made `out`
     with staging(out.parent if is_new else out) as staged:
         copy_files(store, missing, staged)
         if is_new and _rename_folder(staged, out):
@@ -72,19 +71,8 @@ def _is_there(file: StoredFile, out: Path, flag: str) -> bool:
     raise InputError(f"{path} exists, with other content, and was left alone. Move it away, or give another {flag}.")
 
 
-@contextmanager
-def staging(parent: Path) -> Iterator[Path]:
-    sweep(parent / _STAGING)
-    try:
-        with leased_folder(parent / _STAGING) as folder:
-            yield folder
-    finally:
-        with suppress(OSError):  # still in use by another run
-            (parent / _STAGING).rmdir()
-
-
 def copy_files(store: Store, files: Sequence[StoredFile], folder: Path) -> None:
-    with progress.stage("Copying out", sum(file.size for file in files)) as advance:
+    with progress.stage("Copying out", sum(file.size for file in files)) as advance, writing_in(folder.parent):
         for file in files:
             path = folder / file.name
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,11 +12,12 @@ from tokenmill.errors import InputError
 from tokenmill.exports.options import RECORD_FILE
 from tokenmill.io.files import fsync, read_json
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.leases import staging, sweep_staging
 from tokenmill.storage.db.integrity import THREADS
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.records import StoredFile, Version
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store.delivery import check_destination, copy_files, staging
+from tokenmill.storage.store.delivery import check_destination, copy_files
 
 
 class OwnFolder:
@@ -57,6 +58,7 @@ class OwnFolder:
     @contextmanager
     def staged(self, versions: Sequence[Version]) -> Iterator[Callable[[], Path | None]]:
         """Copy the versions of its kind beside it. Yield what puts them in its place, and returns it if it changed."""
+        sweep_staging(self._path.parent)  # a run that was killed after its swap has left the old copy there
         if self.holds(versions):
             yield lambda: None
             return

@@ -6,7 +6,6 @@ turns the request into the documents' hashes, and a second finds each table that
 
 import json
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -23,6 +22,7 @@ from tokenmill.arrays.tables import TableFile
 from tokenmill.cleaning.rejections import MATCHES_FILE, near_pairs
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.cores import available_cores
+from tokenmill.io.leases import temporary_folder
 from tokenmill.kinds import kind_of
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
 from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
@@ -196,8 +196,8 @@ class Search:
         def second(_: Artifact, __: StoredFile, table: TableFile) -> None:
             learn(table, is_among(as_keys(table.tensor(ORIGINAL_HASH)), known))
 
-        with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
-            hashes, edited = HashSet(Path(folder)), HashSet(Path(folder))
+        with temporary_folder() as folder:
+            hashes, edited = HashSet(folder), HashSet(folder)
             hashes.add(request.hashes)
             self._each_table("Searching", self._tables.values(), first)
             known, followed = hashes.sorted(), 0

@@ -12,9 +12,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
 from tokenmill.errors import InputError
+from tokenmill.io.leases import locked
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Database, read_revision
-from tokenmill.storage.store.leases import locked
 
 _ALEMBIC = threading.Lock()  # it keeps the migration in progress in module globals
 

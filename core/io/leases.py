@@ -10,11 +10,12 @@ import os
 import secrets
 import shutil
 import socket
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from tokenmill.failures import writing_in
+_STAGING = ".tokenmill-"  # how a lease is named among other people's files
 
 
 def _host_prefix() -> str:
@@ -22,11 +23,11 @@ def _host_prefix() -> str:
 
 
 @contextmanager
-def lease(folder: Path) -> Iterator[Path]:
+def lease(folder: Path, prefix: str = "") -> Iterator[Path]:
     """Hold a new locked file in `folder`, and remove it afterwards."""
     folder.mkdir(parents=True, exist_ok=True)
     while True:
-        path = folder / f"{_host_prefix()}{secrets.token_hex(8)}.lock"
+        path = folder / f"{prefix}{_host_prefix()}{secrets.token_hex(8)}.lock"
         with path.open("xb") as file:
             with suppress(OSError):  # with no locks here, `is_held` cannot tell either
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -41,7 +42,7 @@ def lease(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def _probing(path: Path) -> Iterator[bool | None]:
-    if not path.name.startswith(_host_prefix()):
+    if not path.name.removeprefix(_STAGING).startswith(_host_prefix()):
         yield None
         return
     descriptor, held = None, None
@@ -67,9 +68,9 @@ def is_held(path: Path) -> bool | None:
 
 
 @contextmanager
-def leased_folder(parent: Path) -> Iterator[Path]:
+def leased_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
     """Yield an empty folder. It is removed afterwards, or by `sweep` if this process dies first."""
-    with lease(parent) as lock, writing_in(parent):
+    with lease(parent, prefix) as lock:
         folder = lock.with_suffix("")
         folder.mkdir()
         try:
@@ -78,9 +79,9 @@ def leased_folder(parent: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def sweep(parent: Path, *, other_hosts: bool = False) -> None:
+def sweep(parent: Path, prefix: str = "", *, other_hosts: bool = False) -> None:
     """Remove the leases and folders of dead processes. Pass `other_hosts` only when no run is live anywhere."""
-    name = f"{'[0-9a-f]' * 8}-{'[0-9a-f]' * 16}"
+    name = f"{prefix}{'[0-9a-f]' * 8}-{'[0-9a-f]' * 16}"
     for folder in list(parent.glob(name)):
         if not folder.with_suffix(".lock").exists():  # its owner was interrupted while removing it
             shutil.rmtree(folder, ignore_errors=True)
@@ -89,6 +90,24 @@ def sweep(parent: Path, *, other_hosts: bool = False) -> None:
             if held is False or (held is None and other_hosts):
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
                 lock.unlink()
+
+
+def sweep_staging(parent: Path) -> None:
+    sweep(parent, _STAGING)
+
+
+def staging(parent: Path) -> AbstractContextManager[Path]:
+    """Yield a hidden folder inside a user's own, in place of any that dead processes have left there."""
+    sweep_staging(parent)
+    return leased_folder(parent, _STAGING)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a private folder under TMPDIR. If this process is killed, the next one to ask for one removes it."""
+    with staging(Path(tempfile.gettempdir())) as folder:
+        folder.chmod(0o700)
+        yield folder
 
 
 @contextmanager
