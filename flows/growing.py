@@ -13,7 +13,7 @@ from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext, used_tokenizer
 from tokenmill.flows.contributing import contribute
 from tokenmill.flows.results import Published, TokenizerResult, VersionSummary
-from tokenmill.flows.settings.base import cut
+from tokenmill.flows.settings.base import FlowSettings, cut
 from tokenmill.flows.settings.contributing import cut_counting
 from tokenmill.flows.settings.growing import GrowSettings
 from tokenmill.flows.stages.cleaning import screen_corpus
@@ -28,10 +28,11 @@ from tokenmill.flows.stages.growth import (
 )
 from tokenmill.flows.stages.reading import Scans, hash_corpus, scan_corpus
 from tokenmill.flows.stages.reruns import use_kept
-from tokenmill.growth.options import CONTRIBUTION_LIMIT, GrowthOptions
+from tokenmill.growth.options import BLANK, CONTRIBUTION_LIMIT, GrowthOptions
 from tokenmill.growth.sources import check_weights
 from tokenmill.json_records import from_json
 from tokenmill.sampling.sample import HELD_OUT_BYTES, Sample
+from tokenmill.storage.lookups import last_publisher, used_versions
 from tokenmill.storage.records import Artifact, Version
 from tokenmill.tasks.comparing import choose_text
 from tokenmill.tasks.counting import ReceiveContribution
@@ -48,6 +49,7 @@ _DOMINANT_SHARE = 0.9
 def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     """Add tokens to a tokenizer, from new text or from contributions. Every existing id keeps its meaning."""
     (reading, cleaning, splits), options = cut_counting(settings), cut(settings, GrowthOptions)
+    _resume(run, settings)
     base = Base.named(run, settings.ref)
     if kept := _earlier_child(run, settings, base):
         if settings.on_rerun == "keep":
@@ -120,6 +122,17 @@ def _has_new_text(run: RunContext, settings: GrowSettings, kept: Version) -> boo
 def _scan_contributions(locations: Sequence[str]) -> list[InputFile]:
     listed = [single_file(location, CONTRIBUTION_DOMAIN, CONTRIBUTION_LIMIT) for location in locations]
     return list(map(scan_file, listed))
+
+
+def _resume(run: RunContext, settings: GrowSettings) -> None:
+    """If this same command registered its child and was then stopped, let the name mean the parent once more."""
+    if settings.ref == BLANK or settings.ref in run.pins:
+        return
+    latest = run.registry.get(settings.ref, "tokenizer")
+    maker = run.registry.run(last_publisher(run.registry, latest))
+    asked = settings.model_dump(mode="json", exclude=set(FlowSettings.model_fields))
+    if maker.status not in ("succeeded", "running") and all(maker.settings.get(key) == asked[key] for key in asked):
+        run.pins = {**run.pins, **{each.given: each.ref for each in used_versions(run.registry, maker.id)}}
 
 
 def _receive(run: RunContext, locations: Sequence[str], base: Base) -> dict[str, Artifact]:
