@@ -1,7 +1,7 @@
 """Honouring this registry's takedowns for what is made elsewhere: a bundle's versions, or a D2 dataset."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Connection
 from tokenmill.storage.db.runs import emptied_files
 from tokenmill.storage.db.takedowns import add_takedown, advance
+from tokenmill.storage.db.transfer import Arrival
 from tokenmill.storage.records import TAKEDOWN, TRACE, Artifact
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.tables import Opener
@@ -49,16 +50,15 @@ def screen_d2(registry: Registry, dataset: Artifact, open_file: Opener, place: s
         raise _refusal(registry, place, "Distill it again without them.")
 
 
-def screen_bundle(registry: Registry, bundle: Bundle) -> None:
-    """Search the files where they lie. A version that holds a document is refused; a sample arrives as its trace."""
+def _search_bundle(bundle: Bundle, request: Request) -> Findings:
+    """Search the files where they lie."""
     tables, children = bundle.tables, defaultdict(list)
-    artifacts, rows = tables.artifacts(), tables.stored()
+    artifacts = tables.artifacts()
     for edge in tables[schema.parents]:
         children[edge["parent"]].append(edge["digest"])
-    kinds = {digest: row["kind"] for digest, row in rows.items() if row["kind"] not in (TAKEDOWN, TRACE)}
+    kinds = {digest: row["kind"] for digest, row in tables.stored().items() if row["kind"] not in (TAKEDOWN, TRACE)}
     found = Findings({digest: Stored(artifacts[digest], kind) for digest, kind in kinds.items()}, dict(children))
     name_artifacts(found, tables.versions())
-    request = _standing_request(registry)
     # A sample does not name its input files, so the runs that read those of a takedown must tell.
     sources, found.kept_from = set(hex_of(request.sources)), emptied_files(tables[schema.counts])
     for row in (row for row in tables[schema.inputs] if row["sha256"] in sources):
@@ -66,31 +66,46 @@ def screen_bundle(registry: Registry, bundle: Bundle) -> None:
     for row in (row for row in tables[schema.steps] if row["run"] in found.read_by):
         found.made_by.setdefault(row["run"], set()).add(row["digest"])
     Search(bundle.open, found).run(request)
+    return found
+
+
+def screen_bundle(registry: Registry, bundle: Bundle) -> None:
+    """Refuse a version that holds a document of a standing takedown. A sample that does arrives as its trace."""
+    found, rows = _search_bundle(bundle, _standing_request(registry)), bundle.tables.stored()
     if refs := [ref for digest in found.hits for ref in found.stored[digest].refs]:
         raise _refusal(registry, refs[0], f"Purge them from {bundle.origin} too, and build it again.")
     for digest in found.hits:
-        rows[digest]["state"] = "purged"
-        if kinds[digest] == "sample" and (trace := trace_of_sample(artifacts[digest])):
-            tables.add_trace(digest, trace)
+        rows[digest]["state"], stored = "purged", found.stored[digest]
+        if stored.kind == "sample" and (trace := trace_of_sample(stored.artifact)):
+            bundle.tables.add_trace(digest, trace)
             progress.notice(f"The sample {digest[:19]} holds documents of a takedown, so only its hashes were copied.")
 
 
-def take_over(registry: Registry, bundle: Bundle) -> None:
-    """Let the takedowns that came with `--all` stand here too, unless that would mean deleting anything."""
+def register_with_takedowns(
+    registry: Registry, bundle: Bundle, register: Callable[[Connection], list[Arrival]], run: str
+) -> list[Arrival]:
+    """Let the takedowns that came with `--all` stand here too, unless that would mean deleting anything.
+
+    They share the transaction of `register`, or a crash would leave a registry that seems whole and keeps nothing out.
+    """
     known, artifacts = {each.digest for each in registry.takedowns()}, bundle.tables.artifacts()
     new = [row for row in bundle.tables[schema.takedowns] if row["digest"] not in known]
     lists = [artifacts[row["digest"]] for row in new]
 
-    def write(connection: Connection, found: Findings) -> None:
-        require_unchanged(connection, registry, found, lists)
+    def write(connection: Connection, found: Findings) -> list[Arrival]:
+        require_unchanged(connection, registry, found, lists, own_run=run)
+        arrivals = register(connection)
         for row, listing in zip(new, lists, strict=True):
             advance(connection, add_takedown(connection, listing, row["documents"], row["why"]), "finish")
+        return arrivals
 
     try:
         if new:
-            found = search(registry, _request_for(registry, lists), everywhere=True)
-            if found.hits or found.unreadable:
+            request = _request_for(registry, lists)
+            here, arriving = search(registry, request, everywhere=True), _search_bundle(bundle, request)
+            if any(found.hits or found.unreadable for found in (here, arriving)):
                 raise InputError("It may hold their documents: name those to `tokenmill purge` there.")
-            registry.database.write(write, found)
+            return registry.database.write(write, here)
     except InputError as error:
         progress.notice(f"The takedowns of {bundle.origin} do not stand at {registry.database.location}. {error}")
+    return registry.database.write(register)

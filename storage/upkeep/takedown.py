@@ -91,9 +91,11 @@ def erase(
     end_artifacts(connection, kinds, "purged")
 
 
-def require_unchanged(connection: Connection, registry: Registry, found: Findings, artifacts: list[Artifact]) -> None:
+def require_unchanged(
+    connection: Connection, registry: Registry, found: Findings, artifacts: list[Artifact], own_run: str | None = None
+) -> None:
     """Under the write lock, check that the search is still true, and that `gc` has not taken unregistered files."""
-    if live_runs(connection) or count_runs(connection) != found.runs_seen:
+    if set(live_runs(connection)) - {own_run} or count_runs(connection) != found.runs_seen:
         raise InputError(
             "A run is live, or began during the search, and may be storing these documents again. Nothing was "
             "purged. Try again when `tokenmill runs --status running` lists none."

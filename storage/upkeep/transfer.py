@@ -4,6 +4,7 @@ Step results do not travel: a run reuses only what was made, and verified, under
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from tokenmill import __version__, progress
 from tokenmill.errors import InputError
@@ -43,10 +44,13 @@ def receive(registry: Registry, bundle: Bundle) -> list[Arrival]:
         artifacts = bundle.tables.artifacts()
         for digest in {row.digest for row in bundle.tables.versions() if row.state == "stored" and row.kind != MODEL}:
             registry.store.publish(artifacts[digest])
-        arrivals = registry.database.write(register, bundle.tables, f"pulled from {bundle.origin}")
+        write = partial(register, tables=bundle.tables, why=f"pulled from {bundle.origin}")
+        arrivals: list[Arrival] = (
+            load("tokenmill.storage.upkeep.arrivals:register_with_takedowns")(registry, bundle, write, recorder.id)
+            if bundle.tables[schema.takedowns]
+            else registry.database.write(write)
+        )
         recorder.finish({"versions": [arrival.ref for arrival in arrivals if arrival.new]})
-    if bundle.tables[schema.takedowns]:
-        load("tokenmill.storage.upkeep.arrivals:take_over")(registry, bundle)
     return arrivals
 
 
