@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from tokenmill.io.sharing import make_folder, open_shared, share
+
 _STAGING = ".tokenmill-"  # how a lease is named among other people's files
 
 
@@ -25,7 +27,7 @@ def _host_prefix() -> str:
 @contextmanager
 def lease(folder: Path, prefix: str = "") -> Iterator[Path]:
     """Hold a new locked file in `folder`, and remove it afterwards."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     while True:
         path = folder / f"{prefix}{_host_prefix()}{secrets.token_hex(8)}.lock"
         with path.open("xb") as file:
@@ -34,6 +36,7 @@ def lease(folder: Path, prefix: str = "") -> Iterator[Path]:
             if not path.exists():  # swept between its creation and its locking
                 continue
             try:
+                share(path)
                 yield path
             finally:
                 path.unlink(missing_ok=True)
@@ -72,7 +75,7 @@ def leased_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
     """Yield an empty folder. It is removed afterwards, or by `sweep` if this process dies first."""
     with lease(parent, prefix) as lock:
         folder = lock.with_suffix("")
-        folder.mkdir()
+        make_folder(folder)
         try:
             yield folder
         finally:
@@ -110,9 +113,18 @@ def temporary_folder() -> Iterator[Path]:
         yield folder
 
 
+def discard(folder: Path, parent: Path) -> None:
+    """Delete a folder with no need of free space. It moves to `parent` first, where `sweep` finds any half of it."""
+    make_folder(parent)
+    moved = parent / f"{_host_prefix()}{secrets.token_hex(8)}"
+    with suppress(FileNotFoundError):  # another process is deleting it too
+        folder.rename(moved)
+        shutil.rmtree(moved)
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait for, and hold, an exclusive lock on a file that stays."""
-    with path.open("ab") as file:
+    with open_shared(path) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -12,6 +12,7 @@ from typing import TextIO
 
 from tokenmill import progress
 from tokenmill.io.files import atomic_file
+from tokenmill.io.sharing import share
 from tokenmill.tasks.prefect_internals import migrate_server_database
 
 NAME = "prefect.db"
@@ -31,6 +32,8 @@ def prepare(folder: Path) -> None:
         if not (migrated_by and (folder / NAME).exists()):
             marker.truncate(0)
             _create(folder / NAME, template)
+            for path in folder.glob(f"{NAME}*"):  # SQLite makes them with a mode of its own
+                share(path)
         elif migrated_by == __version__:
             return
         else:
@@ -97,6 +100,7 @@ def _damage(path: Path, *, thorough: bool) -> str | None:
 @contextmanager
 def _locked_marker(folder: Path) -> Iterator[TextIO]:
     with (folder / _MARKER).open("a+") as marker:
+        share(folder / _MARKER)
         fcntl.flock(marker, fcntl.LOCK_EX)
         marker.seek(0)
         yield marker

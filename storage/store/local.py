@@ -13,6 +13,8 @@ from typing import BinaryIO
 
 from tokenmill.io.files import fsync
 from tokenmill.io.hashing import sha256_file
+from tokenmill.io.leases import discard
+from tokenmill.io.sharing import make_folder
 from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key
@@ -24,7 +26,7 @@ _NO_LINK = {errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV, errno.ENOTSUP,
 def rename_durably(source: Path, target: Path) -> None:
     """Give a finished file or folder its name. Everything that becomes visible in a local store passes through here."""
     missing = [folder for folder in target.parents if not folder.exists()]
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     fsync(source)
     source.replace(target)
     for changed in (target, *missing):
@@ -47,7 +49,7 @@ class LocalStore(Store):
             return target
         with self.scratch() as scratch:
             staged = scratch / "artifact"
-            staged.mkdir()
+            make_folder(staged)
             list(spread.each(partial(self._link_into, staged), artifact.files))
             for inner in {file.name.rpartition("/")[0] for file in artifact.files} - {""}:
                 fsync(staged / inner)
@@ -75,13 +77,16 @@ class LocalStore(Store):
         if found is None:
             self._move_in(source, target)
         elif found != sha256:
-            _overwrite(target, source)
+            try:
+                _overwrite(target, source)
+            except PermissionError:  # another account's file can only be replaced. `refresh` then mends each folder.
+                self._move_in(source, target)
         source.unlink(missing_ok=True)
 
     def claim(self, registry_id: str) -> None:
         marker = self.root / "registries" / registry_id
         if not marker.exists():
-            marker.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(marker.parent)
             marker.touch()
 
     def location(self, key: str) -> str:
@@ -115,8 +120,7 @@ class LocalStore(Store):
     def delete(self, key: str) -> None:
         path = self.root / key
         if path.is_dir():
-            with self.scratch() as scratch, suppress(FileNotFoundError):
-                path.rename(scratch / "deleted")  # first, so that a crash leaves no half of a folder
+            discard(path, self._temporary())
         else:
             path.unlink(missing_ok=True)
 
@@ -143,7 +147,7 @@ class LocalStore(Store):
 
     def _link(self, file: StoredFile, target: Path) -> None:
         source = self.file(file)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(target.parent)
         try:
             target.hardlink_to(source)
         except OSError as error:
