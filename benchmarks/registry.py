@@ -68,7 +68,7 @@ def rows_of(number: int) -> Iterator[tuple[Table, Sequence[Any]]]:
 
 def fill(registry: Registry, runs: int) -> None:
     with registry.database.connect() as connection:
-        if registry.database.is_sqlite:
+        if registry.database.file:
             connection.exec_driver_sql("PRAGMA cache_size = -1000000")
             connection.exec_driver_sql("BEGIN")
         for start in range(0, runs, 10_000):
@@ -77,7 +77,7 @@ def fill(registry: Registry, runs: int) -> None:
                 tables.setdefault(table, []).append(row)
             for table, rows in tables.items():
                 insert(connection, table, rows)
-        if not registry.database.is_sqlite:
+        if not registry.database.file:
             connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done over those years
         connection.commit()
 

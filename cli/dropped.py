@@ -61,17 +61,17 @@ def dropped(
         counts: Give only the counts, by file and reason.
         limit: The most to list. By default 50, or all with --json.
     """
-    registry = Registry.open(home)
-    version = registry.get(dataset, "dataset")
-    kind = kind_of(version.details)
-    if not counts:
-        kind.require_documents(version.ref)
-    # Other inputs can give the same dataset, as when all that was added is dropped.
-    run = registry.run(last_publisher(registry, version))
-    files = {file.sha256: file for file in reversed(registry.inputs(run.id)) if is_corpus(file)}
-    folder = registry.store.folder(version.artifact)
+    with Registry.open(home) as registry:
+        version = registry.get(dataset, "dataset")
+        kind = kind_of(version.details)
+        if not counts:
+            kind.require_documents(version.ref)
+        # Other inputs can give the same dataset, as when all that was added is dropped.
+        run = registry.run(last_publisher(registry, version))
+        files = {file.sha256: file for file in reversed(registry.inputs(run.id)) if is_corpus(file)}
+        folder = registry.store.folder(version.artifact)
+        bad = sorted(_bad_records(registry, run.id, files), key=lambda row: (row.file, row.record))
     tables = [folder / entry.file for entry in Manifest.read(folder).dropped] if kind.has_documents else []
-    bad = sorted(_bad_records(registry, run.id, files), key=lambda row: (row.file, row.record))
     rows = chain((row for path in tables for row in _rows(path, files)), bad)
     summary = (run.result or {}).get("dropped") or version.details.get("dropped") or {}
     totals = _counts(summary, files, _listed(tables, bad))

@@ -7,12 +7,13 @@ Python caller still catches an `OSError`. To explain another kind of failure, ad
 import errno
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import InputError, TokenmillError
 from tokenmill.io.locations import redact
 
 BUG = 3
@@ -21,6 +22,9 @@ BUG = 3
 AGAIN = "then run the command again; finished steps are kept."
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_UNWRITABLE = (*_NO_SPACE, errno.EROFS, errno.EACCES, errno.EPERM)
+_SQLITE_UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
+_PROBE_BYTES = 64 << 10
 _FROM_RUST = re.compile(r"\(os error (\d+)\)|Os \{ code: (\d+),")  # how safetensors and tokenizers report an errno
 _FREE = "Free some space on that disk (in a store, with `tokenmill rm` and `tokenmill gc`)"
 _RIGHTS = "Ask its owner for access, or use another path"
@@ -64,6 +68,114 @@ def writing_in(path: Path) -> Iterator[None]:
         if _errno(error) in _NO_SPACE and not getattr(error, "filename", None):
             error.filename = str(path)  # type: ignore[attr-defined]
         raise
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return _errno(error) in _NO_SPACE
+
+
+def is_unwritable(error: BaseException) -> bool:
+    """Tell whether an error may only mean that nothing can be written there, so that reading is still worth a try."""
+    return _errno(error) in _UNWRITABLE or code_of(error).startswith(_SQLITE_UNWRITABLE)
+
+
+def why_unwritable(folder: Path) -> OSError | None:
+    """Try to write in a folder, for the cause of a failure that SQLite or another process did not pass on."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            for _ in range(2):  # a write that only partly fits reports nothing
+                file.write(os.urandom(_PROBE_BYTES))
+            os.fsync(file.fileno())  # NFS reports a quota no sooner
+    except OSError as error:
+        return OSError(error.errno, error.strerror, str(folder))
+    return None
+
+
+def without_room_to_free(error: OSError) -> Exception:
+    """`rm` and `gc` must not advise running themselves."""
+    if not is_out_of_space(error):
+        return error
+    return InputError(
+        f"{error.filename}: {error.strerror}, not even to record a removal. Delete a few megabytes of other files on "
+        "that disk, then run the command again."
+    )
+
+
+def code_of(error: BaseException) -> str:
+    """Return SQLite's name for an error, or Postgres's SQLSTATE, or ""."""
+    return getattr(error, "sqlite_errorname", None) or getattr(error, "sqlstate", None) or ""
+
+
+def behind_sqlite(error: BaseException, database: Path) -> OSError | None:
+    """Return the system's own error, where SQLite says only "disk I/O error" or "unable to open database file"."""
+    if code_of(error) == "SQLITE_FULL":
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(database))
+    if not is_unwritable(error):
+        return None
+    for path in (database, Path(f"{database}-wal"), Path(f"{database}-shm")):
+        if path.exists() and not os.access(path, os.R_OK | os.W_OK):
+            return OSError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    return why_unwritable(database.parent)
+
+
+def of_sqlite(error: BaseException, location: str) -> str:
+    code = code_of(error)
+    if code.startswith("SQLITE_BUSY"):
+        remedy = f"Another command is writing, and may have been stopped with Ctrl-Z. Resume or end it, {AGAIN}"
+    elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        remedy = "It is damaged, or is no registry. Check the path, or restore it from a copy."
+    elif code.startswith((*_SQLITE_UNWRITABLE, "SQLITE_PROTOCOL")):
+        remedy = f"Check the disk, its free space and its mount, {AGAIN}"
+    else:
+        remedy = "Check that it is a tokenmill registry."
+    return _of_registry(error, location, remedy)
+
+
+def of_postgres(error: BaseException, location: str) -> str:
+    code = code_of(error)  # a failure to connect has none
+    if code == "55P03":
+        remedy = (
+            "Another session has kept its lock for too long. Find it in pg_locks, and resume it or end it with "
+            f"pg_terminate_backend, {AGAIN}"
+        )
+    elif code == "53100":
+        remedy = f"Free some space on the server's disk, {AGAIN}"
+    elif code in ("42501", "25006"):
+        remedy = "This command has to write, or to migrate an older registry. Connect as a user who may."
+    elif code.startswith("28") or "password" in str(error):
+        remedy = "Check the user and the password, in TOKENMILL_REGISTRY, PGPASSWORD or ~/.pgpass."
+    else:
+        remedy = f"Check the address, and that the server is running, {AGAIN}"
+    return _of_registry(error, location, remedy)
+
+
+def _of_registry(error: BaseException, location: str, remedy: str) -> str:
+    reason = redact(str(error).strip().partition("\n")[0]).rstrip(".")
+    return f"The registry at {location} cannot be used: {reason}. {remedy}"
+
+
+def of_own_server(folder: Path, was_damaged: bool) -> InputError:
+    if was_damaged:
+        return InputError("The Prefect server failed on its damaged database, now set aside. Run the command again.")
+    return InputError(
+        f"The Prefect server failed; {folder / 'server.log'} says why. Check the free space on that disk, {AGAIN}"
+    )
+
+
+def in_use_elsewhere(database: Path, host: str) -> InputError:
+    return InputError(
+        f"{database} is in use on another machine, {host}, and SQLite would corrupt it if two used it. Run the command "
+        "there, or three minutes after its last one at most. For machines to work at once, give each its own --home, "
+        "with one Postgres TOKENMILL_REGISTRY and one TOKENMILL_STORE."
+    )
+
+
+def lost_registry(location: str, state: str, store: str) -> InputError:
+    return InputError(
+        f"The registry at {location} {state}, but the store at {store} holds files. Nothing was changed. If another "
+        "registry belongs to that store, set TOKENMILL_REGISTRY. If this one was lost, restore it from a copy. With "
+        "no copy, use a new home and store, and keep this store: each version's files are in its artifacts folder."
+    )
 
 
 def _errno(error: BaseException) -> int | None:

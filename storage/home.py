@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 
 from tokenmill.errors import InputError
+from tokenmill.failures import is_out_of_space, writing_in
 from tokenmill.io.files import expand_home
 from tokenmill.io.locations import is_url
+from tokenmill.io.sharing import make_folder
 
 
 def resolve_home(home: str | os.PathLike[str] | None = None) -> Path:
@@ -20,7 +22,10 @@ def make_home(home: Path) -> None:
     if home.is_dir():
         return
     try:
-        home.mkdir(parents=True, exist_ok=True)
-        (home / ".gitignore").write_text("*\n")
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        make_folder(home)
+        with writing_in(home):
+            (home / ".gitignore").write_text("*\n")
+    except OSError as error:
+        if is_out_of_space(error):
+            raise
         raise InputError(f"{home} cannot be the home: {error.strerror}. Choose another with --home.") from None

@@ -4,7 +4,8 @@ import json
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from tokenmill.errors import CheckError
@@ -45,6 +46,7 @@ class Recorder:
         self.spread = HERE  # who reads and links the stored files
         self._database = registry.database
         self._alive = ExitStack()
+        self._lease = Path()
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._position = 0
@@ -76,7 +78,7 @@ class Recorder:
         values, prefect = json.loads(as_json(dict(settings))), (prefect_run_id, prefect_url)
         values |= {PIPELINE: pipeline} if pipeline else {}
         with ExitStack() as alive:
-            held = alive.enter_context(lease(registry.home / "runs"))
+            self._lease = held = alive.enter_context(lease(registry.home / "runs"))
             registry.database.write(recording.add_run, self.id, flow, values, settings_version, packages, prefect, held)
             self._stopped = alive.enter_context(recording.beating(registry.database, self.id))
             self._alive = alive.pop_all()
@@ -244,10 +246,15 @@ class Recorder:
         self._end(status, message, result)
 
     def _end(self, status: Status, message: str | None, result: Any) -> None:
-        """If even this cannot be written, the row goes stale, and the run shows as crashed."""
+        """If even this cannot be written, the lease is left behind unlocked, and the run shows as crashed at once."""
         self._stopped.set()
-        with self._alive:
-            self._database.write(recording.end_run, self.id, status, message, result)
+        try:
+            with self._alive:
+                self._database.write(recording.end_run, self.id, status, message, result)
+        except BaseException:
+            with suppress(OSError):
+                self._lease.touch()
+            raise
 
     def _reserve(self, count: int = 1) -> int:
         with self._lock:

@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from tokenmill.errors import InputError
+from tokenmill.failures import lost_registry
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.storage.db.aliases import load_aliases
-from tokenmill.storage.db.database import Database, RegistryError, parse_url, sqlite_url
+from tokenmill.storage.db.database import Database, parse_url, sqlite_url
 from tokenmill.storage.db.events import as_event, event_rows
 from tokenmill.storage.db.lineage import trace
 from tokenmill.storage.db.query import run_query
-from tokenmill.storage.db.runs import find_run, list_runs, load_checks, load_inputs, load_steps, mark_crashed
+from tokenmill.storage.db.runs import find_run, list_runs, load_checks, load_inputs, load_steps, notice_crashes
 from tokenmill.storage.db.takedowns import applied_to, load_takedowns
 from tokenmill.storage.db.versions import as_versions, holders, list_versions, resolve
 from tokenmill.storage.home import make_home, resolve_home
@@ -54,10 +55,14 @@ class Registry:
     def __init__(self, home: Path, url: str | None = None, store: str | None = None) -> None:
         """Open exactly this registry, whatever the environment says. Both parts default to places in the home."""
         address = parse_url(url) if url else sqlite_url(home / SQLITE_FILE)
-        make_home(home)
+        try:
+            make_home(home)
+        except (InputError, OSError):
+            if url is None or home.exists():  # a registry that is elsewhere can be read with no home
+                raise
         self.home = home
         self.store = open_store(store, home)
-        self.database = Database(address)
+        self.database = Database(address, self._refuse_if_lost)
 
     @classmethod
     def open(cls, home: str | os.PathLike[str] | None = None) -> Self:
@@ -103,14 +108,14 @@ class Registry:
         settings: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> list[Run]:
-        self._notice_crashes()
         filters = Filters(since=since, until=until, settings=settings, limit=limit)
-        return self.database.read(list_runs, filters, flow=flow, name=name, status=status)
+        return self.database.read(
+            list_runs, filters, notice_crashes(self.database), flow=flow, name=name, status=status
+        )
 
     def run(self, run_id: str) -> Run:
         """Return the run with this id, or whose id begins this way."""
-        self._notice_crashes()
-        return self.database.read(find_run, run_id)
+        return self.database.read(find_run, run_id, notice_crashes(self.database))
 
     def inputs(self, run_id: str) -> list[Input]:
         """Return the files that a run read, in its order."""
@@ -164,9 +169,11 @@ class Registry:
 
     def query(self, sql: str) -> Rows:
         """Run one SELECT over the documented views, read-only."""
-        self._notice_crashes()
+        notice_crashes(self.database)
         return run_query(self.database, sql)
 
-    def _notice_crashes(self) -> None:
-        with suppress(RegistryError):  # a user who may only read still gets an answer
-            mark_crashed(self.database)
+    def _refuse_if_lost(self, file: Path) -> None:
+        """A new registry may join a store that is elsewhere. Beside a home's own store, the old one was lost."""
+        is_own = file == (self.home / SQLITE_FILE).resolve() and self.store == open_store(None, self.home)
+        if (file.exists() or is_own) and self.store.objects():
+            raise lost_registry(str(file), "has 0 bytes" if file.exists() else "is missing", self.store.location(""))

@@ -44,7 +44,8 @@ _AGES = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 def open_registry(home: str | None) -> Iterator[Registry]:
     """Where there is no registry yet, answer from an empty one elsewhere, so that looking leaves nothing behind."""
     folder = resolve_home(home)
-    if os.environ.get("TOKENMILL_REGISTRY") or (folder / SQLITE_FILE).exists() or folder.is_file():
+    is_used = any((folder / name).exists() for name in (SQLITE_FILE, "store/objects"))
+    if os.environ.get("TOKENMILL_REGISTRY") or is_used or folder.is_file():
         with Registry.open(folder) as registry, shown_to_the_team(registry):
             yield registry
         return

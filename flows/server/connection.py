@@ -19,16 +19,20 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
-from tokenmill.failures import AGAIN
+from tokenmill.failures import of_own_server, why_unwritable
 from tokenmill.flows.server import database
 from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.io.files import atomic_file
 from tokenmill.io.locations import redact
+from tokenmill.io.sharing import group_rights, make_folder, open_shared, share
+from tokenmill.storage.home import make_home
+from tokenmill.storage.machines import on_one_machine
 from tokenmill.tasks.prefect_internals import send_events, settings_from_environment
 
 if TYPE_CHECKING:
     import httpx
 
+FOLDER = "prefect"
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4200
 UI_PATH = "/v2"  # the older UI, at the root, cannot draw the lineage graph
@@ -59,34 +63,35 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
         with prefect_environment(NO_TELEMETRY), _explained(api_url):
             yield api_url
         return
-    folder = prefect_folder(home)
-    ui_url = _last_ui_url(folder)
-    if _is_served(folder):
-        served = json.loads((folder / "served.json").read_bytes())
-        with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
-            yield served["api_url"]
-        return
-    mention_profile_server()
-    if folder not in _ahead:
-        database.set_aside_if_damaged(folder)
-    running, api_url, password = _ahead.pop(folder) if folder in _ahead else _start_private(folder, mode)
-    with running, connected(folder, api_url, password, ui_url):
-        yield api_url
+    with prefect_folder(home) as folder:
+        ui_url = _last_ui_url(folder)
+        if _is_served(folder):
+            served = json.loads((folder / "served.json").read_bytes())
+            with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
+                yield served["api_url"]
+            return
+        mention_profile_server()
+        if folder not in _ahead:
+            database.set_aside_if_damaged(folder)
+        running, api_url, password = _ahead.pop(folder) if folder in _ahead else _start_private(folder, mode)
+        with running, connected(folder, api_url, password, ui_url):
+            yield api_url
 
 
 @contextmanager
 def server_ahead(home: Path) -> Iterator[None]:
     """Start the trimmed server that a command would start later, unless its home is new or needs repair."""
-    folder = home / "prefect"
-    if folder.is_dir() and not (
-        os.environ.get("PREFECT_API_URL") or _is_served(folder) or database.find_damage(folder)
-    ):
-        _ahead[folder] = _start_private(folder, "trimmed")
-    try:
+    if os.environ.get("PREFECT_API_URL") or not (home / FOLDER).is_dir():
         yield
-    finally:
-        if unused := _ahead.pop(folder, None):
-            unused.running.close()
+        return
+    with prefect_folder(home) as folder:
+        if not (_is_served(folder) or database.find_damage(folder)):
+            _ahead[folder] = _start_private(folder, "trimmed")
+        try:
+            yield
+        finally:
+            if unused := _ahead.pop(folder, None):
+                unused.running.close()
 
 
 def _start_private(folder: Path, mode: Mode) -> _Private:
@@ -124,23 +129,28 @@ def _status_of(error: "httpx.HTTPError") -> int:
     return int(error.response.status_code) if hasattr(error, "response") else 0
 
 
-def prefect_folder(home: Path) -> Path:
-    """Return the folder of Prefect's own files. It holds a password, so only its owner may look in."""
-    folder = home.expanduser().absolute() / "prefect"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{home}: cannot be the home ({error.strerror}). Pass a writable folder as --home.") from error
-    return folder
+@contextmanager
+def prefect_folder(home: Path) -> Iterator[Path]:
+    """Hold the folder of Prefect's own files for this machine. It has a password, so only the home's writers see it."""
+    folder = home.expanduser().absolute() / FOLDER
+    make_home(folder.parent)
+    make_folder(folder, 0o700)
+    with on_one_machine(folder / database.NAME):
+        yield folder
+
+
+def _write_secret(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.touch(mode=0o600)
+        share(file)
+        file.write_text(text)
 
 
 def kept_password(folder: Path) -> str:
     """Return the home's own random password. It is kept, so that a browser stays logged in over a restart."""
     path = folder / "password"
     if not (path.exists() and path.read_text().strip()):
-        with atomic_file(path) as file:
-            file.touch(mode=0o600)
-            file.write_text(_new_password() + "\n")
+        _write_secret(path, _new_password() + "\n")
     return path.read_text().strip()
 
 
@@ -157,6 +167,7 @@ def server_process(
     environment |= {**NO_TELEMETRY, "PREFECT_HOME": str(folder), "PREFECT_SERVER_API_AUTH_STRING": password}
     port = listener.getsockname()[1]
     with listener, (folder / "server.log").open("ab") as log:
+        share(folder / "server.log")
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tokenmill.flows.server.main", str(listener.fileno()), mode],
             cwd=folder,
@@ -165,6 +176,7 @@ def server_process(
             stdout=log,
             stderr=log,
             pass_fds=[listener.fileno()],
+            umask=0o007 if group_rights(folder) else -1,  # for the files that Prefect itself makes
             start_new_session=True,  # Ctrl-C must leave it up until the run's last state is recorded
         )
     try:
@@ -188,13 +200,9 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def server_failure(folder: Path) -> InputError:
+def server_failure(folder: Path) -> Exception:
     """Find out why our server, which has stopped, failed."""
-    if database.set_aside_if_damaged(folder, thorough=True):
-        return InputError("The Prefect server failed on its damaged database, now set aside. Run the command again.")
-    return InputError(
-        f"The Prefect server failed; {folder / 'server.log'} says why. Check the free space on that disk, {AGAIN}"
-    )
+    return why_unwritable(folder) or of_own_server(folder, database.set_aside_if_damaged(folder, thorough=True))
 
 
 @contextmanager
@@ -239,11 +247,9 @@ def prefect_environment(values: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def announced(folder: Path, api_url: str, password: str, ui_url: str) -> Iterator[None]:
     """Tell this home's other commands to use this server. The lock, unlike the file, ends with the process."""
-    with (folder / "served.lock").open("a") as lock:
+    with open_shared(folder / "served.lock") as lock:
         refuse_if_served(folder)
-        with atomic_file(folder / "served.json") as file:
-            file.touch(mode=0o600)
-            file.write_text(json.dumps({"api_url": api_url, "ui_url": ui_url, "password": password}))
+        _write_secret(folder / "served.json", json.dumps({"api_url": api_url, "ui_url": ui_url, "password": password}))
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -254,7 +260,7 @@ def refuse_if_served(folder: Path) -> None:
 
 
 def _is_served(folder: Path) -> bool:
-    with (folder / "served.lock").open("a") as lock:
+    with open_shared(folder / "served.lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

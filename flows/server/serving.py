@@ -76,7 +76,7 @@ def serve(
     with _open_server(home, host, port) as opened:
         asyncio.run(_serve(opened, specs, Registry.open(home), webhook, on_ready))
         if opened.process and opened.process.poll() is not None:
-            raise server.server_failure(server.prefect_folder(home))
+            raise server.server_failure(home / server.FOLDER)
 
 
 @contextmanager
@@ -86,7 +86,13 @@ def _open_server(home: Path, host: str, port: int) -> Iterator[_Server]:
             yield _Server(api_url)
         return
     given = os.environ.get(PASSWORD_VARIABLE, "").strip()
-    folder = server.prefect_folder(home)
+    with server.prefect_folder(home) as folder, _own_server(folder, host, port, given) as opened:
+        yield opened
+
+
+@contextmanager
+def _own_server(folder: Path, host: str, port: int, given: str) -> Iterator[_Server]:
+    """`given` is the user's own password, or empty."""
     server.refuse_if_served(folder)
     mention_profile_server()
     set_aside_if_damaged(folder, thorough=True)

@@ -4,11 +4,12 @@ Writers take turns under one lock (SQLite's own, or an advisory lock on Postgres
 makes numbering versions, chaining events and collecting garbage simple to get right.
 """
 
-import errno
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -16,10 +17,12 @@ import sqlalchemy as sql
 from sqlalchemy import URL, Column, ColumnElement, Row, Select, Table
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
+from tokenmill import failures
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.imports import load, require
 from tokenmill.io.locations import redact
 from tokenmill.storage.db import schema
+from tokenmill.storage.db.sqlite import SqliteFile
 from tokenmill.storage.db.values import is_plain
 
 T = TypeVar("T")
@@ -31,7 +34,13 @@ Connection = sql.Connection
 PATIENCE_SECONDS = 120.0
 """How long an open registry waits for a database that is busy or restarting."""
 
+IDLE_SECONDS = 60.0
+"""How long a writer may keep Postgres's lock without a word, before the server rolls it back."""
+
+_MIGRATIONS = "tokenmill.storage.db.migrations"  # loaded late: Alembic is slow to import, and seldom needed
 _WRITE_LOCK = int.from_bytes(b"tokenmil", "big")
+# Locked; disconnected, shutting down, out of connections, deadlocked, out of time for a lock, or rolled back as idle.
+_BUSY = ("SQLITE_BUSY", "08", "57P", "53300", "40", "55P03", "25P03")
 _BATCH = 2000
 _ROWS_PER_INSERT = 10_000
 
@@ -60,24 +69,31 @@ def parse_url(text: str) -> URL:
 
 
 class Database:
-    """A pool of connections to a database whose schema is up to date. Safe across threads and forks."""
+    """A pool of connections to a database whose schema is up to date. Safe across threads and forks.
 
-    def __init__(self, url: URL) -> None:
-        self.url = url
-        self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.location = str(url.database) if self.is_sqlite else redact(url.set(drivername="postgresql").__str__())
-        self._engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
+    Reading needs no write access. An old SQLite file that cannot be migrated is read through a migrated copy.
+    """
+
+    def __init__(self, url: URL, check_new: Callable[[Path], None]) -> None:
+        """`check_new` may object before a SQLite file that is missing or empty is started."""
+        self.file = SqliteFile(Path(str(url.database))) if url.get_backend_name() == "sqlite" else None
+        self.location = str(url.database) if self.file else redact(str(url.set(drivername="postgresql")))
+        self._engine = _postgres_engine(url) if self.file is None else _sqlite_engine(self.file)
         self._process = os.getpid()
-        self._patience = 0.0  # a wrong address is reported at once
-        if self.read(read_revision) != schema.REVISION:
-            load("tokenmill.storage.db.migrations:upgrade")(self)  # only now is Alembic worth importing
-        self._patience = PATIENCE_SECONDS
-        self.id: str = self.read(lambda connection: connection.execute(sql.select(schema.identity.c.id)).scalar_one())
+        self._has_answered = self._has_written = self._is_outdated = False
+        self._impatient_until = 0.0
+        try:
+            if self.file:
+                self.patiently(partial(self.file.create, check_new))
+            self._migrate()
+            self.id: str = self.read(lambda c: c.execute(sql.select(schema.identity.c.id)).scalar_one())
+        except BaseException:
+            self.close()
+            raise
 
     def read(self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` on one consistent view of the database."""
-        begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        return self._transact(lambda connection: work(connection, *args, **kwargs), begin)
+        return self.patiently(partial(self._read, lambda connection: work(connection, *args, **kwargs)))
 
     def write(self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work` in one transaction, as the only writer.
@@ -85,8 +101,15 @@ class Database:
         After a lost connection it is called again, perhaps although its commit went through, so it must be harmless
         to repeat, and no argument may be an iterator.
         """
-        begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-        return self._transact(lambda connection: work(connection, *args, **kwargs), begin, commit=True)
+        if self._is_outdated:
+            self._upgrade()
+        return self.patiently(partial(self._write, lambda connection: work(connection, *args, **kwargs)))
+
+    def read_sqlite(self, file: SqliteFile, work: Callable[[sqlite3.Connection], T]) -> T:
+        """One attempt to read through a connection of the driver's own, outside the pool."""
+        if self._is_outdated:
+            return file.read_copy(work, partial(_in_transaction, load(f"{_MIGRATIONS}:upgrade"), commit=True))
+        return file.read(work)
 
     def commit(self, connection: Connection) -> None:
         """Everything that becomes visible in the registry passes through here."""
@@ -98,68 +121,131 @@ class Database:
             self._process = os.getpid()
         return self._engine.connect()
 
+    @contextmanager
+    def using_reserve(self) -> Iterator[None]:
+        """Let a block that frees space use the reserve beside a SQLite file. `close` sets that aside again."""
+        if self.file:
+            self.file.release_reserve()
+            self._has_written = True
+        try:
+            yield
+        except OSError as error:
+            raise failures.without_room_to_free(error) from None
+
     def close(self) -> None:
         self._engine.dispose()
+        if self.file:
+            if self._has_written:
+                self.file.keep_reserve()
+            self.file.detach()
 
-    def _transact(self, work: Callable[[Connection], T], begin: str, *, commit: bool = False) -> T:
-        deadline, pause = time.monotonic() + self._patience, 0.05
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt` while the database is busy or restarting. Whatever it then fails with is explained."""
+        deadline, pause = time.monotonic() + self._patience(), 0.05
+        is_first = True
         while True:
             try:
-                with self.connect() as connection:
-                    connection.exec_driver_sql(begin)
-                    result = work(connection)
-                    if commit:
-                        self.commit(connection)
-                    return result
-            except DBAPIError as error:
-                if not _is_passing(error) or time.monotonic() >= deadline:
-                    raise self._explain(error) from None
+                return attempt()
+            except (DBAPIError, sqlite3.Error) as error:
+                cause = _cause(error)
+                was_cut_off = isinstance(error, DBAPIError) and error.connection_invalidated
+                # With no code, it is unreachable. Before any answer that is a wrong address, and reported at once.
+                is_away = self._has_answered and isinstance(error, OperationalError) and not failures.code_of(cause)
+                if not (was_cut_off or is_away or failures.code_of(cause).startswith(_BUSY)):
+                    raise self._explain(cause) from None
+                if time.monotonic() >= deadline and not (is_first and was_cut_off):  # we may be the one who slept
+                    self._impatient_until = time.monotonic() + PATIENCE_SECONDS
+                    raise self._explain(cause) from None
             time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+            pause, is_first = min(2 * pause, 2.0), False
 
-    def _explain(self, error: DBAPIError) -> Exception:
-        if _code(error) in ("SQLITE_FULL", "53100"):
-            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.location)
-        reason = redact(str(error.orig).strip().partition("\n")[0])
-        remedy = (
-            "Check that it is a tokenmill registry that you may write to, or restore it from a copy."
-            if self.is_sqlite
-            else "Check TOKENMILL_REGISTRY, that the server is running, and the user's rights."
+    def _patience(self) -> float:
+        """After one wait in vain, a run that tries to record its failure does not wait all over again."""
+        return PATIENCE_SECONDS if time.monotonic() >= self._impatient_until else min(PATIENCE_SECONDS, 1.0)
+
+    def _read(self, work: Callable[[Connection], T]) -> T:
+        if self.file and self._is_outdated:
+            return self.read_sqlite(self.file, partial(_in_transaction, work))
+        try:
+            connection = self.connect()
+        except (OSError, DBAPIError) as error:
+            if self.file is None or not failures.is_unwritable(_cause(error)):
+                raise
+            return self.read_sqlite(self.file, partial(_in_transaction, work))
+        with connection:
+            connection.exec_driver_sql("BEGIN" if self.file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            self._has_answered = True
+            return work(connection)
+
+    def _write(self, work: Callable[[Connection], T]) -> T:
+        on_postgres = (
+            f"SET LOCAL lock_timeout = {self._patience() * 1000:.0f}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000:.0f}; "
+            f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
         )
-        return RegistryError(f"The registry at {self.location} cannot be used: {reason}. {remedy}")
+        with self.connect() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else on_postgres)
+            result = work(connection)
+            self.commit(connection)
+        self._has_written = True
+        return result
+
+    def _migrate(self) -> None:
+        if (revision := self.read(read_revision)) == schema.REVISION:
+            return
+        load(f"{_MIGRATIONS}:refuse_newer")(revision, self.location)
+        try:
+            self._upgrade()
+        except OSError as error:
+            if self.file is None or not failures.is_unwritable(error):
+                raise
+            self._is_outdated = True
+
+    def _upgrade(self) -> None:
+        self.patiently(partial(self._write, load(f"{_MIGRATIONS}:upgrade")))
+        self._is_outdated = False
+        if self.file:
+            self.file.keep_reserve()
+
+    def _explain(self, cause: BaseException) -> Exception:
+        if self.file is None:
+            return RegistryError(failures.of_postgres(cause, self.location))
+        return failures.behind_sqlite(cause, self.file.path) or RegistryError(failures.of_sqlite(cause, self.location))
 
 
-def _sqlite_engine(url: URL) -> sql.Engine:
-    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    # With no isolation level the driver begins no transaction of its own, so ours can begin IMMEDIATE.
-    engine = sql.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, max_overflow=-1)
+def _cause(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
 
-    @sql.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA cache_size = -32000")
 
-    return engine
+def _sqlite_engine(file: SqliteFile) -> sql.Engine:
+    return sql.create_engine("sqlite://", creator=file.connect, poolclass=sql.QueuePool, max_overflow=-1)
+
+
+def _in_transaction(work: Callable[[Connection], T], driver: sqlite3.Connection, *, commit: bool = False) -> T:
+    with sql.create_engine("sqlite://", creator=lambda: driver, poolclass=sql.StaticPool).connect() as connection:
+        connection.exec_driver_sql("BEGIN")
+        result = work(connection)
+        if commit:
+            connection.commit()
+        return result
 
 
 def _postgres_engine(url: URL) -> sql.Engine:
-    # No prepared statements: they break behind PgBouncer.
-    defaults = {"connect_timeout": 10, "client_encoding": "utf8", "prepare_threshold": None}
+    defaults = {
+        "connect_timeout": 10,
+        **{"keepalives_idle": 30, "keepalives_interval": 10, "tcp_user_timeout": 60_000},  # a server that has vanished
+        "client_encoding": "utf8",
+        "prepare_threshold": None,  # prepared statements break behind PgBouncer
+    }
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
     return sql.create_engine(
         url, connect_args=arguments, isolation_level="READ COMMITTED", pool_pre_ping=True, pool_size=2, pool_timeout=600
     )
 
 
-def _code(error: DBAPIError) -> str:
-    return getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", None) or ""
-
-
-def _is_passing(error: DBAPIError) -> bool:
-    """Busy, unreachable (which has no code), disconnected, shutting down, out of connections, or deadlocked."""
-    code = _code(error)
-    passing = not code or code.startswith(("SQLITE_BUSY", "08", "57P", "53300", "40"))
-    return error.connection_invalidated or (isinstance(error, OperationalError) and passing)
+def confirm_lock(connection: Connection) -> None:
+    """Call between slow acts that rely on the write lock. It resets the idle time, or fails if the lock is lost."""
+    connection.exec_driver_sql("SELECT 1")
 
 
 def read_revision(connection: Connection) -> str | None:

@@ -2,12 +2,12 @@
 
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
 from decimal import Decimal
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from tokenmill.errors import InputError
+from tokenmill.failures import code_of
 from tokenmill.io.locations import redact
 from tokenmill.storage.db.database import Database
 from tokenmill.storage.records import Rows
@@ -26,26 +26,29 @@ def run_query(database: Database, text: str) -> Rows:
     if "\0" in text or not text.strip(" \t\r\n;"):
         raise _refusal("it is empty, or holds a NUL")
     try:
-        return _on_sqlite(database, text) if database.is_sqlite else _on_postgres(database, text)
+        if database.file:
+            return database.patiently(partial(database.read_sqlite, database.file, partial(_on_sqlite, text=text)))
+        return database.patiently(partial(_on_postgres, database, text))
     except UnicodeEncodeError:
         raise _refusal("it is not valid Unicode") from None
 
 
-def _on_sqlite(database: Database, text: str) -> Rows:
+def _on_sqlite(connection: sqlite3.Connection, text: str) -> Rows:
     """A read-only connection could still create files through ATTACH and VACUUM INTO, hence the authorizer."""
 
     def authorize(action: int, subject: str | None, *_: str | None) -> int:
         refused = action in _REFUSED or (action == sqlite3.SQLITE_PRAGMA and subject != "table_info")
         return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
 
-    with closing(sqlite3.connect(f"{Path(database.location).as_uri()}?mode=ro", uri=True, timeout=30)) as connection:
-        connection.execute("PRAGMA query_only = ON")
-        connection.set_authorizer(authorize)
-        connection.set_progress_handler(lambda: None, 1_000_000)  # returns to Python now and then, so Ctrl-C works
-        try:
-            return _fetch(connection.execute(text))
-        except sqlite3.Error as error:
-            raise _refusal(str(error)) from None
+    connection.execute("PRAGMA query_only = ON")
+    connection.set_authorizer(authorize)
+    connection.set_progress_handler(lambda: None, 1_000_000)  # returns to Python now and then, so Ctrl-C works
+    try:
+        return _fetch(connection.execute(text))
+    except sqlite3.Error as error:
+        if code_of(error).startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CORRUPT")):  # no fault of the query
+            raise
+        raise _refusal(str(error)) from None
 
 
 def _on_postgres(database: Database, text: str) -> Rows:

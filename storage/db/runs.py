@@ -6,20 +6,19 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Column, Connection, Row, Select, and_, exists, func, or_, select, update
+from sqlalchemy import Column, Connection, Row, Select, and_, case, exists, func, or_, select, update
 
 from tokenmill.errors import InputError
 from tokenmill.io.leases import is_held
 from tokenmill.io.locations import redact
 from tokenmill.json_records import as_time
 from tokenmill.storage.db import schema
-from tokenmill.storage.db.database import Database, clock, given, insert, rows_in, rows_of, select_in
+from tokenmill.storage.db.database import Database, RegistryError, clock, given, insert, rows_in, rows_of, select_in
 from tokenmill.storage.db.values import as_json, now
+from tokenmill.storage.machines import SILENCE_SECONDS
 from tokenmill.storage.records import Check, Filters, Input, Run, RunStep
 
 HEARTBEAT_SECONDS = 10.0
-SILENCE_SECONDS = 180.0
-"""A run on another machine counts as crashed after this long without a heartbeat: longer than a database restart."""
 
 SETTINGS_VERSION = "$version"
 """The key of the settings' version, inside their JSON. No setting can have this name."""
@@ -61,37 +60,44 @@ def _spellings(text: str) -> list[str]:
     return [text, f"{text}.0", text.removesuffix(".0")] if text.removesuffix(".0").isdigit() else [text, redact(text)]
 
 
-def find_run(connection: Connection, prefix: str) -> Run:
-    """Find a run by its id, or the start of it."""
+def find_run(connection: Connection, prefix: str, dead: Collection[str] = ()) -> Run:
+    """Find a run by its id, or the start of it. The `dead` show as crashed, although their rows say running."""
     rows: list[Row[Any]] = []
     if prefix.isascii() and prefix.isalnum():
         rows += connection.execute(select(_table).where(_table.c.id >= prefix, _table.c.id < f"{prefix}g").limit(2))
     if len(rows) != 1:
         problem = "Several runs begin with" if rows else "There is no run"
         raise InputError(f"{problem} {prefix!r}. `tokenmill runs` lists them.")
-    return _as_run(rows[0])
+    return _as_run(rows[0], dead)
 
 
-def list_runs(connection: Connection, /, filters: Filters, **equal: str | None) -> list[Run]:
-    return [_as_run(row) for row in connection.execute(newest(_table.c.id, _table.c.started_at, filters, **equal))]
+def list_runs(
+    connection: Connection, /, filters: Filters, dead: Collection[str], status: str | None, **equal: str | None
+) -> list[Run]:
+    query = newest(_table.c.id, _table.c.started_at, filters, **equal)
+    if status:
+        is_dead = and_(_table.c.id.in_(dead), _table.c.status == "running")
+        query = query.where((case((is_dead, "crashed"), else_=_table.c.status) if dead else _table.c.status) == status)
+    return [_as_run(row, dead) for row in connection.execute(query)]
 
 
 def count_runs(connection: Connection) -> int:
     return connection.execute(select(func.count()).select_from(_table)).scalar_one()
 
 
-def _as_run(row: Row[Any]) -> Run:
+def _as_run(row: Row[Any], dead: Collection[str]) -> Run:
+    status, message = ("crashed", _CRASHED) if row.id in dead and row.status == "running" else (row.status, row.message)
     settings = json.loads(row.settings)
     version, pipeline = settings.pop(SETTINGS_VERSION, 1), settings.pop(PIPELINE, None)
     return Run(
         id=row.id,
         flow=row.flow,
         name=row.name,
-        status=row.status,
+        status=status,
         settings=settings,
         packages=json.loads(row.packages),
         result=json.loads(row.result or "null"),
-        message=row.message,
+        message=message,
         user=row.user_name,
         host=row.host,
         folder=row.folder,
@@ -234,3 +240,12 @@ def mark_crashed(database: Database) -> None:
 
     if not all(database.read(running).values()):
         database.write(mark)
+
+
+def notice_crashes(database: Database) -> list[str]:
+    """The same for a look-up, which needs no write access. Return the dead runs that could not be marked."""
+    try:
+        mark_crashed(database)
+    except (RegistryError, OSError):
+        return [run for run, alive in database.read(running).items() if not alive]
+    return []

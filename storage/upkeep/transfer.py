@@ -12,7 +12,7 @@ from tokenmill.imports import load
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.artifacts import with_state
 from tokenmill.storage.db.integrity import intact_objects, remember_objects
-from tokenmill.storage.db.runs import mark_crashed
+from tokenmill.storage.db.runs import notice_crashes
 from tokenmill.storage.db.takedowns import load_erasures
 from tokenmill.storage.db.transfer import Arrival, gather, register
 from tokenmill.storage.recorder import Recorder
@@ -24,7 +24,7 @@ from tokenmill.storage.upkeep.bundle import Bundle
 
 def pack(registry: Registry, refs: Sequence[str] | None) -> Bundle:
     """Gather versions with their ancestors; or with None, all versions, aliases and finished runs."""
-    mark_crashed(registry.database)
+    notice_crashes(registry.database)
     tables = registry.database.read(gather, refs)
     return Bundle(registry.database.location, tables, lambda sha256: registry.store.open(object_key(sha256)))
 
