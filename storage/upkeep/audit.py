@@ -14,7 +14,7 @@ from tokenmill.errors import InputError, RemoteError
 from tokenmill.io.files import JsonObject
 from tokenmill.storage.db.aliases import load_aliases
 from tokenmill.storage.db.artifacts import all_edges, all_states, load_artifacts, with_state
-from tokenmill.storage.db.database import Connection
+from tokenmill.storage.db.database import Connection, RegistryError
 from tokenmill.storage.db.events import GENESIS, EventRow, event_hash, event_rows, seal
 from tokenmill.storage.db.integrity import THREADS, remember_hashes
 from tokenmill.storage.db.schema import VersionRow
@@ -24,6 +24,7 @@ from tokenmill.storage.records import EXTERNAL, MODEL, Artifact
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import Store, folder_key, object_key
+from tokenmill.storage.upkeep.removal import refuse_if_emptied
 
 REMEDY = "A damaged file is rebuilt by the command that made it. Restore edited rows from a backup."
 
@@ -92,6 +93,7 @@ def audit(registry: Registry, head: str | None = None) -> Audit:
     wanted = head and head.strip().lower().removeprefix("sha256:")
     if head is not None and not re.fullmatch(r"[0-9a-f]{16,64}", wanted or ""):
         raise InputError("--head takes the hash that an earlier audit printed, or at least its first 16 characters.")
+    refuse_if_emptied(registry)
     records = registry.database.read(_read_records)
     problems = records.problems
     if wanted and not any(known.startswith(wanted) for known in records.hashes):
@@ -207,7 +209,8 @@ def _damage(registry: Registry, records: _Records, sizes: dict[str, int]) -> lis
         in_folders = list(pool.map(lambda artifact: list(_folder_problems(store, artifact, bad)), published))
     # An object may rot under an unchanged ETag. From now on, that ETag must not vouch for it.
     tags = {object_key(sha256): (store.tag(object_key(sha256)), found) for sha256, found in bad.items()}
-    remember_hashes(registry.database, {store.location(k): (t, h) for k, (t, h) in tags.items() if t and h})
+    with suppress(RegistryError, OSError):  # an auditor need not have write access
+        remember_hashes(registry.database, {store.location(k): (t, h) for k, (t, h) in tags.items() if t and h})
     problems = {artifact.digest: found for artifact, found in zip(published, in_folders, strict=True)}
     for digest, artifact in records.stored.items():
         for file in (file for file in artifact.files if file.sha256 in bad):

@@ -1,21 +1,26 @@
 """Removing versions, and collecting garbage.
 
-Rows change first and files go afterwards, so a crash in between leaves only garbage for the next collection.
+Rows change first and files go afterwards, so a crash in between leaves only garbage for the next collection. Only where
+the disk is too full for that do the files go first; a crash then leaves rows of garbage, which the next one removes.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tokenmill.errors import InputError
+from tokenmill.failures import is_out_of_space, lost_registry
 from tokenmill.storage.db.aliases import load_aliases
 from tokenmill.storage.db.artifacts import all_states, end_artifacts, hashes_in, held_among, walk, with_state
-from tokenmill.storage.db.database import Connection, batches
-from tokenmill.storage.db.runs import live_runs, made_by, mark_crashed
+from tokenmill.storage.db.database import Connection, batches, confirm_lock
+from tokenmill.storage.db.runs import count_runs, live_runs, made_by, notice_crashes
 from tokenmill.storage.db.schema import VersionRow
-from tokenmill.storage.db.takedowns import kept_for_takedowns
+from tokenmill.storage.db.takedowns import kept_for_takedowns, load_takedowns
 from tokenmill.storage.db.versions import end_version, published, resolve, touched_by, version_rows, versions_of
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store.base import folder_key, object_key
+from tokenmill.storage.store.base import Store, folder_key, object_key
+
+T = TypeVar("T")
 
 _DELETIONS_PER_LOCK = 200
 
@@ -42,7 +47,7 @@ def remove_versions(registry: Registry, refs: Sequence[str], *, why: str = "", a
             end_version(connection, version, "remove", why)
         return list(doomed)
 
-    return (registry.database.write if apply else registry.database.read)(remove)
+    return _transact(registry, remove, apply=apply)
 
 
 def remove_old_versions(
@@ -61,7 +66,14 @@ def remove_old_versions(
             end_version(connection, version, "remove", why)
         return list(doomed), needed
 
-    return (registry.database.write if apply else registry.database.read)(remove)
+    return _transact(registry, remove, apply=apply)
+
+
+def _transact(registry: Registry, work: Callable[[Connection], T], *, apply: bool) -> T:
+    if not apply:
+        return registry.database.read(work)
+    with registry.database.using_reserve():
+        return registry.database.write(work)
 
 
 def _newest_first(connection: Connection, name: str) -> list[VersionRow]:
@@ -87,22 +99,58 @@ def _why_needed(connection: Connection, version: VersionRow, doomed: Collection[
 
 def collect_garbage(registry: Registry, *, apply: bool) -> Collected:
     """Drop the artifacts that nothing needs, and delete the files that no other artifact holds."""
-    mark_crashed(registry.database)
+    refuse_if_emptied(registry)
+    notice_crashes(registry.database)
+    store, sharing = registry.store, other_registries(registry)
+    gone: dict[str, int] = {}
 
-    def mark(connection: Connection) -> tuple[int, set[str], str | None]:
+    def mark(connection: Connection, *, files_first: bool = False) -> tuple[int, set[str], str | None]:
         stored = {digest for digest, state in all_states(connection).items() if state == "stored"}
         kept = stored & _needed(connection)
+        hashes, waiting = hashes_in(connection, kept), sharing or _why_wait(connection)
+        if files_first and not waiting:
+            gone.update(_objects_other_than(store, hashes))
+            _delete(connection, store, [*store.folders() - set(map(folder_key, kept)), *gone])
+            store.sweep(other_hosts=True)
         if apply:
             end_artifacts(connection, stored - kept, "removed")
-        return len(stored - kept), hashes_in(connection, kept), _why_wait(connection)
+        return len(stored - kept), hashes, waiting
 
-    sharing = other_registries(registry)
-    artifacts, kept, waiting = (registry.database.write if apply else registry.database.read)(mark)
-    loose = {key: size for key, size in registry.store.objects().items() if _last(key) not in kept}
-    waiting = sharing or waiting
+    if not apply:
+        artifacts, kept, waiting = registry.database.read(mark)
+    else:
+        with registry.database.using_reserve():
+            try:
+                artifacts, kept, waiting = registry.database.write(mark)
+            except OSError as error:
+                if not is_out_of_space(error):
+                    raise
+                artifacts, kept, waiting = registry.database.write(mark, files_first=True)
+    loose = _objects_other_than(store, kept)
     if apply and not waiting:
         waiting = _sweep(registry, loose)
-    return Collected(artifacts, len(loose), sum(loose.values()), waiting)
+    return Collected(artifacts, len(loose | gone), sum((loose | gone).values()), waiting)
+
+
+def refuse_if_emptied(registry: Registry) -> None:
+    """To a registry that has lost its rows, every file would look like garbage."""
+
+    def is_empty(connection: Connection) -> bool:
+        return not (count_runs(connection) or load_takedowns(connection))
+
+    read = registry.database.read
+    if read(is_empty) and registry.store.objects() and read(is_empty):  # again, since a first run may have just begun
+        raise lost_registry(registry.database.location, "has no record of any run", registry.store.location(""))
+
+
+def _objects_other_than(store: Store, hashes: Collection[str]) -> dict[str, int]:
+    return {key: size for key, size in store.objects().items() if _last(key) not in hashes}
+
+
+def _delete(connection: Connection, store: Store, keys: Iterable[str]) -> None:
+    for key in keys:
+        confirm_lock(connection)
+        store.delete(key)
 
 
 def _needed(connection: Connection) -> set[str]:
@@ -128,7 +176,10 @@ def other_registries(registry: Registry) -> str | None:
     if not others:
         return None
     marker = registry.store.location(others[0])
-    return f"another registry keeps files in this store. If that one is no longer used, delete {marker}"
+    return (
+        "another registry keeps files in this store, and they look like garbage from here. If that registry was lost, "
+        f"restore it. Only if none of its versions is wanted, or all were pushed to this one, delete {marker}"
+    )
 
 
 def _last(key: str) -> str:
@@ -148,9 +199,7 @@ def _sweep(registry: Registry, objects: Iterable[str]) -> str | None:
         names = [_last(key) for key in keys]
         needed = set(map(object_key, held_among(connection, names)))
         needed.update(map(folder_key, with_state(connection, [f"sha256:{name}" for name in names], "stored")))
-        for key in keys:
-            if key not in needed:
-                store.delete(key)
+        _delete(connection, store, [key for key in keys if key not in needed])
         if not keys:
             store.sweep(other_hosts=True)
         return None

@@ -20,7 +20,7 @@ from tokenmill.storage.records import TRACE, Artifact, Takedown
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import folder_key, object_key
 from tokenmill.storage.upkeep.findings import Findings
-from tokenmill.storage.upkeep.removal import other_registries, sweep_loose_files
+from tokenmill.storage.upkeep.removal import other_registries, refuse_if_emptied, sweep_loose_files
 from tokenmill.storage.upkeep.requests import Request
 from tokenmill.storage.upkeep.search import search
 from tokenmill.storage.upkeep.standing import listed_by
@@ -39,6 +39,7 @@ class Outcome:
 
 def purge(registry: Registry, found: Findings | None, *, why: str = "") -> Outcome:
     """Erase what a search `everywhere` found, and keep it out from now on. Finish every unfinished takedown too."""
+    refuse_if_emptied(registry)
     number = enter(registry, found, why) if found and (found.hits or len(found.hashes) or len(found.sources)) else None
     unfinished = [takedown for takedown in registry.takedowns()[::-1] if takedown.state == "unfinished"]
     # A file that was damaged then may have been restored since.

@@ -94,7 +94,8 @@ def test_damage_in_the_store_is_found_and_then_rebuilt(registry, mill, damage, p
 
 
 def test_a_file_that_nothing_names_is_counted_but_no_problem(registry):
-    put(registry.store, {"a": "left by a crash"})
+    with recording(registry):
+        put(registry.store, {"a": "left by a crash"})
     report = audit(registry)
     assert (report.problems, report.unreferenced) == ([], 1)
 

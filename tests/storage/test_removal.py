@@ -97,6 +97,8 @@ def test_gc_in_a_loop_harms_no_run(registry):
 def test_gc_leaves_a_store_that_another_registry_uses(registry, mill, tmp_path):
     with Registry(tmp_path / "other", store=str(registry.home / "store")) as other:
         build(other)
+        with recording(registry):
+            pass
         waiting = mill("gc", "--yes")["waiting"]
         assert "another registry" in waiting
         assert audit(other).problems == []
@@ -112,7 +114,8 @@ def test_gc_touches_nothing_that_is_not_the_stores_own(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     with Registry(tmp_path / "home", store=str(tmp_path)) as registry:
-        put(registry.store, {"a": "garbage"})
+        with recording(registry):
+            put(registry.store, {"a": "garbage"})
         assert collect_garbage(registry, apply=True).files == 1
     assert all((tmp_path / name).exists() for name in theirs)
 
