@@ -1,139 +1,106 @@
-"""Kill a real build at seeded moments, run it again, and count how many end as an unbroken build does.
+"""Kill each command that writes at seeded moments, run it again, and count how many end as an unbroken run does.
 
-Each build is the whole command in a process of its own, against a real Prefect server. The processes are forked from
-one that has imported the libraries, so the kills fall on the work and not on the imports.
+Each is the whole command in a process of its own, against a real Prefect server. The processes are forked from one
+that has loaded the libraries and the kernels, so the kills fall on the work and not on the start-up.
 """
 
 import argparse
-import json
-import multiprocessing
+import gc
 import os
 import random
-import shutil
+import select
 import signal
+import statistics
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections import Counter
 from pathlib import Path
 from uuid import UUID
 
-from benchmarks.harness import CORES, corpus_texts, print_table, timed
-from tokenmill.cli.app import run
+from benchmarks.harness import corpus_texts, print_table
+from tests.ops.crashing import CASES, Site, State, Trial, statements_compiled_once
 from tokenmill.flows.server.connection import prefect_server
-from tokenmill.storage.records import Run
-from tokenmill.storage.registry import Registry
-from tokenmill.storage.upkeep.audit import audit
 
-PRELOADED = [
-    "benchmarks.crashes",
-    "tokenmill.cli.making",
-    "tokenmill.flows.building",
-    "prefect.flow_engine",
-    "prefect.task_engine",
-]
-FLAGS = ["--name", "web", "--vocab-size", "4000", "--splits", "train=0.9,val=0.1", "--json"]
-FILES_PER_DOMAIN = 2
-
-processes = multiprocessing.get_context("forkserver")
+COLUMNS = ("Kills", "Left changes on disk", "Recovered")
 
 
-def thin_corpus(corpus: Path, out: Path, every: int) -> Path:
-    for domain in sorted(path for path in corpus.iterdir() if path.is_dir()):
-        lines = [json.dumps({"text": text}) + "\n" for text in corpus_texts(domain, every)]
-        (out / domain.name).mkdir(parents=True)
-        for part in range(FILES_PER_DOMAIN):
-            (out / domain.name / f"{part}.jsonl").write_text("".join(lines[part::FILES_PER_DOMAIN]))
-    return out
+def forked(trial: Trial, kill_after: float | None = None) -> float | None:
+    """Run the command from its start. Return its seconds, or None if the kill came before it had ended."""
+    trial.site.start(trial.case.start)
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.write(writing, b"started")
+            os.write(writing, b"%d" % trial.site.run(trial.case).status)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        pipe.read(len(b"started"))
+        start = time.perf_counter()
+        select.select([pipe], [], [], kill_after)
+        seconds = time.perf_counter() - start
+        os.kill(child, signal.SIGKILL)
+        _, ending = os.waitpid(child, 0)
+        status = pipe.read()
+    if status == b"0":
+        return seconds
+    if status or kill_after is None or not os.WIFSIGNALED(ending) or os.WTERMSIG(ending) != signal.SIGKILL:
+        raise SystemExit(f"`{trial.case.line}` failed by itself.")
+    return None
 
 
-def command(corpus: Path, home: Path) -> None:
-    with home.with_suffix(".json").open("w") as sys.stdout, home.with_suffix(".log").open("a") as sys.stderr:
-        status = run(["build", str(corpus), *FLAGS, "--home", str(home)])
-    os._exit(status)
-
-
-def build(corpus: Path, home: Path, kill_after: float | None = None) -> int | None:
-    """Return the exit status."""
-    process = processes.Process(target=command, args=(corpus, home))
-    process.start()
-    process.join(kill_after)
-    process.kill()
-    process.join()
-    return process.exitcode
-
-
-def digests(home: Path) -> dict[str, str]:
-    result = json.loads(home.with_suffix(".json").read_text())
-    return {result[kind]["ref"]: result[kind]["digest"] for kind in ("tokenizer", "dataset")}
-
-
-def trial(corpus: Path, home: Path, moment: float, expected: dict[str, str]) -> tuple[int, str | None]:
-    """Return how many steps the second run reused, and what went wrong, if anything."""
-    while build(corpus, home, kill_after=moment) != -signal.SIGKILL:  # it finished first
-        shutil.rmtree(home)
-        moment *= 0.9
-    with Registry.open(home) as registry:
-        if problems := audit(registry).problems:
-            return 0, f"a partial artifact was visible: {problems[0]}"
-        if build(corpus, home):
-            return 0, home.with_suffix(".log").read_text()[-500:]
-        second, *killed = registry.runs()
-        reused = sum(step.reused for step in registry.steps(second.id))
-        finished = {step.key for run in killed for step in registry.steps(run.id) if step.digest}
-        repeated = finished & {step.key for step in registry.steps(second.id) if not step.reused}
-        faults = {
-            "other digests or versions": digests(home) != expected,
-            "the audit fails": audit(registry).problems,
-            "finished steps ran again": repeated,
-            "the killed run is not shown as crashed": any(map(looks_alive, killed)),
-            "temporary files were left": any((home / "store" / "tmp").iterdir()),
-        }
-    shutil.rmtree(home)
-    return reused, ", ".join(fault for fault, found in faults.items() if found) or None
-
-
-def looks_alive(killed: Run) -> bool:
-    from prefect import get_client
+def check_prefect(state: State) -> None:
+    from prefect import get_client  # not before its settings are made
 
     with get_client(sync_client=True) as client:
-        state = client.read_flow_run(UUID(killed.prefect_run_id)).state
-    ended_itself = killed.status == "succeeded"  # killed while it printed the result
-    return not ended_itself and (killed.status != "crashed" or not state or not state.is_crashed())
+        for run in state.runs.values():
+            if run.status == "crashed" and run.prefect_run_id:
+                assert client.read_flow_run(UUID(run.prefect_run_id)).state.is_crashed(), "Prefect shows it as alive"
+
+
+def kill_often(trial: Trial, kills: int, generator: random.Random) -> Counter[str]:
+    """The command's time is cut into equal parts, and each gets one kill. One that comes too late is drawn again."""
+    counts, times = Counter[str](), [forked(trial), forked(trial)]
+    for part in range(kills):
+        while True:
+            share = (part + generator.random()) / kills
+            if (seconds := forked(trial, share * statistics.median_low(times[-3:]))) is None:
+                break
+            times.append(seconds)
+        counts["Kills"] += 1
+        try:
+            stopped = trial.check_stopped()
+            counts["Left changes on disk"] += stopped != trial.before
+            check_prefect(trial.check_rerun(stopped))
+            counts["Recovered"] += 1
+        except AssertionError as error:
+            print(f"`{trial.case.line}`, killed {share:.0%} of the way: {error}", file=sys.stderr, flush=True)
+    return counts
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--every", type=int, default=400, help="build every Nth document")
+    parser.add_argument("--kills", type=int, default=300)
+    parser.add_argument("--every", type=int, default=1000, help="take every Nth document")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    processes.set_forkserver_preload(PRELOADED)
-    with tempfile.TemporaryDirectory() as name, prefect_server(Path(name)), ThreadPoolExecutor(CORES) as pool:
-        work = Path(name)
-        corpus = thin_corpus(options.corpus, work / "corpus", options.every)
-        if build(corpus, work / "unbroken"):  # also compiles the kernels
-            raise SystemExit((work / "unbroken.log").read_text())
-        expected = digests(work / "unbroken")
-        seconds, _ = timed(lambda: list(pool.map(lambda n: build(corpus, work / f"timed-{n}"), range(CORES))))
-        generator = random.Random(options.seed)
-        moments = [seconds * (n + generator.random()) / options.kills for n in range(options.kills)]
-        outcomes = list(
-            pool.map(lambda n: trial(corpus, work / f"kill-{n}", moments[n], expected), range(options.kills))
-        )
-    problems = [
-        f"killed after {moment:.2f} s: {problem}"
-        for moment, (_, problem) in zip(moments, outcomes, strict=True)
-        if problem
-    ]
-    recovered, continued = options.kills - len(problems), sum(reused > 0 for reused, _ in outcomes)
-    print_table(
-        ["unbroken build, s", "kills", "reused finished steps", "recovered"],
-        [[seconds, options.kills, continued, recovered]],
-    )
-    if problems:
-        raise SystemExit("\n".join(problems))
+    gc.set_threshold(50_000)  # as the command line does
+    texts, generator = list(corpus_texts(options.corpus, options.every)), random.Random(options.seed)
+    by_command: dict[str, Counter[str]] = {}
+    with tempfile.TemporaryDirectory() as name, prefect_server(Path(name), "trimmed"), statements_compiled_once():
+        site = Site(Path(name, "site"), texts[::2], texts[1::2])
+        for number, (title, case) in enumerate(CASES.items()):
+            counts = kill_often(Trial(site, case), len(range(number, options.kills, len(CASES))), generator)
+            by_command.setdefault(case.command, Counter()).update(counts)
+            print(f"{title}: {counts['Recovered']} of {counts['Kills']}", file=sys.stderr, flush=True)
+    by_command["All"] = total = sum(by_command.values(), Counter[str]())
+    print_table(["Command", *COLUMNS], [[command, *(n[c] for c in COLUMNS)] for command, n in by_command.items()])
+    print(f"{sum(os.times()[:4]):.0f} seconds of CPU, the server's included.")
+    raise SystemExit(total["Recovered"] < total["Kills"])
 
 
 if __name__ == "__main__":
