@@ -21,6 +21,7 @@ from sqlalchemy import Table
 
 from benchmarks.harness import factor, print_table, timed, tokenmill
 from tests.fixtures.postgres import find_binaries, running_cluster
+from tests.storage.workshop import record_step
 from tokenmill.cli.app import run
 from tokenmill.json_records import as_time
 from tokenmill.storage import Registry
@@ -120,7 +121,7 @@ def recording(home: Path, url: str, files: int) -> Iterator[Sequence[object]]:
         recorder = Recorder.start(registry, "build", {}, {})
         for what, count, action in (
             ("an input file", files, lambda: (recorder.record_inputs(inputs), recorder.record_input_counts(counts))),
-            ("a step", len(keys), lambda: [recorder.record_step("step", key, "check", None) for key in keys]),
+            ("a step", len(keys), lambda: [record_step(recorder, "step", key, "check", None) for key in keys]),
             ("a reused step", len(keys), lambda: recorder.reuse(dict.fromkeys(keys, "step"))),
         ):
             yield what, timed(action)[0] / count * 1e6

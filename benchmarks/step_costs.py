@@ -9,6 +9,7 @@ from unittest import mock
 
 import psutil
 
+from tests.storage.workshop import record_step
 from tokenmill.flows.base import recorded_flow
 from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import FlowResult
@@ -73,7 +74,7 @@ def costs(home: Path) -> dict[str, float]:
         recorder = Recorder.start(registry, "costs", {}, {})
         inputs = cpu_seconds(lambda: recorder.record_inputs(files))
         counts = cpu_seconds(lambda: recorder.record_input_counts({sha: {"read": 1} for sha in hashes}))
-        listed = cpu_seconds(lambda: recorder.record_step("manifest", "key", "dataset", dataset))
+        listed = cpu_seconds(lambda: record_step(recorder, "manifest", "key", "dataset", dataset))
         recorder.finish({})
     return {
         "a task on a thread, in the flow's process": threads["flow"],

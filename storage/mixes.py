@@ -32,12 +32,11 @@ def drawn_inputs(registry: Registry, lineage: Lineage) -> dict[str, Counter[str]
 
 def _counts(registry: Registry, mix: Node) -> Iterator[dict[str, int]]:
     from tokenmill.corpus.tally import count_sources  # here, so that other lineages need no NumPy
-    from tokenmill.storage.store.tables import open_table
+    from tokenmill.storage.store.tables import open_table, table_files
 
     erasure = registry.database.read(load_erasures, digests=[mix.digest]).get(mix.digest)
     digest = erasure.trace if erasure and erasure.trace else mix.digest
-    for file in load_artifacts(registry, [digest])[digest].files:
-        if file.name.endswith(".safetensors"):
-            with open_table(registry.store, file) as table:
-                if "source" in table.names and "reason" not in table.names:
-                    yield count_sources(table.tensor("source"))
+    for file in table_files(load_artifacts(registry, [digest])[digest]):
+        with open_table(registry.store, file) as table:
+            if "source" in table.names and "reason" not in table.names:
+                yield count_sources(table.tensor("source"))

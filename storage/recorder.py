@@ -157,20 +157,6 @@ class Recorder:
 
         return self._database.write(write) if usable else {}
 
-    def record_step(
-        self,
-        name: str,
-        key: str,
-        kind: str,
-        artifact: Artifact | None,
-        parents: Iterable[str] = (),
-        details: Mapping[str, Any] | None = None,
-    ) -> StepRecord:
-        """Record a step whose files this process has just stored."""
-        store, files = self.registry.store, artifact.files if artifact else ()
-        tags = {file.sha256: tag for file in files if (tag := store.tag(object_key(file.sha256)))}
-        return self.record_steps([FinishedStep(name, key, kind, artifact, list(parents), details or {}, tags)])[0]
-
     def record_steps(self, finished: Sequence[FinishedStep]) -> list[StepRecord]:
         """Record steps in one commit. Their details come back through JSON, just as they will when they are reused."""
         store, first = self.registry.store, self._reserve(len(finished))

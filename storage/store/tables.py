@@ -6,11 +6,15 @@ from typing import IO
 
 from tokenmill.arrays.tables import TableFile
 from tokenmill.arrays.tensor_layout import read_layout
-from tokenmill.storage.records import StoredFile
+from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, object_key
 
 Opener = Callable[[str], IO[bytes]]
 """Opens a file by its SHA-256, in a store or in a bundle."""
+
+
+def table_files(artifact: Artifact) -> list[StoredFile]:
+    return [file for file in artifact.files if file.name.endswith(".safetensors")]
 
 
 def opener(store: Store) -> Opener:

@@ -7,7 +7,6 @@ import numpy as np
 
 from tokenmill import progress
 from tokenmill.arrays.hash_sets import NO_KEYS, hex_of
-from tokenmill.cleaning.takedowns import read_list
 from tokenmill.errors import InputError
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.database import Connection
@@ -21,13 +20,13 @@ from tokenmill.storage.upkeep.bundle import Bundle
 from tokenmill.storage.upkeep.findings import Findings, Stored
 from tokenmill.storage.upkeep.requests import Request
 from tokenmill.storage.upkeep.search import Search, name_artifacts, search
-from tokenmill.storage.upkeep.standing import lists_of, standing_takedowns
+from tokenmill.storage.upkeep.standing import lists_of, read_listing, standing_takedowns
 from tokenmill.storage.upkeep.takedown import require_unchanged
 from tokenmill.storage.upkeep.traces import trace_of_sample
 
 
 def _request_for(registry: Registry, lists: Sequence[Artifact]) -> Request:
-    keys = [read_list(registry.store.file(listing.files[0])) for listing in lists]
+    keys = [read_listing(registry, listing) for listing in lists]
     documents, sources = ([NO_KEYS, *(each[name] for each in keys)] for name in ("documents", "sources"))
     return Request(np.sort(np.concatenate(documents)), np.sort(np.concatenate(sources)))
 

@@ -34,7 +34,7 @@ from tokenmill.storage.db.takedowns import applied_to, load_erasures
 from tokenmill.storage.db.versions import versions_of
 from tokenmill.storage.records import MODEL, PART, TAKEDOWN, TRACE, Artifact, StoredFile
 from tokenmill.storage.registry import Registry
-from tokenmill.storage.store.tables import Opener, opener, table_in
+from tokenmill.storage.store.tables import Opener, opener, table_files, table_in
 from tokenmill.storage.upkeep.findings import Erased, Findings, Hit, Match, Stored
 from tokenmill.storage.upkeep.requests import Request, TextSearch
 from tokenmill.storage.upkeep.standing import takedowns_naming
@@ -130,9 +130,7 @@ class Search:
         self._copies: list[Array] = []
         artifacts = [each.artifact for each in found.stored.values() if not each.has_sidecars and each.kind != "export"]
         artifacts += [each.trace for each in found.erased.values() if each.trace]
-        self._tables = {
-            f.sha256: (each, f) for each in artifacts for f in each.files if f.name.endswith(".safetensors")
-        }
+        self._tables = {file.sha256: (each, file) for each in artifacts for file in table_files(each)}
 
     def run(self, request: Request, text: TextSearch | None = None) -> None:
         found = self._found
@@ -161,7 +159,7 @@ class Search:
                 with table_in(self._open, pair[1]) as table:
                     look(*pair, table)
             except (CheckError, InputError, ValueError, IndexError):  # the last two, for tensors that do not agree
-                self._found.unreadable.append(f"{pair[1].name} (sha256 {pair[1].sha256[:12]})")
+                self._found.unreadable.append(_named(pair[1]))
             advance(pair[1].size)
 
         listed = list(tables)
@@ -233,7 +231,7 @@ class Search:
         trained, held_out = (count or (None if blind else 0) for count in counts)
         if trained != 0:
             self._found.trained[digest] = trained
-        tables = (file for file in sample.files if file.name.endswith(".safetensors") and file.name != DOCUMENTS_FILE)
+        tables = (file for file in table_files(sample) if file.name != DOCUMENTS_FILE)
         hits = (Hit(file, held_out if file.name == HELD_OUT_FILE else trained) for file in tables)
         self._by_file |= {hit.file.sha256: hit for hit in hits if hit.count != 0}
 
@@ -257,7 +255,7 @@ class Search:
             with self._open(file.sha256) as stream:
                 keys = keys_of([json.loads(line)["content_hash"] for line in stream])
         except (ValueError, KeyError, FileNotFoundError):
-            self._found.unreadable.append(f"{file.name} (sha256 {file.sha256[:12]})")
+            self._found.unreadable.append(_named(file))
             return
         if count := int(is_among(keys, self._found.hashes).sum()):
             self._by_file[file.sha256] = Hit(file, count, content=False)
@@ -298,6 +296,10 @@ class Search:
                 hits = (self._by_file.get(file.sha256) for file in erased.trace.files)
                 if count := sum(hit.count or 0 for hit in hits if hit):
                     found.held[digest] = count
+
+
+def _named(file: StoredFile) -> str:
+    return f"{file.name} (sha256 {file.sha256[:12]})"
 
 
 def _describe(table: TableFile, rows: Array) -> list[Match]:

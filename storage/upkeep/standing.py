@@ -19,7 +19,7 @@ from tokenmill.storage.db.takedowns import load_erasures
 from tokenmill.storage.records import PART, Artifact, Takedown
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import object_key
-from tokenmill.storage.store.tables import open_table
+from tokenmill.storage.store.tables import open_table, table_files
 from tokenmill.storage.upkeep.removal import other_registries, sweep_loose_files
 
 
@@ -38,9 +38,13 @@ def lists_of(registry: Registry, takedowns: Sequence[Takedown]) -> list[Artifact
     return lists
 
 
+def read_listing(registry: Registry, listing: Artifact) -> dict[str, Array]:
+    return read_list(registry.store.file(listing.files[0]))
+
+
 def listed_by(registry: Registry, takedown: Takedown) -> tuple[Array, Array]:
     """Return the keys of its documents, and those of its input files."""
-    keys = read_list(registry.store.file(lists_of(registry, [takedown])[0].files[0]))
+    keys = read_listing(registry, lists_of(registry, [takedown])[0])
     return keys["documents"], keys["sources"]
 
 
@@ -101,7 +105,7 @@ class Standing:
             raise InputError(f"This run would store again what takedown {number} purged. {_remedy(number)}")
 
     def _has_excluded(self, artifact: Artifact) -> bool:
-        for file in (file for file in artifact.files if file.name.endswith(".safetensors")):
+        for file in table_files(artifact):
             with open_table(self.registry.store, file) as table:
                 if "tokens" in table.names and is_among(as_keys(table.tensor("content_hash")), self.excluded).any():
                     return True
@@ -117,7 +121,7 @@ class Standing:
         places = {file.sha256: file.location for file in files if file.sha256 in whole}
         keys = keys_of(list(places))
         for listing in self.lists:
-            origins = read_list(self.registry.store.file(listing.files[0]))["origins"]
+            origins = read_listing(self.registry, listing)["origins"]
             if names := [places[sha256] for sha256 in hex_of(keys[is_among(keys, origins)])]:
                 more = f" and {len(names) - 1:,} more files" if names[1:] else ""
                 yield (

@@ -14,7 +14,7 @@ from tokenmill.errors import CheckError
 from tokenmill.sampling.sample import DOCUMENTS_FILE
 from tokenmill.storage.records import PART, Artifact, StoredFile
 from tokenmill.storage.store.base import Store
-from tokenmill.storage.store.tables import open_table, opener
+from tokenmill.storage.store.tables import open_table, opener, table_files
 from tokenmill.storage.upkeep.findings import Stored
 from tokenmill.storage.upkeep.requests import HASH_COLUMNS
 from tokenmill.storage.upkeep.search import d2_documents
@@ -50,7 +50,7 @@ class Tracer:
             for shard, keys in d2_documents(opener(self._store), stored.artifact):
                 yield replace(self._write({"content_hash": as_hashes(keys)}), name=shard.name)
             return
-        for file in (file for file in stored.artifact.files if file.name.endswith(".safetensors")):
+        for file in table_files(stored.artifact):
             if file.sha256 not in self._written:
                 self._written[file.sha256] = self._trace_table(file)
             if written := self._written[file.sha256]:

@@ -4,7 +4,18 @@ import time
 
 import pytest
 
-from tests.storage.workshop import File, build, execute, flip_byte, object_path, publish, put, recording, step
+from tests.storage.workshop import (
+    File,
+    build,
+    execute,
+    flip_byte,
+    object_path,
+    publish,
+    put,
+    record_step,
+    recording,
+    step,
+)
 from tokenmill.errors import CheckError, InputError
 from tokenmill.storage import Registry
 from tokenmill.storage.db import runs
@@ -42,8 +53,8 @@ def test_content_equal_to_the_latest_adds_no_version(registry):
 def test_a_step_is_reused_with_the_same_details(registry):
     with recording(registry) as recorder:
         artifact = put(registry.store, {"a": "1"})
-        made = recorder.record_step("make", "key", "part", artifact, [], {"pair": (1, 2), "by": {3: "é\ud800"}})
-        recorder.record_step("check", "checked", "check", None)
+        made = record_step(recorder, "make", "key", "part", artifact, [], {"pair": (1, 2), "by": {3: "é\ud800"}})
+        record_step(recorder, "check", "checked", "check", None)
     with recording(registry) as recorder:
         reused = recorder.reuse({"key": "again", "checked": "check", "unknown": "new"})
     assert list(reused) == ["key", "checked"]
@@ -108,7 +119,7 @@ def test_no_password_is_stored(registry):
     move_alias(registry, version.ref, "prod", why=f"see {url}")
     Recorder.start(registry, "build", {}, {}, None, url).fail(f"{url} failed")
     recorder = Recorder.start(registry, "verify", {}, {})
-    recorder.record_step(f"read {url}", "key", "check", None)
+    record_step(recorder, f"read {url}", "key", "check", None)
     recorder.record_check(version.digest, "hashes", False, [f"{url} is damaged"])
     recorder.finish({"dataset": {"path": url}, "warnings": [f"{url} is slow"], "problems": [{"message": url}]})
     tables = ("runs", "settings", "inputs", "versions", "events", "steps", "checks")
@@ -168,7 +179,7 @@ def test_the_packages_of_a_release_are_read_from_old_runs_only_once(registry):
 
 def test_more_keys_than_a_statement_takes(registry):
     with recording(registry) as recorder:
-        recorder.record_step("last", "k69999", "check", None)
+        record_step(recorder, "last", "k69999", "check", None)
         assert list(recorder.reuse({f"k{n}": "step" for n in range(70_000)})) == ["k69999"]
 
 

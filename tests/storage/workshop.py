@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.storage.recorder import Recorder
+from tokenmill.storage.recorder import FinishedStep, Recorder
 from tokenmill.storage.store.base import object_key
 
 
@@ -38,9 +38,15 @@ def recording(registry, flow="build", **settings):
         recorder.finish({})
 
 
+def record_step(recorder, name, key, kind, artifact, parents=(), details=None):
+    store, files = recorder.registry.store, artifact.files if artifact else ()
+    tags = {file.sha256: tag for file in files if (tag := store.tag(object_key(file.sha256)))}
+    return recorder.record_steps([FinishedStep(name, key, kind, artifact, parents, details or {}, tags)])[0]
+
+
 def step(recorder, kind, files, parents=()):
     artifact = put(recorder.registry.store, files)
-    recorder.record_step(f"make {kind}", artifact.digest[7:], kind, artifact, [each.digest for each in parents])
+    record_step(recorder, f"make {kind}", artifact.digest[7:], kind, artifact, [each.digest for each in parents])
     return artifact
 
 
