@@ -95,7 +95,7 @@ def merge_pairs(
             symbols[new].lacking = left.lacking + right.lacking
             oldest, work = now.pairs, work + pair.stop - pair.start
             changed = _replace(cells, levels, symbols, pairs, positions, touched, state, number)
-            _list_positions(pairs, positions, touched[:changed], oldest, state)
+            _list_positions(pairs, positions, touched[:changed], oldest, state, pair)
             for fresh in range(oldest, now.pairs):
                 _push(queue, state, pairs, fresh)
             now.symbols += 1
@@ -179,14 +179,20 @@ def _open_pair(pairs: Array, count: int, left: int, right: int, wanted: bool) ->
 
 
 @helper
-def _list_positions(pairs: Array, positions: Array, touched: Array, oldest: int, state: Array) -> None:
-    """List the ascending positions `touched` under their pairs, which are the new ones from `oldest` on."""
+def _list_positions(pairs: Array, positions: Array, touched: Array, oldest: int, state: Array, merged: Any) -> None:
+    """List the ascending positions `touched` under their pairs, which are the new ones from `oldest` on.
+
+    A list goes where that of the `merged` pair was, if it fits there, which spares a third of the lists' memory.
+    """
     for index in range(len(touched)):
         pairs[unsigned(touched[index] >> 32)].stop += 1
-    listed = state[0].listed
+    listed, free = state[0].listed, signed(merged.start)
     for number in range(oldest, state[0].pairs):
         pair = pairs[np.uint32(number)]
-        pair.start, pair.stop, listed = listed, listed, listed + pair.stop
+        size = signed(pair.stop)
+        fits = free + size <= merged.stop
+        pair.start = pair.stop = select(fits, free, listed)
+        free, listed = free + size * fits, listed + size * (not fits)
     state[0].listed = listed
     for index in range(len(touched)):
         pair = pairs[unsigned(touched[index] >> 32)]
