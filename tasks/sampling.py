@@ -1,7 +1,7 @@
 """The steps of a sample: index a unit, fetch its chosen passages, and join those of all units."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 
@@ -65,6 +65,7 @@ class DomainShare(JsonRecord):
 
 class Sampled(JsonRecord):
     domains: dict[str, DomainShare]
+    hashes: dict[str, str] = field(default_factory=dict)  # of its parts, by name
 
 
 class JoinSample(Step[Sampled]):
@@ -99,5 +100,10 @@ class JoinSample(Step[Sampled]):
         def chosen(file: StoredFile) -> Documents:
             return read_chosen(store.file(file))
 
-        sizes = write_sample(folder, [partial(chosen, file) for file in self.chosen], kept, self.domains, self.manifest)
-        return Sampled(domains={name: replace(share, bytes=sizes[name]) for name, share in self.shares.items()})
+        tables = [partial(chosen, file) for file in self.chosen]
+        sizes, hashes = write_sample(folder, tables, kept, self.domains, self.manifest)
+        shares = {name: replace(share, bytes=sizes[name]) for name, share in self.shares.items()}
+        return Sampled(domains=shares, hashes=hashes)
+
+    def known_hashes(self, output: Sampled) -> Mapping[str, str]:
+        return output.hashes

@@ -1,4 +1,4 @@
-"""Writing a sample from the passages that each unit gave: a sort by key that holds a few parts in memory at a time."""
+"""Writing a sample from the passages that each unit gave: a sort by key, through files if it is large."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +12,7 @@ from tokenmill.arrays.documents import Column, Documents, as_keys, is_among
 from tokenmill.arrays.ragged import Array, Ragged, offsets_of
 from tokenmill.arrays.tables import write_table
 from tokenmill.io.files import fsync, write_json
+from tokenmill.io.hashing import sha256_file
 from tokenmill.sampling.sample import (
     MANIFEST_FILE,
     PASSAGES_PREFIX,
@@ -23,7 +24,9 @@ from tokenmill.sampling.sample import (
 )
 
 PART_BYTES = 16 << 20
+MAPPED_BYTES = 512 << 20  # more text than this is first dealt into a file for each part
 
+_MAPPED_TABLES = 100  # each keeps its file open
 _THREADS = 4  # some wait for the disk while the others copy
 
 
@@ -33,8 +36,11 @@ def write_sample(
     index: Iterable[Documents],
     domains: Sequence[str],
     manifest: Mapping[str, Any],
-) -> dict[str, int]:
-    """Return each domain's bytes. Each of `chosen` is opened twice; `index` has only documents that are not dropped."""
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Return each domain's bytes, and the SHA-256 of each part as read back.
+
+    Each of `chosen` is called twice. `index` has only documents that are not dropped.
+    """
     tables = (table() for table in chosen)
     described = [(np.array(t.array("key")), np.array(t.array("pool")), t.ragged("text").lengths) for t in tables]
     keys, pools, lengths = map(np.concatenate, zip(*described, strict=True))
@@ -45,25 +51,33 @@ def write_sample(
     edges = np.unique([*sizes.searchsorted(np.arange(0, sizes[-1], PART_BYTES)), trained]).tolist()
     members = [order[start:stop] for start, stop in pairwise([*edges, len(order)])]  # the last are the held-out
     repeats = _repeats(pools, order, domains, manifest[REPEATED_COUNTS]) if REPEATED_COUNTS in manifest else None
+    hashes: dict[str, str] = {}
 
     def write_part(part: int) -> None:
         rows, path = members[part], folder / f"{PASSAGES_PREFIX}-{part:05}.safetensors"
-        text = spills.take(part)
+        text = source.take(part).take(np.sort(rows).searchsorted(rows))
         if part == len(members) - 1:
             write_held_out(folder, text, Ragged.of_strings(domains[pool // 2] for pool in pools[rows].tolist()))
             return
         columns: dict[str, Column] = {"text": text} | ({} if repeats is None else {"repeats": repeats[rows]})
         write_table(path, columns, schema=SCHEMA, main="text")
-        fsync(path)  # which the store would wait for, one part after another
+        fsync(path)  # the store would flush and hash one part after another
+        hashes[path.name] = sha256_file(path)
 
-    spills = _Spills(folder, members, lengths)
+    firsts = offsets_of([len(each[0]) for each in described])
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(spills.deal, chosen, offsets_of([len(each[0]) for each in described])))
-        list(pool.map(write_part, range(len(members))))
-    stored = {"trained": keys[order[:trained]], "held_out": keys[order[trained:]]}
-    write_documents(folder, **_documents_with(stored, index))
+        if lengths.sum() <= MAPPED_BYTES and len(chosen) <= _MAPPED_TABLES:
+            source: _Mapped | _Spills = _Mapped(chosen, firsts, members)
+        else:
+            source = _Spills(folder, members, lengths)
+            list(pool.map(source.deal, chosen, firsts))
+        written = pool.map(write_part, range(len(members)))
+        stored = {"trained": keys[order[:trained]], "held_out": keys[order[trained:]]}
+        write_documents(folder, **_documents_with(stored, index))
+        list(written)
     write_json(folder / MANIFEST_FILE, {"schema": SCHEMA, "sampling": manifest})
-    return {name: int(lengths[pools == 2 * place].sum()) for place, name in enumerate(domains)}
+    by_domain = {name: int(lengths[pools == 2 * place].sum()) for place, name in enumerate(domains)}
+    return by_domain, dict(sorted(hashes.items()))
 
 
 def _repeats(pools: Array, order: Array, domains: Sequence[str], counted: Mapping[str, int]) -> Array:
@@ -74,6 +88,19 @@ def _repeats(pools: Array, order: Array, domains: Sequence[str], counted: Mappin
             rounds, rest = divmod(total, len(rows))
             repeats[rows] = rounds + (np.arange(len(rows)) < rest)
     return repeats
+
+
+class _Mapped:
+    """All tables at once. `firsts` has the number of each one's first passage among all."""
+
+    def __init__(self, chosen: Sequence[Callable[[], Documents]], firsts: Array, members: Sequence[Array]) -> None:
+        self._texts, self._firsts, self._members = [table().ragged("text") for table in chosen], firsts, members
+
+    def take(self, part: int) -> Ragged:
+        """Return a part's passages in their order of arrival."""
+        rows = np.sort(self._members[part])
+        owned = zip(self._texts, np.split(rows, rows.searchsorted(self._firsts[1:-1])), self._firsts[:-1], strict=True)
+        return Ragged.concat([text.take(own - first) for text, own, first in owned])
 
 
 class _Spills:
@@ -98,11 +125,11 @@ class _Spills:
                 spill.write(text.take(rows).data.data)
 
     def take(self, part: int) -> Ragged:
-        """Return a part in its members' order, and remove its file."""
+        """Return a part's passages in their order of arrival, and remove its file."""
         arrived = np.sort(self._members[part])
         text = Ragged(np.fromfile(self._paths[part], np.uint8), offsets_of(self._lengths[arrived]))
         self._paths[part].unlink()
-        return text.take(arrived.searchsorted(self._members[part]))
+        return text
 
 
 def _documents_with(stored: Mapping[str, Array], index: Iterable[Documents]) -> dict[str, Array]:

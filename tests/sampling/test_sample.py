@@ -15,6 +15,7 @@ from tokenmill.corpus.options import ReadOptions
 from tokenmill.corpus.read import read_documents
 from tokenmill.corpus.tally import Tally
 from tokenmill.errors import InputError
+from tokenmill.io.hashing import artifact_digest, hash_folder
 from tokenmill.sampling import assemble, index
 from tokenmill.sampling.sample import DOCUMENTS_FILE, SCHEMA
 from tokenmill.splits import SplitOptions
@@ -64,13 +65,17 @@ def test_each_domain_gives_its_lowest_keys_up_to_the_cap(take_sample, folder, se
     assert trains_on(taken, WEB) == [text in taken.passages for text in WEB]
 
 
-@pytest.mark.parametrize("total", [100, 10_000])
-def test_the_digest_ignores_how_documents_are_spread_over_files(take_sample, folder, tmp_path, monkeypatch, total):
+@pytest.mark.parametrize(("total", "mapped"), [(100, 0), (10_000, 0), (10_000, assemble.MAPPED_BYTES)])
+def test_the_digest_ignores_how_documents_are_spread_over_files(
+    take_sample, folder, tmp_path, monkeypatch, total, mapped
+):
     monkeypatch.setattr(assemble, "PART_BYTES", 1500)
     settings = {"quota_total_lines": total, "max_sentence_length": 20, "splits": "train=0.8,val=0.2"}
     whole = take_sample(folder, **settings)
     assert len(whole.sample.parts) > (3 if total > 100 else 0)
+    assert artifact_digest(hash_folder(whole.sample.folder)) == whole.digest
 
+    monkeypatch.setattr(assemble, "MAPPED_BYTES", mapped)
     monkeypatch.setattr("tokenmill.corpus.inputs.SMALL_FILE_BYTES", 100)
     monkeypatch.setattr("tokenmill.corpus.read.BATCH_BYTES", 2000)
     monkeypatch.setattr(index, "_FILE_BYTES", 1500)
