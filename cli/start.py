@@ -1,6 +1,7 @@
 """The program's first moments. A flow's server takes longest to boot, so it starts before the flags are parsed."""
 
 import gc
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ _ENCODING = {"build", "demo", "grow", "run", "shard", "train"}  # these read fir
 def main() -> None:
     guard_streams()
     limit_library_threads()
+    logging.raiseExceptions = False  # or each log line that a failing Prefect server refuses is reported too
     with ExitStack() as stack:
         if _runs_flow(words := sys.argv[1:]):
             from tokenmill.flows.server.connection import server_ahead

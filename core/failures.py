@@ -150,8 +150,11 @@ def of_postgres(error: BaseException, location: str) -> str:
 
 
 def _of_registry(error: BaseException, location: str, remedy: str) -> str:
-    reason = redact(str(error).strip().partition("\n")[0]).rstrip(".")
-    return f"The registry at {location} cannot be used: {reason}. {remedy}"
+    return f"The registry at {location} cannot be used: {_first_line(error)}. {remedy}"
+
+
+def _first_line(error: BaseException) -> str:
+    return redact(str(error).strip().partition("\n")[0]).rstrip(".")
 
 
 def of_own_server(folder: Path, was_damaged: bool) -> InputError:
@@ -159,6 +162,24 @@ def of_own_server(folder: Path, was_damaged: bool) -> InputError:
         return InputError("The Prefect server failed on its damaged database, now set aside. Run the command again.")
     return InputError(
         f"The Prefect server failed; {folder / 'server.log'} says why. Check the free space on that disk, {AGAIN}"
+    )
+
+
+def of_served(folder: Path, error: BaseException) -> InputError:
+    return InputError(
+        f"The Prefect server of `tokenmill serve` failed ({_first_line(error)}); {folder / 'server.log'} may say why. "
+        f"Restart it, {AGAIN}"
+    )
+
+
+def of_other_server(api_url: str, error: BaseException, http_status: int) -> InputError:
+    if http_status in (401, 403):
+        problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
+    else:
+        remedy = "Look in its log" if http_status >= 500 else "Start it"
+        problem = f"cannot be used ({_first_line(error)}). {remedy} and run the command again"
+    return InputError(
+        f"The Prefect server at {redact(api_url)} {problem}, or unset PREFECT_API_URL to use a private one."
     )
 
 

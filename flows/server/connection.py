@@ -19,11 +19,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
-from tokenmill.failures import of_own_server, why_unwritable
+from tokenmill.failures import of_other_server, of_own_server, of_served, why_unwritable
 from tokenmill.flows.server import database
 from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.io.files import atomic_file
-from tokenmill.io.locations import redact
 from tokenmill.io.sharing import group_rights, make_folder, open_shared, share
 from tokenmill.storage.home import make_home
 from tokenmill.storage.machines import on_one_machine
@@ -67,8 +66,9 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
         ui_url = _last_ui_url(folder)
         if _is_served(folder):
             served = json.loads((folder / "served.json").read_bytes())
-            with connected(folder, served["api_url"], served["password"], ui_url), _explained(served["api_url"]):
-                yield served["api_url"]
+            api_url = served["api_url"]
+            with connected(folder, api_url, served["password"], ui_url), _explained(api_url, folder):
+                yield api_url
             return
         mention_profile_server()
         if folder not in _ahead:
@@ -102,26 +102,25 @@ def _start_private(folder: Path, mode: Mode) -> _Private:
 
 
 @contextmanager
-def _explained(api_url: str) -> Iterator[None]:
-    """Turn a failure to reach somebody else's server into a message."""
+def _explained(api_url: str, folder: Path | None = None) -> Iterator[None]:
+    """Turn a failure of another process's server into a message. It has its files in `folder`, if that is known."""
     try:
         yield
     except Exception as error:
         if not (cause := _failed_request(error)) or not str(cause.request.url).startswith(api_url.rstrip("/")):
             raise
-        if _status_of(cause) in (401, 403):
-            problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
-        else:
-            problem = f"cannot be used ({str(cause).partition(chr(10))[0]}). Start it and run the command again"
-        raise InputError(
-            redact(f"The Prefect server at {api_url} {problem}, or unset PREFECT_API_URL to use a private one.")
-        ) from error
+        if folder:
+            raise why_unwritable(folder) or of_served(folder, cause) from error
+        raise of_other_server(api_url, cause, _status_of(cause)) from error
 
 
 def _failed_request(error: Exception) -> "httpx.HTTPError | None":
+    """Look behind a message too: a flow takes its command's server for a stranger's, and the command knows better."""
     import httpx
 
-    cause = error.__cause__ if isinstance(error, RuntimeError) else error
+    cause: BaseException | None = error
+    while isinstance(cause, RuntimeError | InputError):
+        cause = cause.__cause__
     return cause if isinstance(cause, httpx.HTTPError) else None
 
 
@@ -184,8 +183,9 @@ def server_process(
     except Exception as error:
         cause = _failed_request(error)
         if process.poll() or (cause and cause.request.url.port == port and _status_of(cause) >= 500):
+            unwritable = why_unwritable(folder)  # before stopping frees some space
             _stop(process)
-            raise server_failure(folder) from error
+            raise unwritable or server_failure(folder) from error
         raise
     finally:
         _stop(process)

@@ -11,15 +11,17 @@ import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.fixtures.commands import Cli
 from tests.operations.accounts import ALICE, BOB, TEAM, as_account
+from tests.ports import free_port
 from tests.storage.released.make import TEXTS
 from tests.storage.workshop import build, flip_byte, object_path, publish, recording, step
 from tokenmill import InputError
 from tokenmill.failures import explain
-from tokenmill.flows.server.connection import prefect_folder, server_failure
+from tokenmill.flows.server.connection import announced, prefect_folder, prefect_server, server_failure
 from tokenmill.storage import Registry
 from tokenmill.storage.db.runs import count_runs
 from tokenmill.storage.recorder import Recorder
@@ -240,6 +242,19 @@ def test_a_quota_is_named_although_sqlite_reports_only_an_io_error(disk, monkeyp
     assert mill("ls") == versions
     outcome = mill.run("alias", "dataset/web@1", "old")
     assert (outcome.status, "have the quota raised" in outcome.stderr) == (2, True), outcome.stderr
+
+
+def test_a_failure_of_the_server_of_serve_names_a_full_disk_or_else_its_log(disk):
+    def failure():
+        with pytest.raises((InputError, OSError)) as raised, prefect_server(disk / "home"):
+            httpx.get(f"{api_url}/health", trust_env=False)
+        return explain(raised.value).message
+
+    api_url = f"http://127.0.0.1:{free_port()}/api"
+    with prefect_folder(disk / "home") as folder, announced(folder, api_url, "user:password", "ui"):
+        assert f"{folder}/server.log may say why" in failure()
+        fill(disk)
+        assert failure().startswith(f"{folder}: No space left on device")
 
 
 def test_a_prefect_server_that_fails_on_a_full_disk_names_that(disk):

@@ -72,7 +72,11 @@ def test_a_damaged_database_is_set_aside_whole(folder, notices, damage):
 def test_damage_deep_in_a_large_database_fails_one_command_only(folder, notices, monkeypatch):
     monkeypatch.setattr(database, "CHECKED_BYTES", 0)
     spoil_flows(folder / "prefect.db")
-    with pytest.raises(InputError, match="now set aside"), prefect_server(folder.parent, "trimmed") as api_url:
+    with (
+        pytest.raises(InputError, match="now set aside"),
+        prefect_server(folder.parent, "trimmed"),
+        prefect_server(folder.parent) as api_url,  # as a flow does, inside its command
+    ):
         count_flows(api_url)
     (folder / "prefect.db").write_bytes(b"damage that is seen at once")
     with prefect_server(folder.parent, "trimmed") as api_url:
