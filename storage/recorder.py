@@ -12,13 +12,15 @@ from tokenmill.errors import CheckError
 from tokenmill.failures import explain
 from tokenmill.io.leases import lease, sweep
 from tokenmill.io.spread import HERE
-from tokenmill.storage.db import integrity, recording, takedowns
+from tokenmill.storage.db import recording, takedowns
 from tokenmill.storage.db.artifacts import save_artifact, save_artifacts, with_state
 from tokenmill.storage.db.database import Connection
+from tokenmill.storage.db.hashes import known_hashes, remember_hashes, save_hashes
 from tokenmill.storage.db.runs import PIPELINE, mark_crashed
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.values import as_json, current_user, now, without_passwords
 from tokenmill.storage.db.versions import add_version, as_versions, latest_row, link, linked, next_number, resolve
+from tokenmill.storage.integrity import intact_objects
 from tokenmill.storage.records import SUBFLOW, AppliedTakedown, Artifact, ReadFile, RunStep, Status, StepRecord, Version
 from tokenmill.storage.refs import check_name
 from tokenmill.storage.registry import Registry
@@ -107,11 +109,11 @@ class Recorder:
 
     def known_hashes(self, tags: Mapping[str, str]) -> dict[str, str]:
         """Given each location's present ETag or version id, return the SHA-256 of those that are unchanged."""
-        return integrity.known_hashes(self._database, tags)
+        return known_hashes(self._database, tags)
 
     def remember_hashes(self, hashes: Mapping[str, tuple[str, str]]) -> None:
         """Record location -> (ETag or version id, SHA-256)."""
-        integrity.remember_hashes(self._database, hashes)
+        remember_hashes(self._database, hashes)
 
     def use(self, ref: str, kind: str | None = None, *, intact: bool = True, given: str | None = None) -> Version:
         """Resolve a reference, record that `given`, or else itself, meant it, and keep it from `gc` until the run ends.
@@ -170,7 +172,7 @@ class Recorder:
         tags = {store.location(object_key(h)): (tag, h) for each in finished for h, tag in each.tags.items()}
 
         def write(connection: Connection) -> None:
-            integrity.save_hashes(connection, tags)
+            save_hashes(connection, tags)
             save_artifacts(connection, made, self.id)
             recording.save_results(connection, steps, texts)
             recording.add_steps(connection, self.id, first, steps)
@@ -251,7 +253,7 @@ class Recorder:
         """Return the digests of the undamaged artifacts. Each file is checked once in a run."""
         listed, store = list(artifacts), self.registry.store
         sizes = {f.sha256: f.size for artifact in listed for f in artifact.files if f.sha256 not in self._intact}
-        found = integrity.intact_objects(self._database, store, sizes, self.spread, sizes)
+        found = intact_objects(self._database, store, sizes, self.spread, sizes)
         with self._lock:
             self._intact |= found
         whole = [artifact for artifact in listed if all(file.sha256 in self._intact for file in artifact.files)]

@@ -26,9 +26,9 @@ from tokenmill.flows.settings.running import PipelineSettings
 from tokenmill.flows.stages.reading import Scans
 from tokenmill.flows.stages.remote import pin_commits
 from tokenmill.flows.stages.reruns import kept_tokenizer, was_refused
+from tokenmill.storage.folders import OwnFolder
 from tokenmill.storage.records import Version, is_corpus
 from tokenmill.storage.refs import UnknownRefError
-from tokenmill.storage.upkeep.folders import OwnFolder
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,11 @@ from tokenmill.storage.db.aliases import load_aliases
 from tokenmill.storage.db.artifacts import all_edges, all_states, load_artifacts, with_state
 from tokenmill.storage.db.database import Connection, RegistryError
 from tokenmill.storage.db.events import GENESIS, EventRow, event_hash, event_rows, seal
-from tokenmill.storage.db.integrity import THREADS, remember_hashes
+from tokenmill.storage.db.hashes import remember_hashes
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.takedowns import STATE_AFTER, kept_for_takedowns, load_erasures, load_takedowns
 from tokenmill.storage.db.versions import version_rows
+from tokenmill.storage.integrity import THREADS
 from tokenmill.storage.records import EXTERNAL, MODEL, Artifact
 from tokenmill.storage.refs import format_ref
 from tokenmill.storage.registry import Registry

@@ -27,11 +27,11 @@ from tokenmill.kinds import kind_of
 from tokenmill.sampling.sample import DOCUMENTS_FILE, HELD_OUT_FILE
 from tokenmill.storage.db.artifacts import all_states, kinds_of, load_artifacts, walk
 from tokenmill.storage.db.database import Connection
-from tokenmill.storage.db.integrity import THREADS
 from tokenmill.storage.db.runs import count_runs, kept_from, made_by_each, readers_of
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.takedowns import applied_to, load_erasures
 from tokenmill.storage.db.versions import versions_of
+from tokenmill.storage.integrity import THREADS
 from tokenmill.storage.records import MODEL, PART, TAKEDOWN, TRACE, Artifact, StoredFile
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.tables import Opener, opener, table_files, table_in

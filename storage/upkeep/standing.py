@@ -14,8 +14,8 @@ from tokenmill.corpus.tally import Tally
 from tokenmill.errors import CheckError, InputError
 from tokenmill.storage.db.artifacts import end_artifacts, held_among, load_artifacts, with_state
 from tokenmill.storage.db.database import Connection
-from tokenmill.storage.db.integrity import intact_objects
 from tokenmill.storage.db.takedowns import load_erasures
+from tokenmill.storage.integrity import intact_objects
 from tokenmill.storage.records import PART, Artifact, Takedown
 from tokenmill.storage.registry import Registry
 from tokenmill.storage.store.base import object_key

@@ -11,10 +11,10 @@ from tokenmill.errors import InputError
 from tokenmill.imports import load
 from tokenmill.storage.db import schema
 from tokenmill.storage.db.artifacts import with_state
-from tokenmill.storage.db.integrity import intact_objects, remember_objects
 from tokenmill.storage.db.runs import notice_crashes
 from tokenmill.storage.db.takedowns import load_erasures
 from tokenmill.storage.db.transfer import Arrival, gather, register
+from tokenmill.storage.integrity import intact_objects, remember_objects
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.records import MODEL
 from tokenmill.storage.registry import Registry

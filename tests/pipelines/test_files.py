@@ -106,7 +106,7 @@ def test_a_dry_run_names_a_wrong_reference_or_step_and_leaves_nothing(write, tmp
 
 @pytest.mark.parametrize("corpus", ["**/*.txt", "o/a.txt"])
 def test_no_step_reads_what_the_pipeline_writes(write, tmp_path, monkeypatch, corpus):
-    monkeypatch.setattr("tokenmill.storage.upkeep.folders.OwnFolder.check", lambda _: {})
+    monkeypatch.setattr("tokenmill.storage.folders.OwnFolder.check", lambda _: {})
     (tmp_path / "o").mkdir()
     (tmp_path / "o/a.txt").write_text("Last night's export.")
     path = write(TOK.replace("raw", corpus) + 'output_dir = "o"')

@@ -20,9 +20,9 @@ from tokenmill.errors import InputError
 from tokenmill.flows import run_pipeline
 from tokenmill.io.hashing import hash_folder
 from tokenmill.storage import Registry
+from tokenmill.storage.folders import OwnFolder
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.upkeep.aliases import delete_alias
-from tokenmill.storage.upkeep.folders import OwnFolder
 
 SMALL = """
 promote = "prod"

@@ -13,7 +13,7 @@ from tokenmill.exports.options import RECORD_FILE
 from tokenmill.io.files import fsync, read_json
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.leases import staging, sweep_staging
-from tokenmill.storage.db.integrity import THREADS
+from tokenmill.storage.integrity import THREADS
 from tokenmill.storage.lookups import holders
 from tokenmill.storage.records import StoredFile, Version
 from tokenmill.storage.registry import Registry
