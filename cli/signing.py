@@ -7,7 +7,7 @@ import getpass
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +18,7 @@ from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, complain, print_json, say, warn
 from tokenmill.errors import CheckError, InputError
 from tokenmill.io.files import expand_home
+from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.proof.checkpoint import NOT_THE_MODEL, local_place
 from tokenmill.proof.keys import read_private_key, read_public_key
@@ -40,6 +41,7 @@ def sign(
     *,
     key: Annotated[str, Parameter(allow_leading_hyphen=True)],  # or a pasted key would be quoted as an unknown flag
     out: Path,
+    card: str | None = None,
     home: Home = None,
     json: Json = False,
 ) -> None:
@@ -49,6 +51,7 @@ def sign(
         ref: A tokenizer, dataset, export or model.
         key: The PEM file of an elliptic-curve private key. Its password is TOKENMILL_KEY_PASSWORD, or is asked for.
         out: The file for the signature, such as model.sig.
+        card: A card's file, to sign with them. A copy must then have it at its top, under the same name.
     """
     from tokenmill.cli.registry.common import counted, open_registry  # here, since `verify` needs no registry
 
@@ -58,13 +61,27 @@ def sign(
             raise CheckError(f"{version.ref}: its recorded list of files was edited. Run `tokenmill audit`.")
         is_file = version.kind == MODEL and version.details.get("single_file")
         files = {ITSELF if is_file else file.name: file.sha256 for file in version.artifact.files}
+        if card is not None:
+            files |= _hash_card(local_place(card), version.ref, files)
         ignored = tuple(name for name in NOT_THE_MODEL if all(each.partition("/")[0] != name for each in files))
         signer = _save(registry, Statement(version.ref, files, ignored), key, out)
     if json:
         print_json({"ref": version.ref, "digest": version.digest, "files": len(files), "out": out, "key_id": signer})
     else:
-        say(f"Signed {version.ref} ({counted(len(files), 'file')}) in {out}, with the key {signer[:16]}.")
+        signed = counted(len(files), "file") + (", the card included" if card else "")
+        say(f"Signed {version.ref} ({signed}) in {out}, with the key {signer[:16]}.")
         say(f"To check a copy: tokenmill verify PATH --signature {out} --public-key FILE", style="dim")
+
+
+def _hash_card(card: Path, ref: str, files: Collection[str]) -> dict[str, str]:
+    """A card quotes its version's digest, so it cannot be one of that version's files."""
+    if not card.is_file():
+        raise InputError(f"--card: {card} is not a file. Write one with `tokenmill card {ref} > README.md`.")
+    if ITSELF in files:
+        raise InputError(f"{ref} is one file, so a card has no place in it. Record a folder that holds the file.")
+    if any(name.partition("/")[0] == card.name for name in files):
+        raise InputError(f"{ref} has a {card.name} of its own. Give the card another name, such as CARD.md.")
+    return {card.name: sha256_file(card)}
 
 
 def sign_head(registry: "Registry", head: str, key_file: str, out: Path) -> str:

@@ -43,6 +43,35 @@ def stranger(tmp_path):
     assert not (tmp_path / "no-home").exists()
 
 
+def test_a_card_is_signed_with_the_files(registry, mill, stranger, checkpoint, signature, keys, tmp_path):
+    from model_signing import verifying
+
+    check = ("--signature", signature, "--public-key", keys[1])
+    for ref in ("model/small", "dataset/web"):
+        copy = shutil.copytree(registry.get(ref).path, tmp_path / "copies" / ref)
+        card = copy / "README.md"
+        card.write_text(mill.run("card", ref).stdout)
+        mill("sign", ref, "--card", card, "--key", keys[0], "--out", signature)
+        assert stranger("verify", copy, *check)["passed"]
+        verifying.Config().use_elliptic_key_verifier(public_key=keys[1]).verify(copy, signature)
+        card.write_text("Trained on nothing.")
+        assert stranger.run("verify", copy, *check, "--json").json()["changed"] == ["README.md"]
+        card.unlink()
+        assert stranger.run("verify", copy, *check, "--json").json()["missing"] == ["README.md"]
+
+    registry.record_model(checkpoint / "model.safetensors", "single", "web")
+    (tmp_path / "rank").write_text("A card with the name of a folder.")
+    for ref, card, message in [
+        ("small", checkpoint / "config.json", "another name"),
+        ("small", tmp_path / "rank", "another name"),
+        ("small", checkpoint, "is not a file"),
+        ("small", tmp_path / "absent.md", "no such file"),
+        ("single", tmp_path / "rank", "is one file"),
+    ]:
+        refused = mill.run("sign", ref, "--card", card, "--key", keys[0], "--out", tmp_path / "new.sig")
+        assert (refused.status, message in refused.stderr, (tmp_path / "new.sig").exists()) == (2, True, False)
+
+
 @pytest.mark.parametrize("curve", [ec.SECP256R1, ec.SECP384R1, ec.SECP521R1])
 def test_each_tool_accepts_the_others_signature(registry, mill, stranger, checkpoint, tmp_path, curve):
     from model_signing import hashing, signing, verifying
