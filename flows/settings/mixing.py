@@ -36,6 +36,14 @@ class MixSettings(FlowSettings, ShardSizeOptions):
     seed: int = 0
     """Decides which documents are drawn."""
 
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _read_table(cls, sources: object) -> object:
+        """A file may give the shares as a table, as it does splits and weights."""
+        if isinstance(sources, dict):
+            return [name.replace(",", "\\,") + f"={share}" for name, share in sources.items()]
+        return sources
+
     @field_validator("sources")
     @classmethod
     def _check_sources(cls, sources: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.fixtures.commands import Cli
 from tokenmill.corpus.inputs import InputFile
+from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.pipeline.file import read_pipeline
 from tokenmill.flows.pipeline.inputs import among, describe_change, summarize_inputs
@@ -45,6 +46,13 @@ def test_steps_follow_their_references_and_otherwise_the_file(write):
     assert [step.key for step in steps] == ["old", "tok", "web", "out", "early", "late"]
     meant = {step.key: [(each.step, each.name) for each in step.references] for step in steps}
     assert (meant["old"], meant["early"]) == ([(None, None)], [("web", "text")])
+
+
+def test_a_mix_takes_its_shares_as_a_table_too(write):
+    text = '[steps.m]\nflow = "mix"\ntokens = 9\nsources = { web = 3, "old@2" = 0.5, "a, b" = 5e-1 }\nfrom = "all"\n'
+    assert read_pipeline(write(text)).steps[0].settings.shares == {"web": 0.75, "old@2": 0.125, "a, b": 0.125}
+    with pytest.raises(InputError, match='the share of "web" is "True"'):
+        read_pipeline(write(text.replace("3", "true")))
 
 
 def test_shared_settings_reach_the_steps_that_have_them_unless_a_step_has_its_own(write, tmp_path):
