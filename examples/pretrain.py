@@ -1,7 +1,7 @@
-"""Train a tiny transformer on a tokenmill dataset with several ranks, and resume it at the exact item.
+"""Train a tiny transformer on a tokenmill dataset, alone or with several ranks, and resume it at the exact item.
 
-    torchrun --standalone --nproc-per-node 2 examples/pretrain.py DATASET_FOLDER --out checkpoints
-    torchrun --standalone --nproc-per-node 4 examples/pretrain.py DATASET_FOLDER --resume checkpoints/step-50
+    python examples/pretrain.py DATASET --out checkpoints
+    torchrun --standalone --nproc-per-node 4 examples/pretrain.py DATASET --resume checkpoints/step-50
 
 It prints one line of JSON for each step. With --record NAME, each checkpoint enters the registry of TOKENMILL_HOME
 as a version of model/NAME.
@@ -9,6 +9,7 @@ as a version of model/NAME.
 
 import argparse
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tokenmill.loader import TokenDataset, TokenSampler
 from tokenmill.storage import Registry
 
 WIDTH, HEADS, LAYERS = 64, 4, 2
+RANK, RANKS = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))  # set by torchrun
 
 
 class TinyTransformer(nn.Module):
@@ -48,10 +50,11 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: dict[s
     logits, targets = model(batch["input_ids"], batch["position_ids"])[:, :-1], batch["labels"][:, 1:]
     loss = nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
     totals = torch.stack([loss.detach(), (targets != -100).sum()])
-    distributed.all_reduce(totals)
+    if RANKS > 1:
+        distributed.all_reduce(totals)
     count = totals[1].clamp(min=1)
     optimizer.zero_grad()
-    (loss * distributed.get_world_size() / count).backward()  # DistributedDataParallel divides by the ranks
+    (loss * RANKS / count).backward()  # DistributedDataParallel divides by the ranks
     optimizer.step()
     return float(totals[0] / count)
 
@@ -86,43 +89,52 @@ def batches(loader: DataLoader, sampler: TokenSampler, size: int) -> Iterator[tu
         sampler.set_epoch(sampler.epoch + 1)
 
 
+def location_of(dataset: str) -> str:
+    """Look up in the registry whatever is neither a URL nor a dataset's folder."""
+    if "://" in dataset or Path(dataset, "manifest.json").exists():
+        return dataset
+    with Registry.open() as registry:
+        return str(registry.get(dataset, "dataset").path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a tiny transformer on a tokenmill dataset.")
-    parser.add_argument("dataset", help="the folder or URL that `tokenmill show` calls path")
+    parser.add_argument("dataset", help="a reference such as web@prod, or a folder or URL")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seq-len", type=int, default=128)
     parser.add_argument("--batch-size", type=int, default=16, help="items in one step of all ranks")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--out", type=Path, help="the folder for checkpoints")
-    parser.add_argument("--save-every", type=int, default=50)
+    parser.add_argument("--save-every", type=int, default=50, help="the last step is saved too")
     parser.add_argument("--record", metavar="NAME", help="the name to register the checkpoints under")
     parser.add_argument("--resume", type=Path, help="a checkpoint to continue from")
     options = parser.parse_args()
 
-    distributed.init_process_group("gloo")
-    dataset = TokenDataset(options.dataset, split="train", seq_len=options.seq_len)
+    if RANKS > 1:
+        distributed.init_process_group("gloo")
+    dataset = TokenDataset(location_of(options.dataset), split="train", seq_len=options.seq_len)
     sampler = TokenSampler(dataset, seed=0, global_batch_size=options.batch_size)
-    own_size = options.batch_size // distributed.get_world_size()
-    loader = DataLoader(dataset, own_size, sampler=sampler, num_workers=options.workers)
+    loader = DataLoader(dataset, options.batch_size // RANKS, sampler=sampler, num_workers=options.workers)
 
     torch.manual_seed(0)
     model = TinyTransformer(dataset.vocab_size, options.seq_len)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     done = resume(options.resume, model, optimizer, sampler) if options.resume else 0
-    replicated = DistributedDataParallel(model)
+    replicated = DistributedDataParallel(model) if RANKS > 1 else model
 
     steps = range(done + 1, options.steps + 1)
     for step, (batch, consumed) in zip(steps, batches(loader, sampler, options.batch_size), strict=False):
         loss = train_step(replicated, optimizer, batch)
-        if distributed.get_rank() == 0:
+        if RANK == 0:
             print(json.dumps({"step": step, "epoch": sampler.epoch, "loss": loss}), flush=True)
-            if options.out and step % options.save_every == 0:
+            if options.out and (step % options.save_every == 0 or step == options.steps):
                 progress = {"step": step, "sampler": sampler.state_dict(consumed=consumed)}
                 save(options.out / f"step-{step}", model, optimizer, progress)
                 if options.record:
                     with Registry.open() as registry:
                         registry.record_model(options.out / f"step-{step}", options.record, [dataset.digest])
-    distributed.destroy_process_group()
+    if RANKS > 1:
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
