@@ -114,10 +114,8 @@ def _describe(survey: Survey) -> Iterator[Block]:
         for rule, each in survey.dropped.items()
     ]
     yield Table(["Dropped as", "Documents", "In the sample"], drops)
-    examples = [
-        [rule, x.place, repr(x.match or x.text)] for rule, each in survey.dropped.items() for x in each.examples
-    ]
-    yield Table(["Dropped as", "For example", "Text"], examples)
+    examples = [[rule, x.place, x.match, repr(x.text)] for rule, each in survey.dropped.items() for x in each.examples]
+    yield Table(["Dropped as", "For example", "Match", "Text"], examples)
 
 
 def _shares(shares: Mapping[str, float], most: int = _SHOWN) -> str:

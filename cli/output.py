@@ -62,7 +62,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(Text(printable(header)), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    console().print(table)
+    if sys.stdout.isatty():
+        console().print(table)
+        return
+    plain = console()
+    with plain.capture() as captured:  # the spaces that pad the last column would wrap in a log or a pager
+        plain.print(table)
+    sys.stdout.writelines(line.rstrip(" ") + "\n" for line in captured.get().split("\n")[:-1])
 
 
 def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -37,7 +37,7 @@ FLOWS = {
     "contribute": FlowEntry("contributing", "contribute", "ContributeSettings", "Write word counts for grow --from."),
     "verify": FlowEntry("verifying", "verify", "VerifySettings", "Check a dataset, registered or copied."),
     "import": FlowEntry(
-        "importing", "import_artifact", "ImportSettings", "Register an existing tokenizer, or a D2 dataset."
+        "importing", "import_artifact", "ImportSettings", "Register an existing tokenizer, or a dataset's folder."
     ),
     "actions train": FlowEntry(
         "actions",
@@ -49,7 +49,7 @@ FLOWS = {
         "actions", "actions_shard", "ActionShardSettings", "Encode episodes into verified shards."
     ),
     "export": FlowEntry("exporting", "export", "ExportSettings", "Write a dataset or tokenizer for another tool."),
-    "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as D2 shards."),
+    "distill": FlowEntry("distilling", "distill", "DistillSettings", "Store a teacher model's outputs as shards."),
     "reproduce": FlowEntry(
         "reproducing", "reproduce", "ReproduceSettings", "Make a version again, with no reuse, and compare digests."
     ),

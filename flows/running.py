@@ -49,8 +49,10 @@ def run_pipeline(run: RunContext, settings: PipelineSettings) -> PipelineResult 
             key = planned.step.key
             progress.notice(f"Step {len(results) + 1} of {len(plan.steps)}: {planned.step.flow} {key}")
             with naming(plan.pipeline.path, key):
-                results[key] = result = _run_step(run, plan, planned, in_background)
-            run.warn(*(f"{key}: {warning}" for warning in result.warnings))
+                result = _run_step(run, plan, planned, in_background)
+            said = {warning for earlier in results.values() for warning in earlier.warnings}  # of a shared corpus
+            run.warn(*(f"{key}: {warning}" for warning in result.warnings if warning not in said))
+            results[key] = result
             if result.passed is False:
                 return PipelineResult(steps=results, passed=False, message=f"{key}: {result.message} {_UNTOUCHED}")
             states[key] = state_of(plan, planned)

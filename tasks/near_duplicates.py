@@ -29,7 +29,7 @@ class Signed(Read):
 
 
 class SignRange(ReadingStep[Signed]):
-    declaration = Declaration("sign-documents", 1, "sign {unit.name}", "Signing documents", ("unicodedata",))
+    declaration = Declaration("sign-documents", 1, "sign {unit.name}", "Computing MinHashes", ("unicodedata",))
 
     def read(self, store: Store, folder: Path, tally: Tally) -> Signed:
         return Signed(documents=write_signed(folder, self.documents(store, tally)))
@@ -38,7 +38,7 @@ class SignRange(ReadingStep[Signed]):
 class FindCandidates(Step[JsonRecord]):
     """`present` flags each unit's documents that nothing else has dropped."""
 
-    declaration = Declaration("find-candidates", 1, "find similar signatures", "Comparing signatures")
+    declaration = Declaration("find-candidates", 1, "find similar signatures", "Comparing MinHashes")
     signed: Sequence[Artifact]
     present: Sequence[bytes]
     splits: SplitOptions

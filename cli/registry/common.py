@@ -49,7 +49,7 @@ def open_registry(home: str | None) -> Iterator[Registry]:
         with Registry.open(folder) as registry, shown_to_the_team(registry):
             yield registry
         return
-    say(f"There is no registry in {folder} yet. `tokenmill demo` makes one; --home names another.", stderr=True)
+    say(f"There is no registry in {folder} yet. The first run makes one; --home names another.", stderr=True)
     with tempfile.TemporaryDirectory() as empty, Registry(Path(empty)) as registry:
         yield registry
 

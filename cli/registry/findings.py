@@ -84,8 +84,8 @@ def print_findings(found: Findings, how: str) -> None:
             verb = "is also in" if all(hit.count for hit in hits[digest]) else "may also be in"
             say(f"It {verb} {', '.join(other.refs)}.")
     if unnamed := Counter(other.kind for other in others.values() if not other.refs):
-        listed = ", ".join(f"{count:,} {kind}" for kind, count in unnamed.items())
-        say(f"Stored intermediates with its text, its words or figures made from it: {listed}.")
+        listed = ", ".join(f"{kind}: {count:,}" for kind, count in unnamed.items())
+        say(f"Its text, its words or figures made from it are also in stored working files ({listed}).")
     for ref in found.dropped_by:
         say(f"{ref} left it out, and has its id and any match in its list of dropped documents. A purge keeps that.")
     for takedown in found.takedowns:

@@ -98,6 +98,9 @@ def settle(quotas: Mapping[str, int], available: Mapping[str, int], on_shortfall
     else:
         counts = {name: min(quota, available[name]) for name, quota in quotas.items()}
         remedy = "--on-shortfall scale or repeat keeps the shares." if len(quotas) > 1 else ""
+        given = sum(counts.values())
+        if given and all(abs(counts[name] / given - quota / total) < 0.005 for name, quota in quotas.items()):
+            remedy = "So the sample is smaller than was asked for, and has the right shares."
     counted = counts
     if on_shortfall == "repeat":
         counted = repeat_to_shares(quotas, counts)

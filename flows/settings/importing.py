@@ -14,7 +14,7 @@ from tokenmill.tokenizer.options import ImportOptions
 
 class ImportSettings(FlowSettings, ImportOptions):
     source: Annotated[str, Flag(positional=True)]
-    """A SentencePiece .model, a Hugging Face folder or hub id, a tiktoken rank file, a NeuroTokenizer JSON, or a D2
+    """A SentencePiece .model, a Hugging Face folder or hub id, a tiktoken rank file, a NeuroTokenizer JSON, or a
     dataset's manifest."""
 
     name: Name

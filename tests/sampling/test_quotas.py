@@ -131,6 +131,8 @@ def test_the_three_answers_to_a_shortfall():
     assert counts == available
     assert "web (10 of 100)" in warning
     assert "code 96.8% (target 75.0%)" in warning
+    assert "--on-shortfall" in warning
+    assert settle(wanted, {name: quota // 2 for name, quota in wanted.items()}, "warn")[1].endswith("right shares.")
     assert settle(wanted, available, "scale")[0] == {"code": 30, "web": 10}
     with pytest.raises(InputError, match=r"web \(10 of 100\)"):
         settle(wanted, available, "fail")
