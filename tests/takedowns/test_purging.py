@@ -82,7 +82,7 @@ import os, shutil, signal, sys
 from tokenmill.cli.app import run
 remove = shutil.rmtree
 shutil.rmtree = lambda path, **options: (
-    os.kill(os.getpid(), signal.SIGKILL) if os.path.exists(f"{path}/deleted") else remove(path, **options)
+    os.kill(os.getpid(), signal.SIGKILL) if os.path.exists(f"{path}/manifest.json") else remove(path, **options)
 )
 run(sys.argv[1:])
 """
