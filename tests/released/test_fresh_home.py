@@ -13,8 +13,12 @@ from tests.released.scenario import CHECKS, FLOWS, LOOKUPS
 from tests.released.versions import pretending
 
 KEYS, RESULTS = recorded("keys"), recorded("results")
-# An export as hf has gained `model_input_names`.
-CHANGED = {"export hf": [".export.digest", ".export.files.tokenizer_config.json"]}
+CHANGED = {
+    "export hf": [".export.digest", ".export.files.tokenizer_config.json"],  # it has gained `model_input_names`
+    # 0.1.0 listed `reference` for these, where it compared a library with itself.
+    "shard past bad records": [".checks"],
+    "shard with a library": [".checks"],
+}
 
 
 @pytest.fixture(scope="module")
