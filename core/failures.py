@@ -2,6 +2,7 @@
 
 The command line, a run's record and its report all call `explain`. Exceptions keep their types on the way here, so a
 Python caller still catches an `OSError`. To explain another kind of failure, add a function to `_EXPLAINERS`.
+Remote files are explained where they are retried, in `io/remote_failures.py` and `io/web.py`.
 """
 
 import errno
@@ -11,10 +12,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.io.locations import redact
+
+if TYPE_CHECKING:
+    import httpx
 
 BUG = 3
 """The exit status of a fault in tokenmill itself. Python's own, 1, would pass for a check that failed."""
@@ -157,6 +161,33 @@ def _first_line(error: BaseException) -> str:
     return redact(str(error).strip().partition("\n")[0]).rstrip(".")
 
 
+@contextmanager
+def reaching_server(api_url: str, folder: Path | None = None) -> Iterator[None]:
+    """Turn a failure of another process's server into a message. It has its files in `folder`, if that is known."""
+    try:
+        yield
+    except Exception as error:
+        if not (cause := failed_request(error)) or not str(cause.request.url).startswith(api_url.rstrip("/")):
+            raise
+        if folder:
+            raise why_unwritable(folder) or _of_served(folder, cause) from error
+        raise _of_other_server(api_url, cause, status_of(cause)) from error
+
+
+def failed_request(error: Exception) -> "httpx.HTTPError | None":
+    """Look behind a message too: a flow takes its command's server for a stranger's, and the command knows better."""
+    import httpx
+
+    cause: BaseException | None = error
+    while isinstance(cause, RuntimeError | InputError):
+        cause = cause.__cause__
+    return cause if isinstance(cause, httpx.HTTPError) else None
+
+
+def status_of(error: "httpx.HTTPError") -> int:
+    return int(error.response.status_code) if hasattr(error, "response") else 0
+
+
 def of_own_server(folder: Path, was_damaged: bool) -> InputError:
     if was_damaged:
         return InputError("The Prefect server failed on its damaged database, now set aside. Run the command again.")
@@ -165,14 +196,14 @@ def of_own_server(folder: Path, was_damaged: bool) -> InputError:
     )
 
 
-def of_served(folder: Path, error: BaseException) -> InputError:
+def _of_served(folder: Path, error: BaseException) -> InputError:
     return InputError(
         f"The Prefect server of `tokenmill serve` failed ({_first_line(error)}); {folder / 'server.log'} may say why. "
         f"Restart it, {AGAIN}"
     )
 
 
-def of_other_server(api_url: str, error: BaseException, http_status: int) -> InputError:
+def _of_other_server(api_url: str, error: BaseException, http_status: int) -> InputError:
     if http_status in (401, 403):
         problem = "refused the password. Set PREFECT_API_AUTH_STRING to its USER:PASSWORD"
     else:

@@ -15,11 +15,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from tokenmill.errors import InputError
-from tokenmill.failures import of_other_server, of_own_server, of_served, why_unwritable
+from tokenmill.failures import failed_request, of_own_server, reaching_server, status_of, why_unwritable
 from tokenmill.flows.server import database
 from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.io.files import atomic_file
@@ -27,9 +27,6 @@ from tokenmill.io.sharing import group_rights, make_folder, open_shared, share
 from tokenmill.storage.home import make_home
 from tokenmill.storage.machines import on_one_machine
 from tokenmill.tasks.prefect_internals import send_events, settings_from_environment
-
-if TYPE_CHECKING:
-    import httpx
 
 FOLDER = "prefect"
 LOOPBACK = "127.0.0.1"
@@ -59,7 +56,7 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
     whose history stays in the home. Enter the block before importing Prefect, so that the two overlap.
     """
     if api_url := os.environ.get("PREFECT_API_URL"):
-        with prefect_environment(NO_TELEMETRY), _explained(api_url):
+        with prefect_environment(NO_TELEMETRY), reaching_server(api_url):
             yield api_url
         return
     with prefect_folder(home) as folder:
@@ -67,7 +64,7 @@ def prefect_server(home: Path, mode: Mode = "api") -> Iterator[str]:
         if _is_served(folder):
             served = json.loads((folder / "served.json").read_bytes())
             api_url = served["api_url"]
-            with connected(folder, api_url, served["password"], ui_url), _explained(api_url, folder):
+            with connected(folder, api_url, served["password"], ui_url), reaching_server(api_url, folder):
                 yield api_url
             return
         mention_profile_server()
@@ -99,33 +96,6 @@ def _start_private(folder: Path, mode: Mode) -> _Private:
     api_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
     running.enter_context(server_process(folder, listener, password, mode))
     return _Private(running, api_url, password)
-
-
-@contextmanager
-def _explained(api_url: str, folder: Path | None = None) -> Iterator[None]:
-    """Turn a failure of another process's server into a message. It has its files in `folder`, if that is known."""
-    try:
-        yield
-    except Exception as error:
-        if not (cause := _failed_request(error)) or not str(cause.request.url).startswith(api_url.rstrip("/")):
-            raise
-        if folder:
-            raise why_unwritable(folder) or of_served(folder, cause) from error
-        raise of_other_server(api_url, cause, _status_of(cause)) from error
-
-
-def _failed_request(error: Exception) -> "httpx.HTTPError | None":
-    """Look behind a message too: a flow takes its command's server for a stranger's, and the command knows better."""
-    import httpx
-
-    cause: BaseException | None = error
-    while isinstance(cause, RuntimeError | InputError):
-        cause = cause.__cause__
-    return cause if isinstance(cause, httpx.HTTPError) else None
-
-
-def _status_of(error: "httpx.HTTPError") -> int:
-    return int(error.response.status_code) if hasattr(error, "response") else 0
 
 
 @contextmanager
@@ -181,8 +151,8 @@ def server_process(
     try:
         yield process
     except Exception as error:
-        cause = _failed_request(error)
-        if process.poll() or (cause and cause.request.url.port == port and _status_of(cause) >= 500):
+        cause = failed_request(error)
+        if process.poll() or (cause and cause.request.url.port == port and status_of(cause) >= 500):
             unwritable = why_unwritable(folder)  # before stopping frees some space
             _stop(process)
             raise unwritable or server_failure(folder) from error
