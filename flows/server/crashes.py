@@ -1,9 +1,9 @@
 """Telling Prefect about dead runs. A killed flow fires no hook, and would show as running for ever."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 import httpx
@@ -16,9 +16,12 @@ from prefect.states import Crashed
 if TYPE_CHECKING:
     from tokenmill.storage.registry import Registry
 
+T = TypeVar("T")
+
 MESSAGE = "Its process ended without finishing. Run it again: the steps that were finished are reused."
 
 _UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+_UNFINISHED_TASKS = [*_UNFINISHED, StateType.SCHEDULED]  # as one is while it waits for a retry
 
 
 def report_crashes(registry: "Registry") -> None:
@@ -35,7 +38,15 @@ def unfinished_runs(client: SyncPrefectClient, ids: Iterable[UUID] | None = None
         id=None if ids is None else filters.FlowRunFilterId(any_=list(ids)),
         state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_UNFINISHED)),
     )
-    return client.read_flow_runs(flow_run_filter=wanted)
+    return all_pages(client.read_flow_runs, flow_run_filter=wanted)
+
+
+def all_pages(read: Callable[..., list[T]], **wanted: Any) -> list[T]:
+    """A server answers with a page of its own size, 200 by default."""
+    found: list[T] = []
+    while page := read(**wanted, offset=len(found)):
+        found += page
+    return found
 
 
 def mark_crashed(client: SyncPrefectClient, flow_runs: Iterable[FlowRun]) -> None:
@@ -43,9 +54,9 @@ def mark_crashed(client: SyncPrefectClient, flow_runs: Iterable[FlowRun]) -> Non
     for flow_run in flow_runs:
         tasks = filters.TaskRunFilter(
             flow_run_id=filters.TaskRunFilterFlowRunId(any_=[flow_run.id]),
-            state=filters.TaskRunFilterState(type=filters.TaskRunFilterStateType(any_=_UNFINISHED)),
+            state=filters.TaskRunFilterState(type=filters.TaskRunFilterStateType(any_=_UNFINISHED_TASKS)),
         )
-        for task_run in client.read_task_runs(task_run_filter=tasks):
+        for task_run in all_pages(client.read_task_runs, task_run_filter=tasks):
             client.set_task_run_state(task_run.id, Crashed(message=MESSAGE), force=True)
         client.set_flow_run_state(flow_run.id, Crashed(message=MESSAGE), force=True)
 
