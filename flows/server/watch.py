@@ -3,6 +3,7 @@
 The work never waits for it, so a slow or absent server costs progress bars and nothing else.
 """
 
+import gc
 import os
 import signal
 import threading
@@ -38,6 +39,9 @@ def watched(registry: Registry) -> Iterator[None]:
     if context is None or context.flow_run is None:
         yield
         return
+    if SERVED_BY in os.environ and context.flow_run.deployment_id:  # the process is ours, to tune as a command's is
+        gc.freeze()
+        gc.set_threshold(50_000)
     report_crashes(registry)
     if context.flow_run.deployment_id:
         _clear_earlier_attempt(cast(SyncPrefectClient, context.client), context.flow_run.id)
