@@ -89,7 +89,7 @@ def _read_schedule(path: Path, schedule: Any) -> Schedule | None:
     return Schedule(table["cron"], timezone)
 
 
-def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
+def to_deployment(spec: DeploymentSpec, home: Path) -> "RunnerDeployment":
     from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
     from prefect.deployments.runner import RunnerDeployment
     from prefect.schedules import Cron
@@ -105,11 +105,12 @@ def to_deployment(spec: DeploymentSpec) -> "RunnerDeployment":
                 f"Write it like this: {_SCHEDULE_EXAMPLE}"
             ) from error
     entry = FLOWS[spec.flow]
+    origin = f" The settings come from {text(spec.recipe)}." if spec.recipe else ""
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     return RunnerDeployment.from_flow(
         _stand_in(spec.flow),
         name=spec.name,
-        description=f"{entry.summary} The settings come from {text(spec.recipe)}." if spec.recipe else entry.summary,
+        description=f"{entry.summary}{origin} Its home is {text(home)}.",
         parameters={"settings": {key: numbers_as_text(value) for key, value in spec.settings.items()}}
         if spec.recipe
         else {},

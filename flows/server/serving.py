@@ -17,9 +17,10 @@ from tokenmill.errors import InputError
 from tokenmill.flows.server import connection as server
 from tokenmill.flows.server.database import set_aside_if_damaged
 from tokenmill.flows.server.deployments import DeploymentSpec, Schedule, keep_added_schedules, read_specs, to_deployment
+from tokenmill.flows.server.homes import Names, claim_names
 from tokenmill.flows.server.profile import mention_profile_server
 from tokenmill.flows.server.trust import allow_filters
-from tokenmill.flows.server.webhook import check_webhook, set_webhook
+from tokenmill.flows.server.webhook import WEBHOOK_NAME, check_webhook, set_webhook
 from tokenmill.io.locations import redact
 from tokenmill.storage.registry import Registry
 
@@ -137,20 +138,24 @@ async def _serve(
     from tokenmill.flows.report.inventory import Inventory, artifact_url
     from tokenmill.flows.server.watch import SERVED_BY
 
-    deployments = [to_deployment(spec) for spec in specs]
+    deployments = [to_deployment(spec, registry.home) for spec in specs]
     runner = Runner(name="tokenmill", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS)
     url = get_current_settings().ui_url or opened.api_url
     async with AsyncClientContext.get_or_create():  # one client for all: each new one loads the certificates
+        names = await claim_names(registry, is_own_server=opened.process is not None)
+        for deployment in deployments:
+            deployment.name, deployment.tags = names.of(deployment.name), names.tags
         added = [await keep_added_schedules(deployment) for deployment in deployments]
         ids = [await runner.aadd_deployment(deployment) for deployment in deployments]
-        await set_webhook(webhook, ids, redact(url))
+        await set_webhook(names.of(WEBHOOK_NAME), webhook, ids, redact(url))
     if opened.process:
-        await asyncio.to_thread(_clear_up_after_last_time, ids)
+        await asyncio.to_thread(_clear_up_after_last_time, names, ids)
     os.environ.update(
         {
             SERVED_BY: str(os.getpid()),
             "TOKENMILL_HOME": str(registry.home),
             "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",  # a run prints its outcome; its log is in the UI
+            "PYDANTIC_DISABLE_PLUGINS": "__all__",  # the search reads every package's metadata
             "PYTHONSAFEPATH": "1",  # no file in the working folder is imported
         }
     )
@@ -163,7 +168,7 @@ async def _serve(
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     listed = [
-        Deployment(str(id_), spec.name, spec.flow, spec.schedule, count)
+        Deployment(str(id_), names.of(spec.name), spec.flow, spec.schedule, count)
         for spec, id_, count in zip(specs, ids, added, strict=True)
     ]
     inventory = Inventory(registry)
@@ -175,16 +180,18 @@ async def _serve(
     await _stop(runner, running, opened)
 
 
-def _clear_up_after_last_time(served: Sequence[UUID]) -> None:
+def _clear_up_after_last_time(names: Names, served: Sequence[UUID]) -> None:
     """Close the runs, and pause the deployments, that a killed `serve` left behind. Nobody else starts them."""
     from prefect import get_client
 
-    from tokenmill.flows.server.crashes import mark_crashed, unfinished_runs
+    from tokenmill.flows.server.crashes import all_pages, mark_crashed, unfinished_runs
 
     with get_client(sync_client=True) as client:
-        mark_crashed(client, [run for run in unfinished_runs(client) if run.deployment_id and not run.work_pool_name])
-        for deployment in client.read_deployments():
-            if deployment.id not in served and not (deployment.paused or deployment.work_pool_name):
+        runs = [run for run in unfinished_runs(client) if run.deployment_id and not run.work_pool_name]
+        mark_crashed(client, [run for run in runs if names.owns(run.tags)])
+        for deployment in all_pages(client.read_deployments):
+            is_ours = names.owns(deployment.tags) and not deployment.work_pool_name
+            if is_ours and deployment.id not in served and not deployment.paused:
                 client.pause_deployment(deployment.id)
 
 

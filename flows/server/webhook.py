@@ -13,8 +13,7 @@ from uuid import UUID
 from tokenmill.errors import InputError
 
 WEBHOOK_VARIABLE = "TOKENMILL_WEBHOOK"
-
-_NAME = "tokenmill-failures"
+WEBHOOK_NAME = "tokenmill-failures"
 
 # Each value goes through `tojson`, since a message may quote a file's name. `text` is what chat services show.
 _PAYLOAD = """\
@@ -31,7 +30,7 @@ def check_webhook(url: str) -> None:
     raise InputError(f"The webhook is not an http:// or https:// URL. Correct --webhook or {WEBHOOK_VARIABLE}.")
 
 
-async def set_webhook(url: str | None, deployments: Sequence[UUID], ui_url: str) -> None:
+async def set_webhook(name: str, url: str | None, deployments: Sequence[UUID], ui_url: str) -> None:
     """Call this after applying the deployments, which deletes the automation that the last of them owned."""
     from prefect import get_client
     from prefect.automations import AutomationCore, CallWebhook, EventTrigger
@@ -41,7 +40,7 @@ async def set_webhook(url: str | None, deployments: Sequence[UUID], ui_url: str)
     async with get_client() as client:
         if url is None:
             with suppress(ObjectNotFound):
-                await client.delete_block_document((await client.read_block_document_by_name(_NAME, "webhook")).id)
+                await client.delete_block_document((await client.read_block_document_by_name(name, "webhook")).id)
             return
         block = Webhook.model_validate({"url": url, "headers": {"Content-Type": "application/json"}})
         ids = [f"prefect.deployment.{each}" for each in deployments]
@@ -52,11 +51,11 @@ async def set_webhook(url: str | None, deployments: Sequence[UUID], ui_url: str)
             "for_each": {"prefect.resource.id"},
         }
         call = CallWebhook(
-            block_document_id=await block.asave(_NAME, overwrite=True, client=client),
+            block_document_id=await block.asave(name, overwrite=True, client=client),
             payload=_PAYLOAD.replace("UI", json.dumps(f"{ui_url}/runs/flow-run/")),
         )
         await client.create_automation(
             AutomationCore(
-                name=_NAME, trigger=EventTrigger.model_validate(trigger), actions=[call], owner_resource=ids[-1]
+                name=name, trigger=EventTrigger.model_validate(trigger), actions=[call], owner_resource=ids[-1]
             )
         )

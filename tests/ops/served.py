@@ -71,7 +71,8 @@ def serving(home, *recipes, **environment):
             assert printed, Path(log.name).read_text()
             ready = json.loads(printed + b"}")
             file = ready["password_file"]
-            password = Path(file).read_text().strip() if file else environment["PREFECT_SERVER_API_AUTH_STRING"]
+            given = environment.get("PREFECT_SERVER_API_AUTH_STRING") or environment.get("PREFECT_API_AUTH_STRING")
+            password = Path(file).read_text().strip() if file else given
             yield Served(process, home, ready, Api(ready["api_url"], password))
         finally:
             process.terminate()

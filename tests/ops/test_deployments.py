@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 
 import pytest
@@ -13,6 +14,9 @@ from tokenmill.errors import InputError
 from tokenmill.flows.catalog import FLOWS
 from tokenmill.flows.server.connection import prefect_server
 from tokenmill.flows.server.deployments import keep_added_schedules, read_specs, to_deployment
+from tokenmill.flows.server.homes import Names, claim_names
+from tokenmill.flows.server.serving import _clear_up_after_last_time
+from tokenmill.storage.registry import Registry
 
 BASE = 'name = "web"\ncorpus = "corpus"\n'
 
@@ -33,7 +37,7 @@ def recipe(folder, text, name="nightly"):
     ],
 )
 def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_path, text, cron, timezone, on_rerun):
-    deployment = to_deployment(read_specs([recipe(tmp_path, text)])[0])
+    deployment = to_deployment(read_specs([recipe(tmp_path, text)])[0], tmp_path)
     schedules = [(entry.schedule.cron, entry.schedule.timezone) for entry in deployment.schedules or ()]
     assert schedules == ([(cron, timezone)] if cron else [])
     assert deployment.parameters["settings"].get("on_rerun") == on_rerun
@@ -58,15 +62,16 @@ def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_pat
 )
 def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"nightly\.toml.*{message}"):
-        to_deployment(read_specs([recipe(tmp_path, text)])[0])
+        to_deployment(read_specs([recipe(tmp_path, text)])[0], tmp_path)
 
 
-@pytest.fixture
-def api(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
     """The server that the other tests share knows no deployments."""
-    monkeypatch.delenv("PREFECT_API_URL", raising=False)
-    with prefect_server(tmp_path / "home") as api_url:
-        yield Api(api_url, os.environ["PREFECT_API_AUTH_STRING"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PREFECT_API_URL", raising=False)
+        with prefect_server(tmp_path_factory.mktemp("server")) as api_url:
+            yield Api(api_url, os.environ["PREFECT_API_AUTH_STRING"])
 
 
 def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_the_file(tmp_path, api):
@@ -75,7 +80,7 @@ def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_th
         return await deployment.aapply()
 
     def restart(text):
-        deployment = asyncio.run(apply(to_deployment(read_specs([recipe(tmp_path, text, "restarted")])[0])))
+        deployment = asyncio.run(apply(to_deployment(read_specs([recipe(tmp_path, text, "restarted")])[0], tmp_path)))
         path = f"/deployments/{deployment}/schedules"
         return path, sorted((each["schedule"].get("cron", "interval"), each["active"]) for each in api("GET", path))
 
@@ -89,6 +94,26 @@ def test_schedules_added_in_the_ui_outlive_restarts_and_the_files_own_follows_th
     assert restart('schedule = "0 3 * * *"')[1] == [("0 3 * * *", True), ("0 9 * * *", False), ("interval", True)]
 
 
+def test_one_home_gets_the_plain_names_and_none_clears_up_after_another(tmp_path, api):
+    async def claim(*homes):
+        return await asyncio.gather(*(claim_names(Registry(tmp_path / home), is_own_server=False) for home in homes))
+
+    Registry(tmp_path / "a").close()
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    claimed = asyncio.run(claim("a", "b", "copy"))
+    assert (len(set(claimed)), Names() in claimed, asyncio.run(claim("a", "b", "copy"))) == (3, True, claimed)
+
+    flow = api("POST", "/flows/", {"name": "shared"})["id"]
+    deployments = [
+        api("POST", "/deployments/", {"name": names.of("left"), "flow_id": flow, "tags": [*names.tags, "mine"]})["id"]
+        for names in claimed
+    ]
+    runs = [api("POST", f"/deployments/{each}/create_flow_run", {"state": {"type": "RUNNING"}}) for each in deployments]
+    _clear_up_after_last_time(Names(), [])
+    assert [api("GET", f"/deployments/{each}")["paused"] for each in deployments] == [not n.mark for n in claimed]
+    assert [api.state(run["id"])["type"] for run in runs] == ["RUNNING" if n.mark else "CRASHED" for n in claimed]
+
+
 def test_deployments_get_distinct_names(tmp_path):
     one, other = recipe(tmp_path / "a", ""), recipe(tmp_path / "b", "")
     assert len(read_specs([one, one, recipe(tmp_path, "", "build")])) == len(FLOWS) + 1
@@ -99,9 +124,9 @@ def test_deployments_get_distinct_names(tmp_path):
 
 
 @pytest.mark.parametrize("flow", FLOWS)
-def test_each_form_is_its_flows_own_and_describes_every_field(flow):
+def test_each_form_is_its_flows_own_and_describes_every_field(flow, tmp_path):
     (spec,) = [spec for spec in read_specs([]) if spec.flow == flow]
-    deployment = to_deployment(spec)
+    deployment = to_deployment(spec, tmp_path)
     schema, real = deployment._parameter_openapi_schema, load_flow_from_entrypoint(deployment.entrypoint)
     assert (real.name, real.parameters) == (deployment.flow_name, schema)
     fields = schema.definitions[FLOWS[flow].settings]["properties"]

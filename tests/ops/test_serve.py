@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -91,24 +92,24 @@ def test_a_schedule_makes_runs_in_its_time_zone(served):
 
 
 def test_the_nightly_recipe_keeps_its_tokenizer_and_makes_no_version_of_an_unchanged_corpus(served, earlier):
-    first = alone(served.home, "build", "--config", earlier.folder / "nightly.toml", "--json").json()
+    by_hand = ["build", "--config", earlier.folder / "nightly.toml", "--json"]
+    first = alone(served.home, *by_hand).json()
     link = alone(served.home, "show", "dataset/web", "--json").stdout
     assert f"{served.ready['url']}/" in link  # so the command found the served server
-
-    unchanged = served.api.start("build/nightly")
-    assert served.api.outcome(unchanged)["type"] == "COMPLETED"
-    assert "No new version" in served.api.pages(unchanged)["summary"]
-    assert "build: No new version" in (earlier.folder / "serve.log").read_text()
 
     write_jsonl(earlier.folder / "corpus" / "news" / "new.jsonl", [text.upper() for text in prose(20)])
     grown = served.api.start("build/nightly")
     assert served.api.outcome(grown)["type"] == "COMPLETED"
+    assert "dataset/web@2" in (earlier.folder / "serve.log").read_text()
+    assert alone(served.home, *by_hand).status == 0
     with Registry(served.home) as registry:
         assert (registry.get("tokenizer/web").digest, registry.get("dataset/web").number) == (
             first["tokenizer"]["digest"],
             2,
         )
-        assert registry.runs(name="web")[0].result["ranges"]["encoded"] == 1
+        unchanged, nightly, _ = registry.runs(name="web")
+    assert nightly.result["ranges"]["encoded"] == 1
+    assert "No new version" in served.api.pages(unchanged.prefect_run_id)["summary"]
 
 
 def run_when_due(served, name):
@@ -144,12 +145,19 @@ def test_a_pipeline_named_in_a_form_runs_no_code_and_its_failure_calls_the_webho
     assert [path for path in written if SECRET.encode() in path.read_bytes()] == []
 
 
-def test_the_audit_recipe_fails_on_damage(served, built_cli):
+def test_a_second_home_on_the_server_audits_its_own_damage_and_leaves_the_first_alone(served, earlier, built_cli):
     damaged = max((built_cli.home / "store" / "objects").glob("*/*"), key=lambda path: path.stat().st_size)
     damaged.chmod(0o644)
     damaged.write_bytes(b"damaged")
-    run = served.api.start("audit/weekly-audit", home=str(built_cli.home))
-    state = served.api.outcome(run)
+    team = {"PREFECT_API_URL": served.api.url, "PREFECT_API_AUTH_STRING": served.api.password}
+    with serving(built_cli.home, earlier.folder / "weekly-audit.toml", **team, PREFECT_HOME=earlier.folder) as second:
+        run = served.api.start(f"audit/{second.ready['deployments'][0]['name']}")
+        state = served.api.outcome(run)
+    assert [len(Registry(each.home).runs(flow="audit")) for each in (served, second)] == [0, 1]
+    paused = {deployment["id"] for deployment in served.api("POST", "/deployments/filter") if deployment["paused"]}
+    assert paused == {deployment["id"] for deployment in second.ready["deployments"]}
+    assert [each["name"] for each in served.api("POST", "/automations/filter")] == ["tokenmill-failures"]
+    assert [each["name"] for each in served.api("POST", "/block_documents/filter")] == ["tokenmill-failures"]
     assert (state["type"], "The audit found" in state["message"]) == ("FAILED", True)
     failure = served.api.pages(run)["failure"]
     assert "The audit found" in failure
@@ -186,26 +194,31 @@ def test_prefect_yaml_deploys_and_a_worker_runs_it(served, built_cli, built, tmp
 
 
 @pytest.fixture(scope="module")
-def page(served):
-    """A logged-in page of headless Chromium, which may load nothing from anywhere but the server."""
+def logged_in(served):
+    """A page of headless Chromium, which can reach only the server. `page.route` would turn its cache off."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("Chromium is absent")
-    origin, outside = served.api.url.removesuffix("api"), []
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-3d-apis"]) as browser,
-    ):
-        page = browser.new_page()
+    origin, requested = served.api.url.removesuffix("api"), []
+    host = urlsplit(origin).netloc
+    flags = ["--disable-gpu", "--disable-3d-apis", f"--host-resolver-rules=MAP {host} {host}, MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=flags) as browser:
+        page = browser.new_page(reduced_motion="reduce")
         page.set_default_timeout(240_000)
         expect.set_options(timeout=240_000)
-        page.route(lambda url: not url.startswith(origin), lambda route: (outside.append(route.request), route.abort()))
+        page.on("request", lambda request: requested.append(request.url.removeprefix("blob:")))
         page.goto(f"{served.ready['url']}/deployments")
         page.locator("input[type=password]").fill(served.api.password)
         page.keyboard.press("Enter")
         page.get_by_role("link", name="audit", exact=True).first.wait_for()
         yield page
-    assert outside == []
+    assert [url for url in requested if not url.startswith(origin)] == []
+
+
+@pytest.fixture
+def page(logged_in):
+    yield logged_in
+    logged_in.goto("about:blank")  # an open page keeps a core busy
 
 
 def open_artifact(page, key):
@@ -230,6 +243,7 @@ def test_a_run_is_started_from_the_form_and_its_report_is_read(page, served, cor
         page.get_by_role("button", name="Submit").click()
     assert created.value.ok, (created.value.text(), created.value.request.post_data)
     run = created.value.json()["id"]
+    page.goto("about:blank")
     assert served.api.outcome(run)["type"] == "COMPLETED"
     dataset = Registry(served.home).get("dataset/form")
 
@@ -283,6 +297,7 @@ def submit_mix(page, served, *, source, tokens, name):
 
 def test_a_size_typed_into_the_form_keeps_its_suffix_and_the_run_its_name(page, served):
     run = submit_mix(page, served, source="web=1", tokens="100M", name="my-anneal")
+    page.goto("about:blank")
     served.api.outcome(run)  # refused, for want of so many tokens
     assert Registry(served.home).runs(flow="mix")[0].settings["tokens"] == 100_000_000
     assert served.api("GET", f"/flow_runs/{run}")["name"] == "my-anneal"
