@@ -142,7 +142,7 @@ def test_a_pipeline_named_in_a_form_runs_no_code_and_its_failure_calls_the_webho
     assert (call["deployment"], "was not run" in call["message"], (tmp_path / "ran").exists()) == ("run", True, False)
     assert "pretrain" not in [call["deployment"] for call in webhook.calls]
     written = [earlier.folder / "serve.log", *served.home.glob("registry*"), *(served.home / "prefect").glob("*.*")]
-    assert [path for path in written if SECRET.encode() in path.read_bytes()] == []
+    assert [path for path in written if path.is_file() and SECRET.encode() in path.read_bytes()] == []
 
 
 def test_a_second_home_on_the_server_audits_its_own_damage_and_leaves_the_first_alone(served, earlier, built_cli):
