@@ -137,7 +137,8 @@ class State:
         self.takedowns |= {(home, each.number, each.digest): each.state for each in registry.takedowns()}
         self.problems += audit(registry).problems
         every = Filters(since=None, until=None, settings=None, limit=None)
-        self.runs |= {run.id: run for run in registry.database.read(list_runs, every)}  # dead ones are not yet marked
+        on_record = registry.database.read(list_runs, every, dead=(), status=None)  # a look-up would notice the dead
+        self.runs |= {run.id: run for run in on_record}
 
     @property
     def record(self):
