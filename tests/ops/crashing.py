@@ -40,6 +40,7 @@ format = "npy"
 out = "out"
 """
 BUILD = "build ../web --name web --vocab-size 400 --splits train=1 --dedup"
+RANDOM = ("registries", f"{SQLITE_FILE}-reserve")  # folders whose files have random names, or random bytes
 
 # What a command starts from: an earlier such state, and the commands that lead on from it.
 STARTS = {
@@ -124,7 +125,7 @@ class State:
             is_home = within.parts[:1] in (("home",), ("other",))
             if not (folders or names or within == Path("tmp")) and (not is_home or "tmp" in within.parts[:-1]):
                 state.files[str(within)] = None
-            for name in names if within.name != "registries" else ():  # those are named at random
+            for name in names if within.name not in RANDOM else ():
                 state.files[str(within / name)] = name != SQLITE_FILE and sha256_file(Path(parent, name))
         for home in (path.parent for path in folder.glob(f"*/{SQLITE_FILE}")):
             with Registry(home) as registry:
