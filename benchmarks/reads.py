@@ -18,7 +18,8 @@ from aiobotocore.client import AioBaseClient
 from benchmarks.dask_workers import loopback_cluster
 from benchmarks.harness import CORES, print_table
 from tokenmill.flows.server.connection import prefect_server
-from tokenmill.io.locations import is_url, remotely
+from tokenmill.io.filesystems import remotely
+from tokenmill.io.locations import is_url
 from tokenmill.storage.lookups import load_artifacts
 from tokenmill.storage.registry import Registry
 

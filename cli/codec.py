@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.api import load_tokenizer
-from tokenmill.cli.output import Home, Json, print_json, say
+from tokenmill.cli.output import Home, Json, Switch, print_json, say
 from tokenmill.cli.streams import read_stdin
 from tokenmill.errors import InputError
 from tokenmill.storage.registry import Registry
@@ -20,8 +20,8 @@ def encode(
     ref: Ref,
     /,
     *,
-    bos: Annotated[bool, Parameter(negative=(), show_default=False, help="Start with the BOS id.")] = False,
-    eos: Annotated[bool, Parameter(negative=(), show_default=False, help="End with the EOS id.")] = False,
+    bos: Annotated[Switch, Parameter(help="Start with the BOS id.")] = False,
+    eos: Annotated[Switch, Parameter(help="End with the EOS id.")] = False,
     home: Home = None,
     json: Json = False,
 ) -> None:
@@ -37,9 +37,7 @@ def decode(
     ref: Ref,
     /,
     *,
-    skip_special_tokens: Annotated[
-        bool, Parameter(negative=(), show_default=False, help="Leave out BOS, EOS and the other special tokens.")
-    ] = False,
+    skip_special_tokens: Annotated[Switch, Parameter(help="Leave out BOS, EOS and the other special tokens.")] = False,
     home: Home = None,
     json: Json = False,
 ) -> None:

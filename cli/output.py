@@ -20,7 +20,8 @@ from tokenmill.json_records import to_json
 Home = Annotated[
     str | None, Parameter(help="The folder for the registry and the store. By default TOKENMILL_HOME, or ./.tokenmill.")
 ]
-Json = Annotated[bool, Parameter(negative=(), show_default=False, help="Print one JSON value on stdout.")]
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+Json = Annotated[Switch, Parameter(help="Print one JSON value on stdout.")]
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)\s*[-+=@\uff0d\uff0b\uff1d\uff20]")  # a number is none

@@ -12,8 +12,9 @@ from tokenmill.flows.context import RunContext
 from tokenmill.flows.results import DatasetCopy, VerifyResult, VersionSummary
 from tokenmill.flows.settings.verifying import VerifySettings
 from tokenmill.flows.stages.verifying import check_dataset, record_checks
+from tokenmill.io.filesystems import download_folder
 from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import download_folder, is_url
+from tokenmill.io.locations import is_url
 from tokenmill.kinds import kind_at, kind_of
 from tokenmill.storage.records import Version
 from tokenmill.tasks.verifying import Checked

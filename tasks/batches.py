@@ -21,7 +21,7 @@ from prefect.futures import PrefectFuture
 from prefect.utilities.annotations import opaque
 
 from tokenmill import progress
-from tokenmill.io.locations import RETRY_SECONDS
+from tokenmill.io.filesystems import RETRY_SECONDS
 from tokenmill.io.remote_failures import is_passing
 from tokenmill.storage.records import Artifact
 from tokenmill.storage.store.base import Store, object_key

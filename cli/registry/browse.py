@@ -4,12 +4,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from tokenmill.cli.output import Home, Json, print_json, print_table, say
+from tokenmill.cli.output import Home, Json, Switch, print_json, print_table, say
 from tokenmill.cli.registry.common import (
     Limit,
     Settings,
     Since,
-    Switch,
     Until,
     counted,
     cut,

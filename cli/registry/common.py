@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import humanize
 from cyclopts import Parameter, validators
 
-from tokenmill.cli.output import say, warn
+from tokenmill.cli.output import Switch, say, warn
 from tokenmill.commas import SETTING, split_all
 from tokenmill.errors import InputError
 from tokenmill.flows.server.connection import NO_TELEMETRY, prefect_environment
@@ -24,7 +24,6 @@ from tokenmill.storage.lookups import last_change
 from tokenmill.storage.records import Filters, Version
 from tokenmill.storage.registry import SQLITE_FILE, Registry
 
-Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Yes = Annotated[Switch, Parameter(help="Do it. Without this, only say what would be done.")]
 Why = Annotated[str, Parameter(show_default=False, help="A note for the registry's history.")]
 Since = Annotated[

@@ -9,8 +9,8 @@ from cyclopts import Parameter
 from rich.console import Group
 from rich.tree import Tree
 
-from tokenmill.cli.output import Home, Json, print_json, say
-from tokenmill.cli.registry.common import Switch, line, open_registry, short, size, when
+from tokenmill.cli.output import Home, Json, Switch, print_json, say
+from tokenmill.cli.registry.common import line, open_registry, short, size, when
 from tokenmill.cli.registry.details import cell, print_unfolded
 from tokenmill.json_records import to_json
 from tokenmill.storage.mixes import drawn_inputs

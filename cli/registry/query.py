@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from tokenmill.cli.output import Home, Json, print_csv, print_json, print_table
-from tokenmill.cli.registry.common import Switch, open_registry
+from tokenmill.cli.output import Home, Json, Switch, print_csv, print_json, print_table
+from tokenmill.cli.registry.common import open_registry
 from tokenmill.storage.records import Rows
 
 

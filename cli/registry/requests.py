@@ -13,8 +13,9 @@ from tokenmill.cli.streams import read_stdin
 from tokenmill.errors import InputError
 from tokenmill.io.cores import reading_threads
 from tokenmill.io.files import encoding_of, expand_home
+from tokenmill.io.filesystems import RemoteFile
 from tokenmill.io.hashing import sha256_file
-from tokenmill.io.locations import HUB_DATASETS, RemoteFile, is_url, is_web, redact
+from tokenmill.io.locations import HUB_DATASETS, is_url, is_web, redact
 from tokenmill.storage.lookups import inputs_in_domain, inputs_under
 from tokenmill.storage.registry import Registry
 

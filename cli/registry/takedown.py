@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
+from tokenmill.cli.output import Home, Json, Switch, print_json, print_table, say, warn
+from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, size, when
 from tokenmill.cli.registry.holders import find_path
 from tokenmill.cli.registry.requests import DOMAIN, make_request
 from tokenmill.errors import InputError

@@ -9,12 +9,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Home, Json, print_json, say, warn
-from tokenmill.cli.registry.common import Switch, open_registry, shown_to_the_team, size
+from tokenmill.cli.output import Home, Json, Switch, print_json, say, warn
+from tokenmill.cli.registry.common import open_registry, shown_to_the_team, size
 from tokenmill.errors import InputError
 from tokenmill.io.files import expand_home
+from tokenmill.io.filesystems import download, remotely
 from tokenmill.io.leases import temporary_folder
-from tokenmill.io.locations import download, is_url, redact, remotely
+from tokenmill.io.locations import is_url, redact
 from tokenmill.storage.db.schema import VersionRow
 from tokenmill.storage.db.transfer import Arrival
 from tokenmill.storage.home import resolve_home

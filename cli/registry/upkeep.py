@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from tokenmill.cli.bars import progress_bars
-from tokenmill.cli.output import Home, Json, print_json, print_table, say, warn
-from tokenmill.cli.registry.common import Switch, Why, Yes, counted, line, open_registry, size, when
+from tokenmill.cli.output import Home, Json, Switch, print_json, print_table, say, warn
+from tokenmill.cli.registry.common import Why, Yes, counted, line, open_registry, size, when
 from tokenmill.errors import InputError
 from tokenmill.json_records import to_json
 from tokenmill.storage.refs import format_ref, parse_ref

@@ -10,7 +10,8 @@ from zlib_ng import zlib_ng
 
 from tokenmill.corpus.inputs import BLOCK_BYTES, InputFile, shown
 from tokenmill.errors import InputError
-from tokenmill.io.locations import read_bytes, redact
+from tokenmill.io.filesystems import read_bytes
+from tokenmill.io.locations import redact
 from tokenmill.io.remote_failures import is_passing
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from tokenmill.corpus.domains import domain_of
 from tokenmill.corpus.found import MAGIC, Found, fixed_part
 from tokenmill.corpus.readers import format_of
 from tokenmill.imports import require
-from tokenmill.io.locations import HUB_DATASETS, is_web, remotely
+from tokenmill.io.filesystems import remotely
+from tokenmill.io.locations import HUB_DATASETS, is_web
 
 T = TypeVar("T")
 _Objects = dict[str, dict[str, Any]]  # fsspec's details, by name

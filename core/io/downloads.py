@@ -21,7 +21,8 @@ from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.imports import require
 from tokenmill.io import web
-from tokenmill.io.locations import read_bytes, redact
+from tokenmill.io.filesystems import read_bytes
+from tokenmill.io.locations import redact
 
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")

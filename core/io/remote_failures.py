@@ -45,7 +45,7 @@ def _answer(error: BaseException) -> _Answer | None:
     return None
 
 
-def _kinds(error: BaseException) -> set[str]:
+def kinds_of(error: BaseException) -> set[str]:
     """By name, since the libraries are optional."""
     return {kind.__name__ for kind in type(error).__mro__}
 
@@ -56,12 +56,12 @@ def is_passing(error: BaseException) -> bool:
         return False
     if answer := _answer(error):
         return answer.status in _PASSING_STATUSES or answer.code in _PASSING_CODES
-    return bool(_kinds(error) & (_SILENT | _BROKEN)) or (isinstance(error, OSError) and error.errno in _PASSING)
+    return bool(kinds_of(error) & (_SILENT | _BROKEN)) or (isinstance(error, OSError) and error.errno in _PASSING)
 
 
 def cause_and_remedy(error: Exception) -> str | None:
     """Return None if the remote side is not at fault: a file is not there, or this machine has failed."""
-    answer, kinds = _answer(error), _kinds(error)
+    answer, kinds = _answer(error), kinds_of(error)
     said = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if isinstance(error, TokenmillError | MemoryError):
         return None

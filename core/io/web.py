@@ -19,6 +19,7 @@ import httpx
 from tokenmill import progress
 from tokenmill.errors import InputError
 from tokenmill.io.locations import redact
+from tokenmill.io.remote_failures import kinds_of
 
 T = TypeVar("T")
 
@@ -91,7 +92,7 @@ def persist(address: str, action: Callable[[], T], done: Callable[[], int] = lam
             return action()
         except Exception as error:
             response = getattr(error, "response", None)
-            kinds = {kind.__name__ for kind in type(error).__mro__}
+            kinds = kinds_of(error)
             if response is not None and response.status_code not in _PASSING_STATUSES:
                 raise _refusal(address, response) from None
             if response is not None:

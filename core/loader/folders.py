@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from tokenmill.dataset.manifest import ANCESTORS_FOLDER, MANIFEST_FILE, TOKENIZER_FOLDER, Manifest
 from tokenmill.errors import CheckError, InputError
+from tokenmill.io.filesystems import download, read_bytes, remotely
 from tokenmill.io.hashing import artifact_digest, sha256_file
-from tokenmill.io.locations import download, is_url, read_bytes, redact, remotely
+from tokenmill.io.locations import is_url, redact
 from tokenmill.loader.cache import ShardCache
 from tokenmill.loader.mapping import map_path
 

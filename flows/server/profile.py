@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokenmill import progress
+from tokenmill.io.files import expand_home
 from tokenmill.io.locations import redact
 
 
@@ -14,7 +15,7 @@ def mention_profile_server() -> None:
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect")
     path = os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"
     with suppress(OSError, ValueError, LookupError, TypeError):  # Prefect's own commands say what is wrong with it
-        profiles = tomllib.loads(Path(os.path.expanduser(path)).read_text(encoding="utf-8"))  # noqa: PTH111
+        profiles = tomllib.loads(expand_home(path).read_text(encoding="utf-8"))
         name = os.environ.get("PREFECT_PROFILE") or profiles["active"]
         if url := redact(profiles["profiles"][name]["PREFECT_API_URL"]):
             progress.notice(

@@ -23,8 +23,9 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from tokenmill.errors import CheckError
 from tokenmill.io.cache import evict, mark_used
+from tokenmill.io.filesystems import RemoteFile, read_bytes, remotely
 from tokenmill.io.hashing import canonical_json, sha256_file
-from tokenmill.io.locations import RemoteFile, read_bytes, redact, remotely
+from tokenmill.io.locations import redact
 from tokenmill.io.spread import HERE, Spread
 from tokenmill.storage.records import Artifact, StoredFile
 from tokenmill.storage.store.base import Store, damaged, folder_key, object_key

@@ -12,7 +12,7 @@ from tokenmill.corpus import blocks
 from tokenmill.corpus.discover import discover
 from tokenmill.errors import InputError
 from tokenmill.flows.stages.reading import scan_corpus
-from tokenmill.io import locations
+from tokenmill.io import filesystems
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_bucket_gives_the_same_units_and_documents_as_a_folder(uploaded, below
 
 def test_a_listing_is_followed_through_its_pages(s3):
     names, pages = [f"{s3}/{n:02}.txt" for n in range(12)], []
-    filesystem, _ = locations.open_filesystem(s3)
+    filesystem, _ = filesystems.open_filesystem(s3)
     filesystem.pipe(dict.fromkeys(names, b"a"))
 
     def small_pages(params, **_):

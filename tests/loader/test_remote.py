@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 
 from tests.loader.made import make_dataset, numbered_shards, shard_paths
 from tokenmill import CheckError, InputError
-from tokenmill.io import locations
+from tokenmill.io import filesystems
 from tokenmill.loader import TokenDataset, TokenSampler
 
 
@@ -102,7 +102,7 @@ def test_a_passing_error_is_retried(local, url, cache, monkeypatch):
             raise errors.pop()
 
     monkeypatch.setattr(kind, "get_file", flaky)
-    monkeypatch.setattr(locations, "REMOTE_RETRY_SECONDS", (0,))
+    monkeypatch.setattr(filesystems, "REMOTE_RETRY_SECONDS", (0,))
     assert labels(TokenDataset(url, cache_dir=cache)) == labels(TokenDataset(local))
     assert not errors
 

@@ -17,7 +17,7 @@ from tests.fixtures.corpora import BUILD_FLAGS, code, prose, write_jsonl
 from tests.ops.processes import eventually, is_alive, listening_hosts
 from tests.ops.served import Api
 from tokenmill.arrays import partitions
-from tokenmill.io.locations import remotely
+from tokenmill.io.filesystems import remotely
 from tokenmill.storage.registry import Registry
 from tokenmill.tasks import batches
 from tokenmill.tasks.runners import Cluster

@@ -11,7 +11,7 @@ from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import BUILD_FLAGS, prose
 from tests.storage.workshop import build, publish, put, recording
 from tokenmill.errors import CheckError
-from tokenmill.io import locations
+from tokenmill.io import filesystems
 from tokenmill.storage import Registry
 from tokenmill.storage.store.base import object_key
 from tokenmill.storage.store.local import LocalStore
@@ -127,7 +127,7 @@ def test_gc_push_and_bundles_work_there(remote, s3, tmp_path, monkeypatch):
 
 def test_listings_are_paged(remote):
     put(remote.store, {str(number): str(number) for number in range(5)})
-    client, pages = locations.open_filesystem(remote.store.url)[0].s3, []
+    client, pages = filesystems.open_filesystem(remote.store.url)[0].s3, []
 
     def two_at_a_time(params, **_):
         params["MaxKeys"] = 2

@@ -16,7 +16,7 @@ from tests.fixtures.commands import Cli
 from tests.fixtures.corpora import BUILD_FLAGS
 from tests.storage.workshop import build, publish, put
 from tokenmill.errors import RemoteError
-from tokenmill.io import locations
+from tokenmill.io import filesystems
 from tokenmill.loader import TokenDataset
 from tokenmill.storage import Registry
 from tokenmill.storage.store.base import object_key
@@ -36,7 +36,7 @@ FILES = {"manifest.json": "{}", "train/a": "one"}
 @pytest.fixture
 def remote(s3, s3_proxy, tmp_path, monkeypatch):
     """A registry with its store behind the proxy, and no pauses between tries."""
-    monkeypatch.setattr(locations, "REMOTE_RETRY_SECONDS", ())
+    monkeypatch.setattr(filesystems, "REMOTE_RETRY_SECONDS", ())
     monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
     monkeypatch.setenv("TOKENMILL_STORE", f"{s3}/store")
     with Registry.open(tmp_path / "home") as registry:
@@ -61,7 +61,7 @@ def assert_one_line(outcome, place, cause):
 def test_audit_names_each_cause_and_calls_no_file_damaged(remote, s3, s3_proxy, monkeypatch):
     publish(remote, "dataset/web", {"a": "some text"})
     for fault, cause in CAUSES.items():
-        monkeypatch.setattr(locations, "SILENCE_SECONDS", 0.1 if fault == "silence" else 15)
+        monkeypatch.setattr(filesystems, "SILENCE_SECONDS", 0.1 if fault == "silence" else 15)
         for when in [is_download] if fault == "cut short" else [is_download, lambda *_: True]:
             fail(s3_proxy, fault, when)
             assert_one_line(Cli(remote.home).run("audit"), f"{s3}/store: ", cause)
@@ -110,7 +110,7 @@ def test_a_step_that_loses_its_corpus_skips_no_record_and_is_not_tried_again(rem
 
 def test_a_fault_that_passes_costs_nothing(remote, s3_proxy, monkeypatch):
     """Two requests fail, which is one more than botocore repeats."""
-    monkeypatch.setattr(locations, "REMOTE_RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(filesystems, "REMOTE_RETRY_SECONDS", (0, 0))
 
     def twice(fault, when):
         seen = count()
@@ -131,21 +131,21 @@ def test_the_tries_are_those_that_the_docs_state(s3, s3_proxy, monkeypatch):
     def tries(fault, seconds_a_request):
         pauses, requests = [], s3_proxy.requests
         clock = SimpleNamespace(monotonic=lambda: sum(pauses) + seconds_a_request * len(requests))
-        monkeypatch.setattr(locations, "time", clock)
-        monkeypatch.setattr(locations.progress, "sleep", pauses.append)
+        monkeypatch.setattr(filesystems, "time", clock)
+        monkeypatch.setattr(filesystems.progress, "sleep", pauses.append)
         fail(s3_proxy, fault)
         with pytest.raises(RemoteError):
-            locations.remotely(f"{s3}/a", lambda fs, path: fs.rm_file(path))
+            filesystems.remotely(f"{s3}/a", lambda fs, path: fs.rm_file(path))
         return len(requests), pauses
 
     assert (tries("503", 0), tries("500", 15), tries("403", 0)) == ((10, [0.5, 2, 8, 16]), (4, [0.5]), (1, []))
 
 
 def test_an_upload_that_the_server_stops_taking_ends(remote, s3, s3_proxy, monkeypatch):
-    monkeypatch.setattr(locations, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(filesystems, "SILENCE_SECONDS", 0.2)
     fail(s3_proxy, "silence")
     with pytest.raises(RemoteError, match="the server"):
-        locations.remotely(f"{s3}/a", lambda fs, path: fs.pipe_file(path, bytes(30 << 20)))  # more than sockets hold
+        filesystems.remotely(f"{s3}/a", lambda fs, path: fs.pipe_file(path, bytes(30 << 20)))  # more than sockets hold
 
 
 def test_a_closed_port_an_absent_bucket_and_absent_keys_are_named(remote, s3, tmp_path, monkeypatch):
@@ -164,7 +164,7 @@ def test_a_closed_port_an_absent_bucket_and_absent_keys_are_named(remote, s3, tm
 def test_a_full_disk_during_a_download_is_not_blamed_on_the_server(remote):
     (file,) = put(remote.store, {"a": "some text"}).files
     with pytest.raises(OSError, match="No space left"):
-        locations.download(remote.store.location(object_key(file.sha256)), "/dev/full")
+        filesystems.download(remote.store.location(object_key(file.sha256)), "/dev/full")
 
 
 def test_under_kms_a_file_is_copied_once_and_again_only_if_either_side_has_changed(remote, s3_proxy):
