@@ -15,9 +15,12 @@ from tokenmill.arrays.ragged import Array, Ragged
 from tokenmill.arrays.tensors import map_tensors, write_tensors
 from tokenmill.errors import CheckError
 
+Types = Mapping[str, tuple[str, tuple[int, ...]]]
+"""By a tensor's name, its dtype and the shape of one row."""
+
 _PER_TOKEN = ("tokens", "loss_mask")
 _MAIN = (*_PER_TOKEN, "text", "words")
-_STANDARD = {
+_STANDARD: Types = {
     "content_hash": ("uint8", (32,)),
     "source": ("uint8", (32,)),
     "record": ("int64", ()),
@@ -56,13 +59,19 @@ class TableFile:
             {name: self.ragged(name) if self._offsets_name(name) in self.names else self.tensor(name) for name in names}
         )
 
-    def problems(self) -> Iterator[tuple[str, int | None, str]]:
-        """Yield (check, document, message) for what would make the documents unsafe to index. Stop at the first."""
-        for name, (dtype, row_shape) in _STANDARD.items():
+    def problems(self, further: Types | None = None) -> Iterator[tuple[str, int | None, str]]:
+        """Yield (check, document, message) for what would make the documents unsafe to index. Stop at the first.
+
+        `further` has the types of more tensors that must be there.
+        """
+        types = {**_STANDARD, **(further or {})}
+        for name, (dtype, row_shape) in types.items():
             if name not in self.names:
                 yield "schema", None, f"the tensor {name} is missing"
             elif (found := self.tensor(name)).dtype != dtype or found.ndim == 0 or found.shape[1:] != row_shape:
                 yield "schema", None, f"{name} is {found.dtype} {list(found.shape)}, which is not its type"
+            elif (offsets := f"{name}_offsets") in self.names and offsets not in types:
+                yield "schema", None, f"the tensor {offsets} does not belong in it"
         count = len(self.tensor("content_hash"))
         for name, column in self.documents().columns.items():
             if not isinstance(column, Ragged):

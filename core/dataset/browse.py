@@ -95,7 +95,9 @@ class Browser:
             return list(map(str, tokens))
         engine = open_engine(self.tokenizer)
         if max(tokens, default=0) >= engine.vocab_size:
-            raise CheckError("A document has an id outside the vocabulary. Run `tokenmill verify` on the dataset.")
+            raise CheckError(
+                f"A document has an id outside the vocabulary of {self.tokenizer}. Run `tokenmill verify`."
+            )
         return [engine.token_bytes(token).decode(errors="backslashreplace") for token in tokens]
 
 

@@ -1,18 +1,26 @@
 """One shard: a table of encoded documents as a safetensors file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenmill.arrays.documents import Documents
+from tokenmill.arrays.documents import ORIGINAL_HASH, TURN, Documents
 from tokenmill.arrays.ragged import Ragged
-from tokenmill.arrays.tables import read_table, write_table
+from tokenmill.arrays.tables import TableFile, Types, map_table, write_table
 from tokenmill.dataset.manifest import Amount, Encoding, ShardEntry, Sidecar
 from tokenmill.errors import CheckError
 from tokenmill.io.hashing import sha256_file
 
 SHARD_SCHEMA = "tokenmill.shard.v1"
+
+_MAX_TEXT_BYTES = 1 << 40  # so that the sum for a shard fits in 64 bits
+_OPTIONAL: Types = {
+    "loss_mask": ("uint8", ()),
+    **dict.fromkeys(("text_bytes", TURN), ("int64", ())),
+    **dict.fromkeys((ORIGINAL_HASH, "normalized_hash", "rendered_hash", "cells_hash"), ("uint8", (32,))),
+}
 
 
 def token_dtype(vocab_size: int) -> np.dtype[Any]:
@@ -20,7 +28,21 @@ def token_dtype(vocab_size: int) -> np.dtype[Any]:
 
 
 def read_shard(path: Path) -> Documents:
-    return read_table(path, schema=SHARD_SCHEMA)
+    table = map_table(path, schema=SHARD_SCHEMA)
+    for _, _, message in layout_problems(table):
+        raise CheckError(f"{path}: {message}. Restore the file, or build the dataset again.")
+    return table.documents()
+
+
+def layout_problems(table: TableFile) -> Iterator[tuple[str, int | None, str]]:
+    """Yield (check, document, message) for what makes a table no shard. Stop at the first."""
+    narrow = "tokens" in table.names and table.tensor("tokens").dtype == np.uint16
+    types = {"tokens": ("uint16" if narrow else "uint32", ()), "offsets": ("int64", ())}
+    yield from table.problems({**types, **{name: kind for name, kind in _OPTIONAL.items() if name in table.names}})
+    if "text_bytes" in table.names:
+        sizes = table.tensor("text_bytes")
+        for row in np.flatnonzero((sizes < 0) | (sizes > _MAX_TEXT_BYTES)):
+            yield "schema", int(row), f"text_bytes holds {sizes[row]}, which is no text's length"
 
 
 def describe_shard(documents: Documents, *, sha256: str, split: str, tokenizer: str) -> Sidecar:

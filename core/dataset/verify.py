@@ -24,7 +24,7 @@ from tokenmill.dataset.manifest import (
     Sidecar,
 )
 from tokenmill.dataset.repeats import ShardSet, content_keys, group_keys
-from tokenmill.dataset.shard import SHARD_SCHEMA, describe_shard, token_dtype
+from tokenmill.dataset.shard import SHARD_SCHEMA, describe_shard, layout_problems, token_dtype
 from tokenmill.errors import CheckError
 from tokenmill.io.files import is_inside
 from tokenmill.io.hashing import artifact_digest, hash_folder, sha256_file
@@ -136,13 +136,11 @@ def _shard_problems(shard: ShardToCheck, checkers: dict[str, Checker], deep: boo
 
 def _layout_problem(table: TableFile, encoding: Encoding) -> Problem | None:
     dtype = token_dtype(encoding.vocab_size)
-    if "tokens" not in table.names or "offsets" not in table.names:
-        return Problem("schema", None, "the tensor tokens or offsets is missing")
-    if (found := table.tensor("tokens").dtype) != dtype:
+    if "tokens" in table.names and (found := table.tensor("tokens").dtype) != dtype:
         return Problem("schema", None, f"tokens is {found}; {encoding.vocab_size} ids need {dtype}")
     if ("loss_mask" in table.names) != (encoding.kind == "chat"):
         return Problem("schema", None, "a chat shard, and no other, must have the tensor loss_mask")
-    return next((Problem(*problem) for problem in table.problems()), None)
+    return next((Problem(*problem) for problem in layout_problems(table)), None)
 
 
 def _tokenizer_problem(sidecar: Sidecar, encoding: Encoding, checkers: dict[str, Checker]) -> Problem | None:

@@ -47,7 +47,10 @@ def resize_checkpoint(
         raise InputError(f"{weights} has no .safetensors file. A PyTorch .bin file must first be saved as safetensors.")
     checkpoints = [Checkpoint.read(path) for path in paths]
     tensors = {name: tensor for checkpoint in checkpoints for name, tensor in checkpoint.tensors.items()}
-    axes = vocabulary_axes(tensors, old, old + len(pieces), named)
+    try:
+        axes = vocabulary_axes(tensors, old, old + len(pieces), named)
+    except InputError as error:
+        raise InputError(f"{weights}: {error}") from None
     shapes = {name: resized_shape(tensors[name].shape, axis, old + len(pieces)) for name, axis in axes.items()}
     rows = max(shapes[name][axis] for name, axis in axes.items())
     _check_out(weights, out)

@@ -7,6 +7,7 @@ looked up by the hashes that the record names, so no name inside it becomes a pa
 import hashlib
 import io
 import json
+import os
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from tokenmill.storage.store.base import object_key
 
 SCHEMA = "tokenmill.bundle.v1"
 MAX_RECORD_BYTES = 2 * 10**9
+
+_TAR_ERRORS = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -78,24 +81,42 @@ def _member(out: IO[bytes], name: str, size: int) -> Iterator[None]:
     out.write(bytes(-size % tarfile.BLOCKSIZE))
 
 
+class _TarReader(io.BufferedReader):
+    """tarfile believes the sizes in a header: it would set aside that much memory, or walk backward for ever."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self._size = os.fstat(self.fileno()).st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, self._size))
+
+    def regular_members(self, archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+        for member in archive:
+            if member.size < 0 or not member.offset_data <= archive.offset <= self._size:
+                raise tarfile.ReadError(member.name)
+            if member.isreg() and not member.issparse():
+                yield member
+
+
 def is_bundle(path: Path) -> bool:
     try:
-        with tarfile.open(path, "r:") as archive:
+        with _TarReader(path) as file, tarfile.TarFile(fileobj=file) as archive:
             return (first := archive.next()) is not None and first.name == "record.json"
-    except (tarfile.TarError, OSError):
+    except (*_TAR_ERRORS, OSError):
         return False
 
 
 @contextmanager
 def read_bundle(path: Path, origin: str) -> Iterator[Bundle]:
-    try:
-        archive = tarfile.open(path, "r:")  # noqa: SIM115 - only the opening's errors mean "not a bundle"
-    except tarfile.TarError:
-        raise InputError(f"{origin} is not a bundle. Give a file from `tokenmill push`, uncompressed.") from None
-    with archive:
+    with _TarReader(path) as file:
         try:
-            members = {member.name: member for member in archive if member.isreg() and not member.issparse()}
-        except tarfile.TarError:
+            archive = tarfile.TarFile(fileobj=file)
+        except _TAR_ERRORS:
+            raise InputError(f"{origin} is not a bundle. Give a file from `tokenmill push`, uncompressed.") from None
+        try:
+            members = {member.name: member for member in file.regular_members(archive)}
+        except _TAR_ERRORS:
             raise CheckError(f"{origin} is cut short or damaged. Nothing was registered. Copy it again.") from None
 
         def open_member(name: str) -> IO[bytes]:

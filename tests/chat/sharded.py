@@ -23,7 +23,7 @@ class Sharded:
         self.settings = ShardSettings(corpus=paths, name="x", tokenizer="x", chat=True, **flags).resolved()
         (self.unit,) = Corpus.of(scan_files(discover(paths).files, 1)).units
         encoder = ChatEncoder(tokenizer, cut_sharding(self.settings).chat, cut_corpus(self.settings)[0].options)
-        self.tally, self.tokenizer = Tally(), tokenizer
+        self.tally, self.tokenizer, self.framing = Tally(), tokenizer, encoder.framing
         batches = list(encoder.encode(self.unit, self.tally))
         self.documents = Documents.concat(batches) if batches else None
         self.checker = ChatChecker(tokenizer, encoder.framing)
