@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from multiprocessing.connection import Connection
@@ -76,20 +76,17 @@ def cases(name: str, number: int) -> Iterator[Ended]:
 
 
 def fuzz(name: str, first: int, seconds: float) -> tuple[list[object], int]:
-    """Print each kind of fault. Return a row of the table, and the number of faults."""
+    """Print the first fault of each kind. Return a row of the table, and the number of faults."""
     ends: Counter[str] = Counter()
-    faults: dict[str, list[Ended]] = defaultdict(list)
     spent = slowest = 0.0
     for case in cases(name, first):
         ends[case.end] += 1
-        if case.end not in ("accepted", "refused"):
-            faults[case.end].append(case)
+        if case.end not in ("accepted", "refused") and ends[case.end] == 1:
+            print(f"{name}, case {case.number}: {case.end}: {case.message[:300]!a}", flush=True)
         spent, slowest = spent + case.seconds, max(slowest, case.seconds)
         if spent >= seconds:
             break
-    for kind, found in faults.items():
-        print(f"{name}: {kind}, {len(found)} times, as in case {found[0].number}: {found[0].message[:300]!a}")
-    failed = sum(map(len, faults.values()))
+    failed = ends.total() - ends["accepted"] - ends["refused"]
     return [name, *(f"{n:,}" for n in (ends.total(), ends["accepted"], ends["refused"], failed)), slowest], failed
 
 

@@ -1,6 +1,7 @@
 """Damaged safetensors: a shard for `verify`, `peek` and the loader, and a checkpoint for `resize-embeddings`.
 
-The manifest and the sidecar get the damaged shard's hash, so that the damage gets past that check.
+The manifest and the sidecar get the damaged shard's hash, so that the damage gets past that check. Tensors that
+we read must be those that the library reads, and a shard that passes verification must have the tokens that it had.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from tests.fuzzing.damage import damage_bytes, damage_json
 from tests.tokenizer.models import merge_model, piece_model, random_texts
 from tokenmill.arrays.documents import Documents
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.arrays.tensors import map_tensors
 from tokenmill.corpus.tally import Tally
 from tokenmill.dataset.browse import Browser
 from tokenmill.dataset.manifest import Encoding, Manifest
@@ -59,17 +61,26 @@ class TensorFiles:
             return
         dataset, checkers = rng.choice(self._datasets)
         (folder / "tokenizer").symlink_to(dataset / "tokenizer")
-        _copy_damaged(rng, dataset, folder)
-        refusals = {}
+        name = _copy_damaged(rng, dataset, folder)
+        ours = map_tensors(folder / name, schema=SHARD_SCHEMA)
+        assert _contents(ours) == _contents(safetensors.numpy.load((folder / name).read_bytes()))
+        refusals = []
         for reader in (lambda: _verify(folder, checkers), lambda: _peek(folder), lambda: _load(rng, folder)):
             try:
                 reader()
             except TokenmillError as error:
                 assert str(folder) in str(error), error
-                refusals[len(refusals)] = error
+                refusals.append(error)
         if refusals:
             assert "verify: " in str(refusals[0]), f"What passed verification was then refused: {refusals[0]}"
             raise refusals[0]
+        sound = safetensors.numpy.load((dataset / name).read_bytes())
+        for each in sound.keys() & {"tokens", "offsets", "loss_mask"}:
+            assert np.array_equal(ours[each], sound[each]), f"Verification passed a change to {each}."
+
+
+def _contents(tensors):
+    return {name: (tensor.dtype, tensor.shape, tensor.tobytes()) for name, tensor in tensors.items()}
 
 
 def _text_dataset(folder, model):
@@ -107,6 +118,7 @@ def _copy_damaged(rng, dataset, folder):
     edit_json(folder / entry.sidecar, lambda sidecar: sidecar.update(hashes))
     hashes["sidecar_sha256"] = sha256_file(folder / entry.sidecar)
     edit_json(folder / "manifest.json", lambda manifest: manifest["splits"]["train"]["files"][0].update(hashes))
+    return entry.file
 
 
 def _damaged(rng, data, metadata=None):

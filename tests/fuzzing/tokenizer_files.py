@@ -1,6 +1,6 @@
 """Damaged tokenizer files of each format, as `load_tokenizer` and `import` read them.
 
-What is accepted must encode and decode, or else refuse the text and name its file.
+What is accepted must give the ids that the format's own library gives, and if it is lossless, decode to the text.
 """
 
 import json
@@ -12,13 +12,19 @@ from tests.fuzzing.damage import damage_bytes, damage_json
 from tests.tokenizer.families import FAMILIES, family_texts, metaspace, write_family
 from tests.tokenizer.models import merge_model, piece_model, random_texts
 from tokenmill import load_tokenizer
+from tokenmill.tokenizer.agreement import comparable_rows
+from tokenmill.tokenizer.encode.libraries import TokenizersLibrary, sentencepiece_ids
+from tokenmill.tokenizer.engine import open_engine
 from tokenmill.tokenizer.formats.export import export_tokenizer
 from tokenmill.tokenizer.formats.hf_parts import added_token, description
 from tokenmill.tokenizer.formats.importing import import_tokenizer
+from tokenmill.tokenizer.formats.names import HF_FILE, INFO_FILE, SPM_FILE
 from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.history import History
 from tokenmill.tokenizer.layout import Extras
+from tokenmill.tokenizer.model import PieceModel
 from tokenmill.tokenizer.options import ImportOptions
 
 _TEXTS = [*random_texts(count=20), *family_texts(count=20)]
@@ -83,10 +89,28 @@ class TokenizerFiles:
             import_tokenizer(source, folder / "imported", ImportOptions())
             source = folder / "imported"
         tokenizer = load_tokenizer(source)
-        for ids in tokenizer.encode_batch(_TEXTS, padding=False)["input_ids"]:
+        engine, rows = open_engine(source), tokenizer.encode_batch(_TEXTS, padding=False)["input_ids"]
+        for text, ids in zip(_TEXTS, rows, strict=True):
             assert all(0 <= token < tokenizer.vocab_size for token in ids)
-            tokenizer.decode(ids)
+            assert tokenizer.decode(ids) == text or not engine.lossless, f"{text!r} decodes to another text."
         tokenizer.decode(range(tokenizer.vocab_size))
+        comparable = comparable_rows(engine, _TEXTS)
+        expected = _library_ids(source, engine, [_TEXTS[row] for row in comparable])
+        assert expected in (None, [rows[row] for row in comparable]), "The library gives other ids."
+
+
+def _library_ids(source, engine, texts):
+    """Return None where the library refuses the files, as it may for damage to a part that has no say in the ids."""
+    try:
+        if not (source / INFO_FILE).exists():
+            return read_source(source).original(texts)
+        if isinstance(engine.model, PieceModel):
+            return sentencepiece_ids(source / SPM_FILE, texts)
+        return TokenizersLibrary(json.loads((source / HF_FILE).read_bytes())).encode(texts)
+    except KeyboardInterrupt:
+        raise
+    except BaseException:  # a panic is no Exception
+        return None
 
 
 def _write(path, content):
