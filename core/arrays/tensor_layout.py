@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import orjson
 
 from tokenmill.arrays.ragged import Array
 from tokenmill.errors import CheckError
@@ -27,6 +28,7 @@ NUMPY_TYPES = {
     }.items()
 }  # fmt: skip
 
+_MAX_AXES, _MAX_ITEMS = 64, 1 << 59  # NumPy's limits, which also hold for an empty array
 _FIRST_READ_BYTES = 4096  # holds any header of ours, so that a remote file costs one request
 
 
@@ -61,10 +63,12 @@ class TensorLayout:
 
 def parse_header(text: bytes) -> tuple[dict[str, str] | None, dict[str, Placement]]:
     """Return the metadata and the tensors, unchecked. `text` is the header, without the 8 bytes of its length."""
-    header = json.loads(text)
+    header = orjson.loads(text)  # which, like the library, takes only strict JSON in UTF-8
     metadata, tensors = header.pop("__metadata__", None), {}
     for name, entry in header.items():
         start, end = entry["data_offsets"]
+        if not isinstance(entry["shape"], list):
+            raise ValueError(f"tensor {name!r} has no shape")
         tensors[name] = Placement(entry["dtype"], tuple(entry["shape"]), 8 + len(text) + start, end - start)
     return metadata, tensors
 
@@ -89,11 +93,14 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Ten
             raise ValueError("it has no whole header")
         metadata, tensors = parse_header(head[8:body] if body <= len(head) else read(8, body - 8))
         for name, tensor in tensors.items():
-            if not all(type(number) is int and number >= 0 for number in (tensor.start, tensor.size, *tensor.shape)):
+            whole = all(type(number) is int and number >= 0 for number in (tensor.start, tensor.size, *tensor.shape))
+            if not whole or len(tensor.shape) > _MAX_AXES or math.prod(filter(None, tensor.shape)) > _MAX_ITEMS:
                 raise ValueError(f"tensor {name!r} has an impossible shape")
             if tensor.size != Placement.of(tensor.dtype, tensor.shape).size:
                 raise ValueError(f"the shape of tensor {name!r} does not match its bytes")
-        layout = TensorLayout(dict(metadata or {}), tensors)
+        if metadata is not None and not all(isinstance(value, str) for value in metadata.values()):
+            raise ValueError("its metadata is not all text")
+        layout = TensorLayout(metadata or {}, tensors)
         end = body
         for start, length in sorted((tensor.start, tensor.size) for tensor in tensors.values()):
             if start != end:

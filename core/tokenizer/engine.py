@@ -14,11 +14,12 @@ from tokenmill.tokenizer.encode.cutting import Symbols
 from tokenmill.tokenizer.encode.decoding import Decoder
 from tokenmill.tokenizer.encode.fast import FastEncoder, obstacle
 from tokenmill.tokenizer.encode.foreign import PipelineEncoder
+from tokenmill.tokenizer.encode.hf import refusing
 from tokenmill.tokenizer.encode.libraries import SentencePieceLibrary, TokenizersLibrary
 from tokenmill.tokenizer.encode.long_texts import LongTextCutter
 from tokenmill.tokenizer.formats.hf_pipeline import BeyondKernelsError, Pipeline, read_pipeline
 from tokenmill.tokenizer.formats.names import INFO_FILE
-from tokenmill.tokenizer.formats.save import describe, read_folder
+from tokenmill.tokenizer.formats.save import blaming, describe, read_folder
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.model import SPACE_MARK, ForeignModel, Model, PieceModel
 from tokenmill.tokenizer.vocabulary import vocabulary_of
@@ -36,7 +37,8 @@ class Engine:
         self.folder = folder
         self.config: dict[str, Any] = dict(model.settings.config)
         self.chat_template = model.settings.chat_template
-        self._vocabulary = vocabulary = vocabulary_of(model)
+        with blaming(folder):
+            self._vocabulary = vocabulary = vocabulary_of(model)
         self.model_type = vocabulary.model_type
         self.lossless = vocabulary.lossless
         self.tokens = vocabulary.tokens  # each id's bytes
@@ -108,7 +110,8 @@ class Engine:
 
     def reference_encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Return the ids that the stock library gives."""
-        return self._library.encode(texts)
+        with refusing(self.folder, f"{self.library_name} cannot encode with it"):
+            return self._library.encode(texts)
 
     def decode(self, ids: Ragged, *, names: bool = True) -> Ragged:
         """Return the bytes that ids stand for. A control token gives its name, or without `names` at most a NUL."""
@@ -116,11 +119,11 @@ class Engine:
             wrong = ids.data.max() if ids.data.min() >= 0 else ids.data.min()
             raise InputError(f"There is no id {wrong}: this tokenizer's ids run from 0 to {self.vocab_size - 1}.")
         if isinstance(self.model, ForeignModel) and self.library_reason and not self.lossless:
-            assert isinstance(self._library, TokenizersLibrary)
             silent = set() if names else set(self.control_ids)
-            return Ragged.of_strings(
-                self._library.decode([[i for i in row.tolist() if i not in silent] for row in ids])
-            )
+            rows = [[i for i in row.tolist() if i not in silent] for row in ids]
+            with refusing(self.folder, "tokenizers cannot decode with it"):
+                assert isinstance(self._library, TokenizersLibrary)
+                return Ragged.of_strings(self._library.decode(rows))
         return (self._decoder if names else self._nameless_decoder).decode(ids)
 
     def normalize(self, texts: Ragged, ids: Ragged | None = None) -> Ragged:
@@ -149,7 +152,8 @@ class Engine:
     def _pipeline(self) -> Pipeline | str | None:
         """A foreign model's steps, or why our kernels cannot follow them."""
         try:
-            return read_pipeline(self.model.description) if isinstance(self.model, ForeignModel) else None
+            with blaming(self.folder):
+                return read_pipeline(self.model.description) if isinstance(self.model, ForeignModel) else None
         except BeyondKernelsError as error:
             return str(error)
 

@@ -217,6 +217,11 @@ def symbol_score(symbol: str) -> float:
     return 128.0 * len(symbol) - 64
 
 
+def fits_ids(highest: int, count: int) -> bool:
+    """Tell whether so many tokens may have so high an id. Tables have a row for each unused id too."""
+    return highest < min(MAX_VOCAB_SIZE, 2 * count + 65_536)
+
+
 def refuse_repeats(names: Sequence[str]) -> None:
     if len(set(names)) == len(names):
         return

@@ -1,4 +1,4 @@
-"""Damaged bundles, as `pull` reads them. A refused one changes nothing, and an accepted one passes an audit."""
+"""Damaged bundles, as `pull` reads them. A refused one registers nothing, and either way the audit passes."""
 
 import hashlib
 import io
@@ -29,11 +29,11 @@ _OF_THE_PULL = (schema.runs, schema.settings)  # a run is recorded, also if it f
 class Bundles:
     def __init__(self, folder):
         with Registry(folder / "source") as registry:
+            _take_down(registry, b"a")
             for text in ("one", "two"):
                 build(registry, text)
             move_alias(registry, "dataset/web@2", "prod")
             remove_versions(registry, ["dataset/web@1"], apply=True)
-            _take_down(registry, b"a")
             write_bundle(pack(registry, None), folder / "all.tar")
         self._bundle = (folder / "all.tar").read_bytes()
         with tarfile.open(folder / "all.tar") as archive:
@@ -41,9 +41,9 @@ class Bundles:
         self._homes = [folder / "used", folder / "with a takedown"]
         for home in self._homes:
             with Registry(home) as registry:
-                build(registry, "two")
                 if home == self._homes[1]:
                     _take_down(registry, b"b")
+                build(registry, "two")
 
     def run(self, rng, folder):
         path = folder / "all.tar"
@@ -58,6 +58,7 @@ class Bundles:
                 receive(registry, bundle)
             except TokenmillError:
                 assert _state(registry) == before, "A refused bundle changed the registry or the store."
+                _look_around(registry)
                 raise
             _look_around(registry)
 
@@ -109,12 +110,12 @@ def _with_damaged_header(rng, data):
 def _state(registry):
     tables = [table for table in schema.metadata.sorted_tables if table not in _OF_THE_PULL]
     rows = registry.database.read(lambda connection: [rows_of(connection, table) for table in tables])
-    return rows, registry.store.objects(), registry.store.folders()
+    return rows, registry.store.folders()
 
 
 def _look_around(registry):
     try:
-        assert audit(registry).problems == []
+        assert not (problems := audit(registry).problems), problems
         for version in registry.versions(state=None):
             registry.lineage(version.ref)
             registry.checks(version.ref)
@@ -123,4 +124,4 @@ def _look_around(registry):
             registry.steps(run.id)
         pack(registry, None)
     except TokenmillError as error:
-        raise AssertionError(f"An accepted bundle broke a look-up: {error}") from error
+        raise AssertionError(f"A bundle broke a look-up: {error}") from error

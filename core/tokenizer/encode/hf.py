@@ -4,7 +4,8 @@ From 1.0 on it encodes through `Tokenizer.compile()`, runs no step of a pipeline
 format of its own. It still reads the format of 0.x, which is the one that we keep.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import orjson
 import tokenizers
 
 from tokenmill.arrays.ragged import Ragged
+from tokenmill.errors import InputError, TokenmillError
 from tokenmill.tokenizer.formats.hf_parts import byte_level, description, name_of_bytes, steps_of
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
@@ -45,6 +47,17 @@ class HfTokenizer:
         if COMPILES:
             return [self._library.decode(row, skip_special_tokens=False) for row in rows]
         return list(self._library.decode_batch(rows, skip_special_tokens=False))
+
+
+@contextmanager
+def refusing(place: object, problem: str = "not a tokenizer") -> Iterator[None]:
+    """Blame a tokenizer's files for what goes wrong in the block."""
+    try:
+        yield
+    except (TokenmillError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # the library raises a bare Exception, or a panic that is not even one
+        raise InputError(f"{place}: {problem} ({error}). Copy or download it again.") from error
 
 
 def hf_tokenizer(file: Mapping[str, Any] | bytes) -> Any:

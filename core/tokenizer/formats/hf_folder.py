@@ -9,11 +9,11 @@ from typing import Any
 from tokenmill.errors import InputError
 from tokenmill.imports import require
 from tokenmill.io.files import encoding_of, read_json
-from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer
+from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer, refusing
 from tokenmill.tokenizer.formats.hf_editing import EditedFile
 from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE
 from tokenmill.tokenizer.formats.spm_file import read_spm
-from tokenmill.tokenizer.model import MAX_VOCAB_SIZE, ForeignModel, Settings
+from tokenmill.tokenizer.model import ForeignModel, Settings, fits_ids
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _ROLES = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
@@ -77,12 +77,8 @@ def _open_file(path: Path) -> Any:
             f"{path}: it is in the format 2.0 of tokenizers 1.0, which transformers and tokenmill do not keep. "
             "Import the file as it was before that library saved it."
         )
-    try:
+    with refusing(path):
         library = EditedFile(content) if COMPILES else hf_tokenizer(json.dumps(content).encode())
-    except BaseException as error:  # the library raises a bare Exception, or a panic that is not even one
-        if isinstance(error, KeyboardInterrupt | SystemExit):
-            raise
-        raise InputError(f"{path}: not a tokenizer ({error}). Copy or download it again.") from error
     _check_ids(library, path, ((token["content"], token["id"]) for token in content.get("added_tokens") or ()))
     return library
 
@@ -177,7 +173,7 @@ def _check_model(path: Path, library: Any, description: dict[str, Any]) -> None:
         problem = "its vocabulary is empty"
     elif len(set(ids.values())) < len(ids):
         problem = "two of its tokens have one id"
-    elif max(ids.values()) >= min(MAX_VOCAB_SIZE, 2 * len(ids) + 65_536):
+    elif not fits_ids(max(ids.values()), len(ids)):
         problem = f"it has the id {max(ids.values())}, for only {len(ids):,} tokens"
     elif model["type"] in ("WordPiece", "WordLevel") and model["unk_token"] not in model["vocab"]:
         problem = f"its unknown token {model['unk_token']!r} is not in its vocabulary"

@@ -1,15 +1,18 @@
 """A tokenizer folder: writing one from a model, and reading the model back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from tokenmill.errors import CheckError, InputError
+from tokenmill.errors import CheckError, InputError, TokenmillError
 from tokenmill.io.files import read_json, write_json
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, merge_model_of
 from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
+from tokenmill.tokenizer.formats.hf_saved import check_saved
 from tokenmill.tokenizer.formats.names import (
     CONFIG_FILE,
     GENERATION_FILE,
@@ -64,13 +67,24 @@ def refuse_actions(folder: Path) -> None:
         )
 
 
+@contextmanager
+def blaming(folder: Path) -> Iterator[None]:
+    """Refuse a folder in which the block meets a part of the wrong shape."""
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CheckError(f"{folder}: a tokenizer file is missing or damaged ({error!r}). Copy it again.") from error
+
+
 def read_folder(folder: Path) -> Model | ForeignModel:
     """Return whatever `save_tokenizer` was given."""
     refuse_actions(folder)
     info = read_json(folder / INFO_FILE)
     if not isinstance(info, dict) or info.get("schema") != SCHEMA:
         raise InputError(f"{folder / INFO_FILE}: its schema is not {SCHEMA}. A newer tokenmill may have written it.")
-    try:
+    with blaming(folder):
         template, for_tools = folder / TEMPLATE_FILE, folder / TOOL_TEMPLATE_FILE
         settings = Settings(
             config=dict(read_json(folder / CONFIG_FILE)),
@@ -81,13 +95,10 @@ def read_folder(folder: Path) -> Model | ForeignModel:
         if info["model_type"] in ("unigram", "bpe"):
             return replace(read_spm(folder / SPM_FILE), settings=settings)
         description = orjson.loads((folder / HF_FILE).read_bytes())
+        check_saved(description, folder / HF_FILE)
         if info["model_type"] == "foreign":
             return ForeignModel(description, settings)
         model = merge_model_of(description, settings, info.get("shadowed_merges", ()))
-    except InputError:
-        raise
-    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise CheckError(f"{folder}: a tokenizer file is missing or damaged ({error!r}). Copy it again.") from error
     if model is None:
         raise CheckError(f"{folder / HF_FILE}: no longer the byte-level BPE that was saved. Copy it again.")
     return model
