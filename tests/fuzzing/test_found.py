@@ -1,0 +1,89 @@
+"""Each kind of fault that the fuzzers have found, stated so that it does not depend on a seed."""
+
+import json
+import re
+import tarfile
+
+import pytest
+
+from tests.fixtures.datasets import edit_json
+from tests.tokenizer.families import write_family
+from tests.tokenizer.models import merge_model
+from tokenmill import load_tokenizer
+from tokenmill.arrays.tensors import map_tensors
+from tokenmill.errors import CheckError, TokenmillError
+from tokenmill.storage.upkeep.bundle import is_bundle, read_bundle
+from tokenmill.tokenizer.formats.save import save_tokenizer
+from tokenmill.tokenizer.formats.sources import read_source
+
+EDITS = {
+    "a part is missing": lambda file: file.pop("truncation"),
+    "a step is no object": lambda file: file.update(decoder="ByteLevel"),
+    "a step has no type": lambda file: file.update(normalizer={}),
+    "a step lacks a setting": lambda file: file.update(truncation={"stride": 0}),
+    "the model has no type": lambda file: file["model"].update(type=True),
+    "an id is no number": lambda file: file["model"]["vocab"].update(a=[1]),
+    "an id is negative": lambda file: file["model"]["vocab"].update(a=-1),
+    "an id is huge": lambda file: file["model"]["vocab"].update(a=2**32 - 1),
+    "two tokens have one id": lambda file: file["model"]["vocab"].update(a=file["model"]["vocab"]["b"]),
+    "a merge names no token": lambda file: file["model"]["merges"].append(["no", "such"]),
+    "an added token has no id": lambda file: file["added_tokens"][0].pop("id"),
+    "an added token has another's id": lambda file: file["added_tokens"][0].update(id=100),
+    "an added token has no name": lambda file: file["added_tokens"][0].update(content=5),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("imported", [False, True])
+def test_an_edited_tokenizer_folder_is_refused_by_name(imported, edit, tmp_path):
+    if imported:
+        write_family("gemma", tmp_path / "source")
+    save_tokenizer(read_source(tmp_path / "source").model if imported else merge_model(), tmp_path / "ours")
+    edit_json(tmp_path / "ours/tokenizer.json", EDITS[edit])
+    with pytest.raises(TokenmillError, match=re.escape(str(tmp_path / "ours"))):
+        load_tokenizer(tmp_path / "ours").encode("a b")
+
+
+def test_a_text_that_the_library_cannot_encode_names_the_tokenizer(tmp_path):
+    model = {"type": "Unigram", "unk_id": None, "vocab": [["a", -1.0]]}
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"version": "1.0", "added_tokens": [], "model": model}))
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer.encode("aa") == [0, 0]
+    with pytest.raises(TokenmillError, match=re.escape(f"{tmp_path}: tokenizers cannot encode")):
+        tokenizer.encode("b")
+
+
+def header(name="a", shape=(0,), **metadata):
+    tensor = {"dtype": "U8", "shape": shape, "data_offsets": [0, 0]}
+    return json.dumps({"__metadata__": {"schema": "test", **metadata}, name: tensor})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        header().encode("utf-16"),
+        header().encode("utf-8-sig"),
+        header(name="\ud800").encode(),
+        header(more=1).encode(),
+        header(shape=[0, 2**63]).encode(),
+        header(shape=[0] * 65).encode(),
+    ],
+)
+def test_a_header_that_the_library_or_numpy_would_refuse_is_refused(text, tmp_path):
+    for name, data in (("sound", header().encode()), ("odd", text)):
+        (tmp_path / name).write_bytes(len(data).to_bytes(8, "little") + data)
+    assert map_tensors(tmp_path / "sound", schema="test")["a"].shape == (0,)
+    with pytest.raises(CheckError, match="odd: not a whole safetensors file"):
+        map_tensors(tmp_path / "odd", schema="test")
+
+
+@pytest.mark.parametrize("size", [-512, -1024, 2**40, 2**70])
+@pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE])
+def test_the_sizes_in_a_bundles_headers_are_not_believed(kind, size, tmp_path):
+    first, second = tarfile.TarInfo("record.json"), tarfile.TarInfo("record.sha256")
+    second.size, second.type = size, kind
+    path = tmp_path / "all.tar"
+    path.write_bytes(first.tobuf() + second.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
+    assert is_bundle(path)
+    with pytest.raises(CheckError, match=r"all\.tar is cut short or damaged"), read_bundle(path, str(path)):
+        pass
