@@ -73,6 +73,16 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON ({error}). Correct the file, or restore it from a copy.") from error
 
 
+def read_unicode_json(path: Path) -> Any:
+    """Read a JSON file whose strings must have a form in UTF-8, which half of a surrogate pair lacks."""
+    value = read_json(path)
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path}: {error.object[error.start]!a} is only half of a character. Correct it.") from None
+    return value
+
+
 def may_hold_long_integer(data: bytes) -> bool:
     """Tell, quickly, whether orjson might round an integer in this JSON: it does so past 64 bits."""
     return b"0" * 19 in data.translate(_DIGITS_AS_ZERO)

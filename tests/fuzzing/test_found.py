@@ -3,18 +3,22 @@
 import json
 import re
 import tarfile
+from dataclasses import replace
 
 import pytest
 
 from tests.fixtures.datasets import edit_json
 from tests.tokenizer.families import write_family
-from tests.tokenizer.models import merge_model
+from tests.tokenizer.models import merge_model, piece_model
 from tokenmill import load_tokenizer
 from tokenmill.arrays.tensors import map_tensors
 from tokenmill.errors import CheckError, TokenmillError
 from tokenmill.storage.upkeep.bundle import is_bundle, read_bundle
+from tokenmill.tokenizer.encode.libraries import sentencepiece_ids
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source
+from tokenmill.tokenizer.formats.spm_file import spm_bytes
+from tokenmill.tokenizer.model import Settings
 
 EDITS = {
     "a part is missing": lambda file: file.pop("truncation"),
@@ -51,6 +55,29 @@ def test_a_text_that_the_library_cannot_encode_names_the_tokenizer(tmp_path):
     assert tokenizer.encode("aa") == [0, 0]
     with pytest.raises(TokenmillError, match=re.escape(f"{tmp_path}: tokenizers cannot encode")):
         tokenizer.encode("b")
+
+
+@pytest.mark.parametrize("model_type", ["unigram", "bpe"])
+def test_a_nul_piece_gives_the_ids_of_sentencepiece(model_type, tmp_path):
+    (path := tmp_path / "spiece.model").write_bytes(spm_bytes(piece_model(model_type).with_pieces(["\0"], [-1.0])))
+    assert [load_tokenizer(path).encode("a\0b")] == sentencepiece_ids(path, ["a\0b"])
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_half_a_character_in_the_configuration_is_refused(ours, tmp_path):
+    if ours:
+        save_tokenizer(merge_model(), tmp_path)
+    else:
+        write_family("gemma", tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<\ud800>"}))
+    with pytest.raises(TokenmillError, match=r"tokenizer_config\.json: '.ud800' is only half"):
+        load_tokenizer(tmp_path)
+
+
+def test_a_role_that_is_no_name_is_saved_as_no_role(tmp_path):
+    save_tokenizer(replace(merge_model(), settings=Settings({"eos_token": ["a"]})), tmp_path)
+    assert load_tokenizer(tmp_path).eos_id is None
+    assert json.loads((tmp_path / "generation_config.json").read_text()) == {}
 
 
 def header(name="a", shape=(0,), **metadata):

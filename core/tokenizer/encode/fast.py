@@ -43,7 +43,7 @@ def obstacle(model: Model) -> str | None:
         )
         if Kind.UNUSED in kinds or lone or not set("".join(normal)) <= {*normal, *model.user_symbols}:
             return "it merges through symbols that are not ordinary pieces"
-    if not normal or " " in "".join(model.pieces):
+    if not normal or " " in "".join(model.pieces) or "\0" in model.pieces:  # the library passes over a NUL piece
         return "it has pieces that no text can spell"
     if Kind.USER in kinds and not normalization.lossless and normalization.name != nfkc.NAME:
         return "its user-defined pieces bypass its normalisation"

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.io.files import encoding_of, read_json
+from tokenmill.io.files import encoding_of, read_json, read_unicode_json
 from tokenmill.tokenizer.encode.hf import COMPILES, hf_tokenizer, refusing
 from tokenmill.tokenizer.formats.hf_editing import EditedFile
 from tokenmill.tokenizer.formats.names import CONFIG_FILE, HF_FILE, TEMPLATE_FILE, TOOL_TEMPLATE_FILE
@@ -59,7 +59,8 @@ def read_hf(path: Path, roles: Mapping[str, str]) -> ForeignModel:
 
 
 def _table(path: Path) -> dict[str, Any]:
-    value = read_json(path) if path.exists() else {}
+    read = read_json if path.name == HF_FILE else read_unicode_json  # the library checks that one
+    value = read(path) if path.exists() else {}
     if not isinstance(value, dict):
         raise InputError(f"{path}: not a JSON object. Copy or download it again.")
     return value

@@ -11,7 +11,7 @@ import tokenizers
 
 from tokenmill.errors import InputError
 from tokenmill.imports import require
-from tokenmill.io.files import encoding_of, read_json, write_json
+from tokenmill.io.files import encoding_of, read_unicode_json, write_json
 from tokenmill.io.hashing import sha256_file
 from tokenmill.tokenizer.encode.plain import implied_merges
 from tokenmill.tokenizer.formats.hf_merges import describe_merges
@@ -148,7 +148,7 @@ def _parse(path: Path) -> dict[bytes, int]:
 def _read_sidecar(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
-    match content := read_json(path):
+    match content := read_unicode_json(path):
         case {"pat_str": str(), "special_tokens": dict(special)} if all(type(i) is int for i in special.values()):
             allowed = content.get("allowed_special", [])
             names = [value for key, value in content.items() if key.endswith("_token")]

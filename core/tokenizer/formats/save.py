@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from tokenmill.errors import CheckError, InputError, TokenmillError
-from tokenmill.io.files import read_json, write_json
+from tokenmill.io.files import read_json, read_unicode_json, write_json
 from tokenmill.tokenizer.formats.hf_merges import describe_merges, merge_model_of
 from tokenmill.tokenizer.formats.hf_pieces import describe_pieces
 from tokenmill.tokenizer.formats.hf_saved import check_saved
@@ -87,7 +87,7 @@ def read_folder(folder: Path) -> Model | ForeignModel:
     with blaming(folder):
         template, for_tools = folder / TEMPLATE_FILE, folder / TOOL_TEMPLATE_FILE
         settings = Settings(
-            config=dict(read_json(folder / CONFIG_FILE)),
+            config=dict(read_unicode_json(folder / CONFIG_FILE)),
             chat_template=template.read_bytes().decode() if template.exists() else None,
             tool_template=for_tools.read_bytes().decode() if for_tools.exists() else None,
             neuro=info.get("neuro", {}),
@@ -108,6 +108,7 @@ def _generation_config(description: dict[str, Any], settings: Settings) -> dict[
     """Name the ids that start, pad and stop generation. A chat turn ends in <|im_end|>, not in the EOS token."""
     ids = {token["content"]: token["id"] for token in description["added_tokens"]}
     names = {role: settings.config.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+    names = {role: name if isinstance(name, str) else None for role, name in names.items()}
     config = {f"{role}_token_id": ids[name] for role, name in names.items() if name in ids}
     if "<|im_end|>" in ids and "<|im_end|>" in (settings.chat_template or ""):
         stops = [ids[name] for name in (names["eos"], "<|im_end|>") if name in ids]
