@@ -146,7 +146,9 @@ class SqliteFile:
     def _open(self, options: str, *pragmas: str) -> sqlite3.Connection:
         # With no isolation level the driver begins no transaction of its own, so ours can begin IMMEDIATE.
         address = f"{self.path.as_uri()}?{options}"
-        connection = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
         try:
             for pragma in (*pragmas, "PRAGMA cache_size = -32000", "PRAGMA schema_version"):  # the last opens the log
                 connection.execute(pragma).fetchall()
