@@ -96,7 +96,10 @@ class TokenizerFiles:
         tokenizer.decode(range(tokenizer.vocab_size))
         comparable = comparable_rows(engine, _TEXTS)
         expected = _library_ids(source, engine, [_TEXTS[row] for row in comparable])
-        assert expected in (None, [rows[row] for row in comparable]), "The library gives other ids."
+        is_ranks = any(source.glob("*.tiktoken"))
+        for row, ids in zip(comparable, expected, strict=True) if expected else ():
+            dropped = is_ranks and tokenizer.decode(ids) != _TEXTS[row]  # by tiktoken, where no pattern matches
+            assert dropped or ids == rows[row], f"The library gives other ids for {_TEXTS[row]!r}."
 
 
 def _library_ids(source, engine, texts):
