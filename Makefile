@@ -76,8 +76,10 @@ $(LINKED): pyproject.toml | $(BIN)/pip
 	@rm -f $(VENV)/linked-*
 	@touch $@
 
-# torch comes first, in a version that has a CPU build: others bring gigabytes of CUDA. boto3 is held to the
-# botocore that s3fs needs, which would be searched for over many minutes. uv installs the rest far faster than pip.
+# On Linux, PyPI's torch brings gigabytes of CUDA, which no test needs. It comes first and from pip, so that a CPU build
+# of this version is taken if pip's settings offer one, as PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu does.
+# boto3 is held to the botocore that s3fs needs, which would be searched for over many minutes. uv installs the rest
+# far faster than pip.
 $(VENV)/test-tools: pyproject.toml | $(BIN)/pip
 	$(PIP) torch==2.13.0 uv
 	$(UV) s3fs
