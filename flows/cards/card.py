@@ -73,7 +73,8 @@ def _card(history: History) -> Card:
     checks = {check.name: check.passed for check in reversed(recent) if check.name != GATE}
     failed = [name for name, passed in checks.items() if not passed]
     purges = list(_purges(history))
-    remakable = subject.takes_from if version.kind == MODEL else [subject]
+    data = [each for each in subject.takes_from if each.version.kind != MODEL] if version.kind == MODEL else [subject]
+    lost = [origin.ref for origin in data if _needs_what_was_purged(origin)]
     return Card(
         ref=version.ref,
         kind=version.kind,
@@ -93,7 +94,11 @@ def _card(history: History) -> Card:
         contents=contents_of(history),
         languages=_languages(history),
         cleaning=cleaning,
-        takedowns=[*purges, *_takedowns(history, cleaning, purged=bool(purges))],
+        takedowns=[
+            *purges,
+            *(f"{ref} cannot be reproduced without the documents that were purged." for ref in lost),
+            *_takedowns(history, cleaning, purged=bool(purges)),
+        ],
         limits=[
             *dict.fromkeys(text for origin in history.origins for text in _limits(origin)),
             *_remarks(history, checks),
@@ -102,8 +107,17 @@ def _card(history: History) -> Card:
             1:
         ],
         checks=checks,
-        reproduce=[f"tokenmill reproduce {origin.ref}" for origin in remakable if origin.version.kind != MODEL],
+        reproduce=[f"tokenmill reproduce {origin.ref}" for origin in data if origin.ref not in lost],
     )
+
+
+def _needs_what_was_purged(origin: Origin) -> bool:
+    """`reproduce` repeats one run: it makes that run's artifacts again, and takes what it used as it is."""
+    version, nodes = origin.version, origin.history.nodes
+    purged = {digest for digest, node in nodes.items() if node.state == "purged"}
+    if version.state == "purged" or purged.intersection(nodes[version.digest].parents):
+        return True
+    return bool(purged) and any(step.digest in purged for step in origin.history.registry.steps(version.run))
 
 
 def _name(node: Node) -> str:

@@ -195,11 +195,16 @@ def test_after_a_purge_a_model_stays_and_every_card_says_what_was_reached(made, 
     assert "A takedown has reached" in croissant(copied, "small")["description"]
     assert "by takedown 1" in model.text
     assert "Ada" not in json.dumps(copied("card", "small"))
+    for ref in ("dataset/essays@1", "dataset/blend@1", "tokenizer/web@1"):
+        card = page(copied, ref).text
+        assert (f"{ref} cannot be reproduced" in card, "tokenmill reproduce" in card) == (True, False)
+    assert "reproduce dataset/blend" not in model.text
 
     essays = made.home.with_name("essays.jsonl")
     rules = ("--filter", "other=code", "--min-chars", 40, "--language", "en")
     kept = copied("shard", essays, "--tokenizer", "web", "--name", "again", *rules)
     again = page(copied, "again")
+    assert "tokenmill reproduce dataset/again@1" in again.text  # only its tokenizer's sample was purged
     assert again.column("Rule", "Documents dropped")["takedown"] == "1"
     assert f"takedown 1 ({copied('takedowns')[0]['digest']}) kept out of dataset/again@1: 1." in again.text
     settings, counts = again.column("Rule", "Setting"), again.column("Rule", "Documents dropped")
