@@ -76,6 +76,20 @@ def test_the_audit_covers_a_model(registry, mill, web, checkpoint, edit):
     assert mill.run("audit").status == 1
 
 
+def test_a_folder_is_found_with_a_card_or_a_signature_but_with_no_other_change(registry, mill, web, checkpoint):
+    (checkpoint / "README.md").write_text("Its own.")
+    model = registry.record_model(checkpoint, "small", "web")
+    for name in (added := ["CARD.md", "croissant.json", "small.sig"]):
+        (checkpoint / name).write_text("Added.")
+    outcome = mill.run("find", checkpoint, "--json")
+    assert (outcome.json()["digest"], outcome.json()["added"]) == (model.digest, added)
+    assert "CARD.md" in outcome.stderr
+    for name in ("adapter_config.json", "rank/notes.md", "README.md"):
+        (checkpoint / name).write_text("Other.")
+        assert mill.run("find", checkpoint).status == 2
+        (checkpoint / name).unlink()
+
+
 def test_only_other_files_or_another_origin_make_a_new_version(registry, mill, web, checkpoint):
     other = build(registry, "two", "other")[1]
 
