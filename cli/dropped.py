@@ -1,5 +1,6 @@
 """`tokenmill dropped`: the documents that a dataset left out, for every reason that its summary counts."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from tokenmill.storage.records import Input, is_corpus
 from tokenmill.storage.registry import Registry
 
 _ROWS_SHOWN = 50
+_KEEPERS_INPUT = re.compile(r"(similarity \S+ to record \d+ of )input ([0-9a-f]{12})( \(sha256:\w+\))")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def dropped(
         folder = registry.store.folder(version.artifact)
         bad = sorted(_bad_records(registry, run.id, files), key=lambda row: (row.file, row.record))
     tables = [folder / entry.file for entry in Manifest.read(folder).dropped] if kind.has_documents else []
-    rows = chain((row for path in tables for row in _rows(path, files)), bad)
+    places = {source[:12]: file.location for source, file in files.items()}
+    rows = chain((row for path in tables for row in _rows(path, files, places)), bad)
     summary = (run.result or {}).get("dropped") or version.details.get("dropped") or {}
     totals = _counts(summary, files, _listed(tables, bad))
     unlisted = [count for count in totals if count.documents > count.listed]
@@ -130,7 +133,8 @@ def _counts(summary: Mapping[str, int], files: Mapping[str, Input], listed: Coun
     return sorted(found, key=lambda count: (-count.documents, count.reason, count.file or ""))
 
 
-def _rows(path: Path, files: Mapping[str, Input]) -> Iterator[_Dropped]:
+def _rows(path: Path, files: Mapping[str, Input], places: Mapping[str, str]) -> Iterator[_Dropped]:
+    """A dataset holds no path, so it names a kept near-duplicate's file by the start of its hash, as `places` does."""
     documents = read_dropped(path)
     for row in range(len(documents)):
         reason, match, id_, domain = (
@@ -139,5 +143,7 @@ def _rows(path: Path, files: Mapping[str, Input]) -> Iterator[_Dropped]:
         own, source = (documents.array(name)[row].tobytes().hex() for name in ("content_hash", "source"))
         record = int(documents.array("record")[row])
         file = files[source].location if source in files else None
+        if (keeper := _KEEPERS_INPUT.fullmatch(match)) and keeper[2] in places:
+            match = keeper[1] + places[keeper[2]] + keeper[3]
         # A repeat matches the copy that was kept, and an excluded document the list: both by this hash.
         yield _Dropped(reason, match or own, id_, domain, own, source, file, record)

@@ -129,10 +129,12 @@ def test_a_conversation_that_the_encoder_drops_does_not_cost_its_copies(built_cl
     def chat(name, ending, role="assistant"):
         return {"id": name, "messages": [{"role": "user", "content": page(1)}, {"role": role, "content": ending}]}
 
-    records = [chat("long", "#$" * 2000), chat("unanswered", "Well?", "user"), chat("a", "Yes."), chat("b", "No.")]
+    records = [chat("long", "#$" * 2000), chat("unanswered", "Well?", "user"), chat("", "Yes."), chat("b", "No.")]
     flags = "--tokenizer", "web", "--chat", "--max-length", 1000, "--splits", "train=1", "--near-dedup"
     result = built_cli("shard", write_jsonl(tmp_path / "chat.jsonl", records), "--name", "chat", *flags)
-    assert (ids_in(result), result["dropped"]) == (["a"], {"overlong": 1, "nothing_to_train": 1, "near_duplicate": 1})
+    assert (ids_in(result), result["dropped"]) == ([""], {"overlong": 1, "nothing_to_train": 1, "near_duplicate": 1})
+    (copy,) = built_cli("dropped", "chat")  # what stays has no id, so it is named by its place
+    assert (copy["id"], f" to record 3 of {tmp_path / 'chat.jsonl'} (sha256:" in copy["match"]) == ("b", True)
 
 
 def test_growth_counts_one_copy(built_cli, tmp_path):
