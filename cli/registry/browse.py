@@ -22,6 +22,7 @@ from tokenmill.cli.registry.common import (
 )
 from tokenmill.cli.registry.details import print_facts
 from tokenmill.cli.registry.special_tokens import special_tokens
+from tokenmill.dataset.lengths import by_length
 from tokenmill.io.files import JsonObject
 from tokenmill.json_records import to_json
 from tokenmill.storage.records import MODEL, SUBFLOW, Check, Run, RunStep, State, Status, Version
@@ -117,6 +118,8 @@ def show(ref: str, /, *, home: Home = None, json: Json = False) -> None:
         for e in history[:-1]
     ]
     details = {key.replace("_", " "): value for key, value in version.details.items()}
+    if isinstance(lengths := details.get("document lengths"), list):
+        details["document lengths"] = [{"tokens": span, "documents": n} for span, n in by_length(lengths).items()]
     print_facts(details | {"special tokens": special, "history": moves})
 
 

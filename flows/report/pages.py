@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from tokenmill.dataset.lengths import by_length
 from tokenmill.flows import results
 from tokenmill.flows.report.blocks import Block, Chart, Line, Table
 from tokenmill.flows.report.markdown import MAX_ROWS, Link, bullets, graph, plain, render, text
@@ -98,7 +99,5 @@ def _charts(result: FlowResult) -> Iterator[Chart]:
             if by_domain := version.details.bytes_per_token:
                 yield Chart("Bytes per token", f"Bytes per token of {version.ref}, on held-out text", by_domain)
     dataset = result.dataset if isinstance(result, results.DatasetResult) else None
-    if dataset and any(lengths := dataset.details.document_lengths or ()):
-        first = next(power for power, count in enumerate(lengths) if count)
-        bars = {f"{2**p:,} – {2 ** (p + 1) - 1:,}": count for p, count in enumerate(lengths) if p >= first}
+    if dataset and (bars := by_length(dataset.details.document_lengths or ())):
         yield Chart("Document length", f"Documents of {dataset.ref}, by length in tokens", bars)

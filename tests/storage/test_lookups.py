@@ -82,6 +82,7 @@ def test_ls_and_runs_filter(registry, mill):
 
 def test_show_prints_details_and_the_link_to_the_run(registry, mill):
     details = {"vocab_size": 1200, "sources": {"hindi": 200, "[red]\x1b[2J\nx": 7}, "domains": {"web": {"share": 0.5}}}
+    details["document_lengths"] = [0, 0, 5, 0, 1200]
     version = publish(registry, "tokenizer/web", {"a": "1"}, details=details)
     shown = mill("show", "web")
     assert {key: shown[key] for key in details} == details
@@ -90,6 +91,7 @@ def test_show_prints_details_and_the_link_to_the_run(registry, mill):
     assert "http://127.0.0.1:4200/runs/1234" in text
     assert "hindi 200, [red]\\x1b[2J\\nx 7" in text
     assert re.search(r"web +0\.5", text)
+    assert re.search(r"document lengths +tokens +documents\s+4 – 7 +5\s+8 – 15 +0\s+16 – 31 +1,200", text)
     assert "make tokenizer" in mill.run("runs", version.run[:5]).stdout
 
 
