@@ -60,8 +60,8 @@ def settings_command(model: type[S], run: Callable[[S, bool], int], flow: str | 
             if isinstance(given.get(name), list):
                 given[name] = [item for typed in given[name] for item in items_of(field, typed, Path())]
         values = read_recipe(config, flow).values if config else {}
-        values |= {key: value for key, value in given.items() if value not in (None, ())}
-        return run(check_settings(model, values, config), json)
+        flags = {key: value for key, value in given.items() if value not in (None, ())}
+        return run(check_settings(model, values | flags, config, flags=flags if config else None), json)
 
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

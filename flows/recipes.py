@@ -1,6 +1,7 @@
 """From what a person wrote, as flags or in a recipe file, to checked settings."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from tokenmill.io.files import read_toml
 S = TypeVar("S", bound=HomeSettings)
 
 MAX_RECIPE_BYTES = 16_000_000
+
+_FLAG_OR_QUOTATION = re.compile(r'"[^"]*"|`[^`]*`|(?<![^\s(])--([a-z][a-z0-9-]*)')
 
 
 @dataclass(frozen=True)
@@ -68,21 +71,39 @@ def read_values(
     return anchor_paths(model, values, path.absolute().parent)
 
 
-def check_settings(model: type[S], values: Mapping[str, Any], source: Path | None = None) -> S:
-    """Build settings, or name each wrong one by its flag. `source` is the recipe that some of them came from."""
+def check_settings(
+    model: type[S], values: Mapping[str, Any], source: Path | None = None, *, flags: Collection[str] | None = None
+) -> S:
+    """Build settings, or name each wrong one as it was written. `source` is the recipe that some of them came from.
+
+    With `flags`, only those fields were given on a command line, and the rest are named by their keys in a file.
+    """
+    keys = {key: name for key, name in keys_of(model).items() if flags is not None and name not in flags}
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        lines = [_explain(model, problem) for problem in error.errors(include_url=False)]
+        lines = [_as_keys(_explain(model, problem, keys.values()), keys) for problem in error.errors(include_url=False)]
         raise InputError((f"With {source}: " if source else "") + "\n".join(dict.fromkeys(lines))) from None
 
 
-def _explain(model: type[HomeSettings], problem: Mapping[str, Any]) -> str:
+def _as_keys(message: str, keys: Collection[str]) -> str:
+    """Write the flags of these keys as a file does. What the message quotes stays as it is."""
+
+    def written(match: re.Match[str]) -> str:
+        key = (match[1] or "").replace("-", "_")
+        if key in keys:
+            return key
+        return f"{key[3:]} = false" if key.startswith("no_") and key[3:] in keys else match[0]
+
+    return _FLAG_OR_QUOTATION.sub(written, message)
+
+
+def _explain(model: type[HomeSettings], problem: Mapping[str, Any], in_file: Collection[str]) -> str:
     message = str(problem["msg"]).removeprefix("Value error, ").rstrip(".") + "."
     if not problem["loc"] or (name := problem["loc"][0]) not in model.model_fields:
         return message
     field = model.model_fields[name]
-    label = name.upper() if flag_of(field).positional else f"--{key_of(name, field)}"
+    label = name.upper() if flag_of(field).positional and name not in in_file else f"--{key_of(name, field)}"
     if problem["type"] == "missing":
         return f"{label} is required. {field.description or ''}".strip()
     return f"{label}: {message}"

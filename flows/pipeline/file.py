@@ -85,7 +85,7 @@ def read_pipeline(path: Path) -> Pipeline:
             raise InputError('promote takes the name of an alias, as in promote = "prod".')
         shared = {key.replace("-", "_"): value for key, value in table.items() if key not in _OWN_KEYS}
         given = {key: shared.pop(key) for key in FlowSettings.model_fields if key in shared}
-        place = check_settings(FlowSettings, read_values(FlowSettings, given, path, "a pipeline"))
+        place = check_settings(FlowSettings, read_values(FlowSettings, given, path, "a pipeline"), flags=())
     flows = {key: _flow_of(path, key, own) for key, own in tables.items()}
     with naming(path):
         _check_shared(shared, flows)
@@ -161,7 +161,7 @@ def _read_step(
         beside = path.parent / expand_home(value)
         is_there = (beside / "manifest.json").is_file() or beside.is_file() if flow == "verify" else beside.exists()
         values[name] = str(beside) if is_there or value.startswith(".") else value
-    settings = check_settings(model, values)
+    settings = check_settings(model, values, flags=())
     folder = getattr(settings, FOLDER_SETTINGS[flow]) if flow in FOLDER_SETTINGS else None
     return PipelineStep(
         key=key,

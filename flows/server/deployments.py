@@ -66,7 +66,7 @@ def _read_spec(path: Path) -> DeploymentSpec:
     recipe = read_recipe(path)
     model, values = FLOWS[recipe.flow].load_settings(), recipe.values
     schedule = _read_schedule(path, recipe.schedule)
-    settings = check_settings(model, values, path).model_dump(mode="json", exclude_unset=True)
+    settings = check_settings(model, values, path, flags=()).model_dump(mode="json", exclude_unset=True)
     filters = [settings["python_filter"]] if settings.get("python_filter") else []
     return DeploymentSpec(recipe.flow, path.stem, path, settings, schedule, filters)
 

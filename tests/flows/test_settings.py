@@ -55,6 +55,7 @@ def test_a_password_is_refused_and_not_repeated(cli, corpus):
     [
         ("vocab_sise = 9", 'Did you mean "vocab_size"'),
         ("name = ", "line 1"),
+        ("min-chars = -1", "recipe.toml: min_chars: "),
         ('flow = "shard"', "tokenmill shard"),
         ("seed = 1\nvocab-size = 9\nvocab_size = 9", "twice"),
         ("a = " + "[" * 5000, "not valid TOML"),
