@@ -17,14 +17,14 @@ from cyclopts import Parameter
 from tokenmill.cli.bars import progress_bars
 from tokenmill.cli.output import Home, Json, complain, print_json, say, warn
 from tokenmill.errors import CheckError, InputError
-from tokenmill.io.files import expand_home
+from tokenmill.io.files import expand_home, read_small_text
 from tokenmill.io.hashing import sha256_file
 from tokenmill.io.locations import is_url
 from tokenmill.proof.checkpoint import NOT_THE_MODEL, local_place
 from tokenmill.proof.keys import read_private_key, read_public_key
 from tokenmill.proof.signature import ITSELF, Statement, key_id, read_signature, write_signature
 from tokenmill.proof.signed import compare_files, head_statement, signed_head
-from tokenmill.storage.records import MODEL, Artifact
+from tokenmill.storage.records import MODEL, Artifact, Version
 from tokenmill.storage.refs import UnknownRefError
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 PASSWORD_VARIABLE = "TOKENMILL_KEY_PASSWORD"
 
 _NAMES_SHOWN = 100
+_MAX_CARD_BYTES = 256_000_000
 
 
 def sign(
@@ -62,7 +63,7 @@ def sign(
         is_file = version.kind == MODEL and version.details.get("single_file")
         files = {ITSELF if is_file else file.name: file.sha256 for file in version.artifact.files}
         if card is not None:
-            files |= _hash_card(local_place(card), version.ref, files)
+            files |= _hash_card(registry, version, local_place(card), files)
         ignored = tuple(name for name in NOT_THE_MODEL if all(each.partition("/")[0] != name for each in files))
         signer = _save(registry, Statement(version.ref, files, ignored), key, out)
     if json:
@@ -73,14 +74,24 @@ def sign(
         say(f"To check a copy: tokenmill verify PATH --signature {out} --public-key FILE", style="dim")
 
 
-def _hash_card(card: Path, ref: str, files: Collection[str]) -> dict[str, str]:
+def _hash_card(registry: "Registry", version: Version, card: Path, files: Collection[str]) -> dict[str, str]:
     """A card quotes its version's digest, so it cannot be one of that version's files."""
+    from tokenmill.flows.cards.card import make_card
+    from tokenmill.flows.cards.croissant import as_croissant
+    from tokenmill.flows.cards.markdown import as_markdown
+
+    ref = version.ref
     if not card.is_file():
         raise InputError(f"--card: {card} is not a file. Write one with `tokenmill card {ref} > README.md`.")
     if ITSELF in files:
         raise InputError(f"{ref} is one file, so a card has no place in it. Record a folder that holds the file.")
     if any(name.partition("/")[0] == card.name for name in files):
         raise InputError(f"{ref} has a {card.name} of its own. Give the card another name, such as CARD.md.")
+    text, today = read_small_text(card, "card", _MAX_CARD_BYTES), make_card(registry, ref)
+    if version.digest not in text:
+        raise InputError(f"{card} does not quote the digest of {ref}. Write its card with `tokenmill card {ref}`.")
+    if not any(form(today).strip() in text for form in (as_markdown, as_croissant)):
+        warn(f"{card} is not what `tokenmill card {ref}` prints now. If you did not edit it, write and sign it again.")
     return {card.name: sha256_file(card)}
 
 

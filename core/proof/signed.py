@@ -24,7 +24,9 @@ class Differences:
 
 def compare_files(statement: Statement, place: Path, signature: Path) -> Differences:
     """Only files that are found below `place` are opened, whatever names the statement has."""
-    signed, own = dict(statement.files), os.path.relpath(signature.resolve(), place.resolve())
+    # A signature that is a link does not excuse its target, which could be a card or a config with the envelope in it.
+    own = os.path.relpath(signature.parent.resolve() / signature.name, place.resolve())
+    signed = dict(statement.files)
     if place.is_dir():
         found = dict(entries(place, {*statement.ignored, own} - signed.keys()))
     else:  # such as an export's one file, or a model that was signed as a file

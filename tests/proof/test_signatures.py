@@ -51,7 +51,8 @@ def test_a_card_is_signed_with_the_files(registry, mill, stranger, checkpoint, s
         copy = shutil.copytree(registry.get(ref).path, tmp_path / "copies" / ref)
         card = copy / "README.md"
         card.write_text(mill.run("card", ref).stdout)
-        mill("sign", ref, "--card", card, "--key", keys[0], "--out", signature)
+        signed = mill.run("sign", ref, "--card", card, "--key", keys[0], "--out", signature)
+        assert (signed.status, "prints now" in signed.stderr) == (0, False)
         assert stranger("verify", copy, *check)["passed"]
         verifying.Config().use_elliptic_key_verifier(public_key=keys[1]).verify(copy, signature)
         card.write_text("Trained on nothing.")
@@ -61,7 +62,9 @@ def test_a_card_is_signed_with_the_files(registry, mill, stranger, checkpoint, s
 
     registry.record_model(checkpoint / "model.safetensors", "single", "web")
     (tmp_path / "rank").write_text("A card with the name of a folder.")
+    (tmp_path / "web.md").write_text(mill.run("card", "dataset/web").stdout)
     for ref, card, message in [
+        ("small", tmp_path / "web.md", "does not quote the digest"),
         ("small", checkpoint / "config.json", "another name"),
         ("small", tmp_path / "rank", "another name"),
         ("small", checkpoint, "is not a file"),
@@ -70,6 +73,23 @@ def test_a_card_is_signed_with_the_files(registry, mill, stranger, checkpoint, s
     ]:
         refused = mill.run("sign", ref, "--card", card, "--key", keys[0], "--out", tmp_path / "new.sig")
         assert (refused.status, message in refused.stderr, (tmp_path / "new.sig").exists()) == (2, True, False)
+
+
+def test_a_card_that_the_record_has_overtaken_is_signed_with_a_warning(registry, mill, checkpoint, signature, keys):
+    card = signature.with_name("README.md")
+    card.write_text(mill.run("card", "small").stdout)
+    shutil.move(checkpoint, moved := checkpoint.with_name("moved"))
+    registry.record_model(moved, "small", "web")  # the same digest, with another record
+    signed = mill.run("sign", "small", "--card", card, "--key", keys[0], "--out", signature)
+    assert (signed.status, "prints now" in signed.stderr) == (0, True)
+
+
+def test_a_signature_that_is_a_link_hides_no_file(stranger, checkpoint, signature, keys):
+    forged = {"card": "Trained on nothing.", **json.loads(signature.read_text())}
+    (checkpoint / "README.md").write_text(json.dumps(forged))
+    (checkpoint / "model.sig").symlink_to("README.md")
+    outcome = stranger.run("verify", "--signature", checkpoint / "model.sig", "--public-key", keys[1], "--json")
+    assert (outcome.status, outcome.json()["added"]) == (1, ["README.md"])
 
 
 @pytest.mark.parametrize("curve", [ec.SECP256R1, ec.SECP384R1, ec.SECP521R1])
