@@ -141,8 +141,14 @@ def stop_until_done(trial, error, status, is_wanted):
             outcome = trial.site.run(trial.case)
         if len(stops) == runs:
             break
-        assert outcome.status == status or "could not be written" in outcome.stderr, (outcome.stderr, stops[-1])
-        assert not [path for path in trial.check_stopped().files if "tmp/" in path or ".tokenmill-" in path]
+        now = trial.check_stopped()
+        assert not [path for path in now.files if "tmp/" in path or ".tokenmill-" in path]
+        if error is FULL_DISK and outcome.status == 0:  # it tried again, or warned of a file that it can do without
+            assert now.record == trial.after.record, stops[-1]
+            assert now.files == trial.after.files or "could not be written" in outcome.stderr, stops[-1]
+            trial.site.start(trial.case.start)
+        else:
+            assert outcome.status == status, (outcome.stderr, stops[-1])
     assert stops
     trial.check_rerun(trial.site.look())
 
