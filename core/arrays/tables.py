@@ -70,8 +70,8 @@ class TableFile:
                 yield "schema", None, f"the tensor {name} is missing"
             elif (found := self.tensor(name)).dtype != dtype or found.ndim == 0 or found.shape[1:] != row_shape:
                 yield "schema", None, f"{name} is {found.dtype} {list(found.shape)}, which is not its type"
-            elif (offsets := f"{name}_offsets") in self.names and offsets not in types:
-                yield "schema", None, f"the tensor {offsets} does not belong in it"
+            elif (stray := f"{name}_offsets") in self.names and stray not in types:
+                yield "schema", None, f"the tensor {stray} does not belong in it"
         count = len(self.tensor("content_hash"))
         for name, column in self.documents().columns.items():
             if not isinstance(column, Ragged):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from tokenmill.io.files import SizeLimit
 from tokenmill.options import Flag, Options
 from tokenmill.sampling.profiles import (
     DomainCounts,
@@ -23,8 +24,8 @@ class SampleOptions(Options):
     profile: str | None = None
     """The defaults for the sample's size and weights: standard, kaggle, or one from --profile-file."""
 
-    profile_file: Annotated[str | None, Flag(path=True)] = None
-    """A JSON file of further profiles."""
+    profile_file: Annotated[str | None, Flag(path=True, limit=SizeLimit("profile file", 16 << 20))] = None
+    """A JSON file of further profiles, of up to 16 MiB."""
 
     quota_total_lines: Passages | None = None
     """The number of passages that is shared out among the domains."""

@@ -86,18 +86,18 @@ def count_runs(connection: Connection) -> int:
 
 
 def _as_run(row: Row[Any], dead: Collection[str]) -> Run:
-    status, message = ("crashed", _CRASHED) if row.id in dead and row.status == "running" else (row.status, row.message)
+    is_dead = row.id in dead and row.status == "running"
     settings = json.loads(row.settings)
     version, pipeline = settings.pop(SETTINGS_VERSION, 1), settings.pop(PIPELINE, None)
     return Run(
         id=row.id,
         flow=row.flow,
         name=row.name,
-        status=status,
+        status="crashed" if is_dead else row.status,
         settings=settings,
         packages=json.loads(row.packages),
         result=json.loads(row.result or "null"),
-        message=message,
+        message=_CRASHED if is_dead else row.message,
         user=row.user_name,
         host=row.host,
         folder=row.folder,

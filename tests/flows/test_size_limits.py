@@ -22,6 +22,7 @@ def huge(tmp_path):
     [
         "build absent --name a --exclude {}",
         "inspect absent --exclude {}",
+        "train absent --name a --profile-file {}",
         "grow a --from {}",
         "find --hashes {}",
         "build --config {}",
