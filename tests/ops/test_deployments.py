@@ -57,7 +57,7 @@ def test_a_scheduled_recipe_keeps_its_tokenizer_unless_it_says_otherwise(tmp_pat
         ('schedule = { cron = "0 2 * * *", time_zone = "UTC" }', 'Did you mean "timezone"'),
         ('schedule = { cron = "0 2 * * *", timezone = "Europe/Berln" }', 'Did you mean "Europe/Berlin"'),
         ('[schedule]\ncron = "0 2 * * *"\ndedup = true', "Settings go above"),
-        ("vocab_size = -1", "vocab-size"),
+        ("vocab_size = -1", ": vocab_size: "),
     ],
 )
 def test_a_bad_recipe_is_refused_by_name(tmp_path, text, message):
