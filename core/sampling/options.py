@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from tokenmill.io.files import SizeLimit
 from tokenmill.options import Flag, Options
 from tokenmill.sampling.profiles import (
     DomainCounts,
@@ -24,7 +23,7 @@ class SampleOptions(Options):
     profile: str | None = None
     """The defaults for the sample's size and weights: standard, kaggle, or one from --profile-file."""
 
-    profile_file: Annotated[str | None, Flag(path=True, limit=SizeLimit("profile file", 16 << 20))] = None
+    profile_file: Annotated[str | None, Flag(path=True)] = None
     """A JSON file of further profiles, of up to 16 MiB."""
 
     quota_total_lines: Passages | None = None

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from tokenmill.corpus.domains import canonical_domain
 from tokenmill.errors import InputError, suggest
-from tokenmill.io.files import read_json
+from tokenmill.io.files import SizeLimit, read_json
 from tokenmill.options import Count, Counts, Options, Weights
 
 
@@ -90,6 +90,8 @@ def load_profile(name: str, path: Path | None) -> Profile:
 
 
 def _read_profiles(path: Path) -> dict[str, dict[str, Any]]:
+    if path.is_file():
+        SizeLimit("profile file", 16 << 20).check(path, path.stat().st_size)
     value = read_json(path)
     profiles = value.get("profiles", value) if isinstance(value, dict) else None
     if not isinstance(profiles, dict) or not all(isinstance(entry, dict) for entry in profiles.values()):
