@@ -23,6 +23,7 @@ from tokenmill.flows.stages.growth import (
     count_corpus,
     files_behind,
     held_out_texts,
+    learned_from,
     make_child,
     publish_child,
 )
@@ -49,7 +50,7 @@ _DOMINANT_SHARE = 0.9
 def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     """Add tokens to a tokenizer, from new text or from contributions. Every existing id keeps its meaning."""
     (reading, cleaning, splits), options = cut_counting(settings), cut(settings, GrowthOptions)
-    _resume(run, settings)
+    is_resumed = _resume(run, settings)
     base = Base.named(run, settings.ref)
     if kept := _earlier_child(run, settings, base):
         if settings.on_rerun == "keep":
@@ -87,7 +88,8 @@ def grow(run: RunContext, settings: GrowSettings) -> TokenizerResult:
     if child.made:
         name = settings.name or (base.version.name if base.version else "")
         new = new or held_out_texts(samples)
-        result = publish_child(run, base, child, name, new, old, replacing=settings.on_rerun == "retrain")
+        replacing = settings.on_rerun == "retrain" and not is_resumed
+        result = publish_child(run, base, child, name, new, old, replacing=replacing)
     elif base.version:
         summary, details = VersionSummary.of(base.version), from_json(TokenizerDetails, base.version.details)
         result = TokenizerResult(tokenizer=Published(**vars(summary), details=details, reused=True, new_version=False))
@@ -113,10 +115,14 @@ def _earlier_child(run: RunContext, settings: GrowSettings, base: Base) -> Versi
 
 
 def _has_new_text(run: RunContext, settings: GrowSettings, kept: Version) -> bool:
+    return not files_behind(run, kept).issuperset(_hash_inputs(run, settings))
+
+
+def _hash_inputs(run: RunContext, settings: GrowSettings) -> set[str]:
     run.scans = run.scans or Scans()  # so that the corpus is hashed once
     files = _scan_contributions(settings.contributions)
     files += hash_corpus(run, settings.corpus, cut(settings, SourceOptions)).files if settings.corpus else []
-    return not files_behind(run, kept).issuperset(file.sha256 for file in files)
+    return {file.sha256 for file in files}
 
 
 def _scan_contributions(locations: Sequence[str]) -> list[InputFile]:
@@ -124,15 +130,22 @@ def _scan_contributions(locations: Sequence[str]) -> list[InputFile]:
     return list(map(scan_file, listed))
 
 
-def _resume(run: RunContext, settings: GrowSettings) -> None:
-    """If this same command registered its child and was then stopped, let the name mean the parent once more."""
+def _resume(run: RunContext, settings: GrowSettings) -> bool:
+    """If this command registered its child from these same files and was then stopped, let the name mean the parent.
+
+    Other files would give the child's ids a second meaning, and it may be in use by now. Those grow the child.
+    """
     if settings.ref == BLANK or settings.ref in run.pins:
-        return
+        return False
     latest = run.registry.get(settings.ref, "tokenizer")
     maker = run.registry.run(last_publisher(run.registry, latest))
     asked = settings.model_dump(mode="json", exclude=set(FlowSettings.model_fields))
-    if maker.status not in ("succeeded", "running") and all(maker.settings.get(key) == asked[key] for key in asked):
-        run.pins = {**run.pins, **{each.given: each.ref for each in used_versions(run.registry, maker.id)}}
+    if maker.status in ("succeeded", "running") or any(maker.settings.get(key) != asked[key] for key in asked):
+        return False
+    if learned_from(run.registry.inputs(maker.id)) != _hash_inputs(run, settings):
+        return False
+    run.pins = {**run.pins, **{each.given: each.ref for each in used_versions(run.registry, maker.id)}}
+    return True
 
 
 def _receive(run: RunContext, locations: Sequence[str], base: Base) -> dict[str, Artifact]:

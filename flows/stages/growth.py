@@ -1,6 +1,6 @@
 """Growing a tokenizer: counting a corpus, making the child, measuring the change, and giving the child its name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tokenmill.arrays.ragged import Ragged
@@ -19,7 +19,7 @@ from tokenmill.growth.report import measure_change
 from tokenmill.io.hashing import fingerprint
 from tokenmill.sampling.sample import Sample
 from tokenmill.splits import TRAIN, SplitOptions
-from tokenmill.storage.records import Artifact, Version, is_corpus
+from tokenmill.storage.records import Artifact, Input, Version, is_corpus
 from tokenmill.tasks.batches import local_task
 from tokenmill.tasks.counting import CountedRange, CountRange, JoinCounts
 from tokenmill.tasks.growing import Grown, GrowTokenizer, MakeBlank
@@ -174,9 +174,13 @@ def _measure(run: RunContext, base: Base, child: Done[Grown], new: Ragged, old: 
 
 
 def files_behind(run: RunContext, tokenizer: Version) -> set[str]:
-    """Return the hashes of the files that a tokenizer and its ancestors learned from, and did not just measure on."""
+    """Return the hashes of the files that a tokenizer and its ancestors learned from."""
     lineage = run.registry.lineage(tokenizer.ref)
-    files = (file for node in (lineage.node, *lineage.ancestors) for file in node.inputs)
+    return learned_from(file for node in (lineage.node, *lineage.ancestors) for file in node.inputs)
+
+
+def learned_from(files: Iterable[Input]) -> set[str]:
+    """Return the hashes of those of a run's inputs that it did not just measure on."""
     return {file.sha256 for file in files if is_corpus(file) or file.domain == CONTRIBUTION_DOMAIN}
 
 

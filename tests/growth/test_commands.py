@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -129,6 +130,30 @@ def test_of_two_runs_on_one_version_one_wins(built_cli, hindi, greek, monkeypatc
     )
     latest = cli("show", "tokenizer/web")
     assert (latest["ref"], list(latest["sources"])) == ("tokenizer/web@2", ["greek"])
+
+
+def test_a_grow_that_was_stopped_after_registering_is_built_on_once_its_corpus_changes(built_cli, hindi, monkeypatch):
+    command = (
+        "grow",
+        "web",
+        hindi,
+        "--source",
+        "news",
+        "--again",
+        "--add",
+        20,
+        "--name",
+        "web",
+        "--on-rerun",
+        "retrain",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "finish", Mock(side_effect=OSError("The disk failed")))
+        assert "The disk failed" in refused(built_cli, *command)
+    write_jsonl(hindi, language(GREEK))
+    result = built_cli(*command)
+    assert (result["tokenizer"]["ref"], result["tokenizer"]["vocab_size"]) == ("tokenizer/web@3", 1040)
+    assert result["warnings"] == []
 
 
 def test_a_scheduled_build_grows_only_when_the_corpus_has(built, built_cli, tmp_path):
