@@ -7,7 +7,9 @@ by its kernel's boot id and not by its host name.
 
 import fcntl
 import os
+import random
 import socket
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +21,9 @@ from tokenmill.io.sharing import open_shared
 
 SILENCE_SECONDS = 180.0
 """Another machine's process counts as dead after this long without a sign: longer than a database restart."""
+
+TURN_SECONDS = 5.0
+"""How long to wait for another machine. The nodes of a training job may all look something up at the same moment."""
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NAME_BYTES = 512
@@ -37,14 +42,13 @@ def on_one_machine(database: Path) -> Iterator[None]:
     """
     host, process = socket.gethostname(), os.getpid()
     this = _Machine(_BOOT_ID.read_text().strip() if _BOOT_ID.exists() else host, host)
-    with open_shared(database.with_name(f"{database.stem}-machine")) as file:
+    deadline = time.monotonic() + TURN_SECONDS
+    with _open_beside(database) as file:
         with writing_in(database.parent):
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _named_in(file).host in ("", host) or not _has_fresh_log(database):
-                    _name_in(file, this)
-            fcntl.flock(file, fcntl.LOCK_SH)
-            if not _named_in(file).boot_id:  # whoever had the lock was leaving, or could not write
+            while _claim(file, database, this).boot_id != this.boot_id and time.monotonic() < deadline:
+                fcntl.flock(file, fcntl.LOCK_UN)
+                time.sleep(random.uniform(0.01, 0.1))
+            if not _named_in(file).boot_id:  # erased under a process that still holds the lock
                 _name_in(file, this)
         if (user := _named_in(file)).boot_id != this.boot_id:
             raise in_use_elsewhere(database, user.host)
@@ -53,6 +57,27 @@ def on_one_machine(database: Path) -> Iterator[None]:
         finally:
             if os.getpid() == process:  # a forked child shares its parent's lock
                 _leave(file, this)
+
+
+def _open_beside(database: Path) -> BinaryIO:
+    """Like SQLite's log, a new file gets the database's rights. Or one look-up by root would lock the owner out."""
+    path = database.with_name(f"{database.stem}-machine")
+    with suppress(OSError):  # mostly it is there already
+        model = database.stat()
+        with path.open("xb") as new:
+            os.fchmod(new.fileno(), stat.S_IMODE(model.st_mode) & 0o666)
+            os.fchown(new.fileno(), -1 if os.geteuid() else model.st_uid, model.st_gid)
+    return open_shared(path)
+
+
+def _claim(file: BinaryIO, database: Path, machine: _Machine) -> _Machine:
+    """Take the shared lock, and return whose turn it is: nobody's, if whoever had the lock was just leaving."""
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _named_in(file).host in ("", machine.host) or not _has_fresh_log(database):
+            _name_in(file, machine)
+    fcntl.flock(file, fcntl.LOCK_SH)
+    return _named_in(file)
 
 
 def _leave(file: BinaryIO, machine: _Machine) -> None:

@@ -80,6 +80,7 @@ class Recorder:
         values, prefect = json.loads(as_json(dict(settings))), (prefect_run_id, prefect_url)
         values |= {PIPELINE: pipeline} if pipeline else {}
         with ExitStack() as alive:
+            alive.enter_context(registry.database.holding())
             self._lease = held = alive.enter_context(lease(registry.home / "runs"))
             registry.database.write(recording.add_run, self.id, flow, values, settings_version, packages, prefect, held)
             self._stopped = alive.enter_context(recording.beating(registry.database, self.id))

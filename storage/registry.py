@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -63,6 +64,7 @@ class Registry:
         self.home = home
         self.store = open_store(store, home)
         self.database = Database(address, self._refuse_if_lost)
+        self._held = ExitStack()
 
     @classmethod
     def open(cls, home: str | os.PathLike[str] | None = None) -> Self:
@@ -70,9 +72,11 @@ class Registry:
         return cls(resolve_home(home), os.environ.get("TOKENMILL_REGISTRY"), os.environ.get("TOKENMILL_STORE"))
 
     def close(self) -> None:
+        self._held.close()
         self.database.close()
 
     def __enter__(self) -> Self:
+        self._held.enter_context(self.database.holding())
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -6,6 +6,7 @@ makes numbering versions, chaining events and collecting garbage simple to get r
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -82,11 +83,13 @@ class Database:
         self._process = os.getpid()
         self._has_answered = self._has_written = self._is_outdated = False
         self._impatient_until = 0.0
+        self._holders, self._holders_lock = 0, threading.RLock()
         try:
-            if self.file:
-                self.patiently(partial(self.file.create, check_new))
-            self._migrate()
-            self.id: str = self.read(lambda c: c.execute(sql.select(schema.identity.c.id)).scalar_one())
+            with self.holding():
+                if self.file:
+                    self.patiently(partial(self.file.create, check_new))
+                self._migrate()
+                self.id: str = self.read(lambda c: c.execute(sql.select(schema.identity.c.id)).scalar_one())
         except BaseException:
             self.close()
             raise
@@ -122,6 +125,20 @@ class Database:
         return self._engine.connect()
 
     @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keep a SQLite file open, and so to this machine. Between such blocks, another machine may use it."""
+        with self._holders_lock:
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._holders_lock:
+                self._holders -= 1
+                if self.file and not self._holders:
+                    self._engine.dispose()
+                    self.file.detach()
+
+    @contextmanager
     def using_reserve(self) -> Iterator[None]:
         """Let a block that frees space use the reserve beside a SQLite file. `close` sets that aside again."""
         if self.file:
@@ -145,7 +162,8 @@ class Database:
         is_first = True
         while True:
             try:
-                return attempt()
+                with self.holding():
+                    return attempt()
             except (DBAPIError, sqlite3.Error) as error:
                 cause = _cause(error)
                 was_cut_off = isinstance(error, DBAPIError) and error.connection_invalidated

@@ -62,8 +62,12 @@ class SqliteFile:
                     check(self.path)
             if is_new:
                 open_shared(self.path).close()  # SQLite would ignore the folder's rights. Its log gets the file's.
-                with closing(self.connect()) as connection:
-                    connection.execute("PRAGMA journal_mode = WAL")  # readers and the writer never block each other
+                try:
+                    with closing(self.connect()) as connection:
+                        connection.execute("PRAGMA journal_mode = WAL")  # readers and the writer never block each other
+                finally:
+                    if not _size(self.path):  # beside a shared store, it would pass for one that was emptied
+                        self.path.unlink(missing_ok=True)
 
     def attach(self) -> None:
         """Call before each ordinary connection. A mere reader must make none: it would own the log that it creates."""
@@ -81,7 +85,7 @@ class SqliteFile:
         with self._lock:
             if self._attached:
                 self._attached.close()
-            self._attached = self._copy = None
+            self._attached = None
 
     def connect(self, options: str = "mode=rw") -> sqlite3.Connection:
         self.attach()
@@ -90,12 +94,12 @@ class SqliteFile:
     def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Call `work` on a connection of its own, with or without write access. May raise `ChangedError`."""
         try:
-            connection = self.connect("mode=ro")
+            last_to_close = self.connect()  # a read-only one would leave the log behind
         except (OSError, sqlite3.Error) as error:
             if not is_unwritable(error):
                 raise
         else:
-            with closing(connection):
+            with closing(last_to_close), closing(self.connect("mode=ro")) as connection:
                 return work(connection)
         before = self._stamp()
         try:

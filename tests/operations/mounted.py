@@ -8,8 +8,10 @@ import stat
 import subprocess
 import tarfile
 import tempfile
+import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -22,7 +24,7 @@ from tests.storage.workshop import build, flip_byte, object_path, publish, recor
 from tokenmill import InputError
 from tokenmill.failures import explain
 from tokenmill.flows.server.connection import announced, prefect_folder, prefect_server, server_failure
-from tokenmill.storage import Registry
+from tokenmill.storage import Registry, machines
 from tokenmill.storage.db.runs import count_runs
 from tokenmill.storage.recorder import Recorder
 from tokenmill.storage.upkeep.audit import audit
@@ -309,11 +311,33 @@ def test_a_reader_leaves_no_file_that_would_lock_the_owner_out(team_home):
         assert set(team_home.iterdir()) == before
 
 
+def test_nor_does_root_in_a_home_of_the_last_release(disk):
+    home = released_home(disk, "0002")
+    for path in (home, *home.rglob("*")):
+        os.chown(path, ALICE, ALICE)
+    assert Cli(home)("ls")
+    with as_account(ALICE):
+        Cli(home)("alias", "dataset/web@1", "old")
+
+
+def test_a_registry_that_could_not_be_started_is_not_taken_for_a_lost_one(disk, tmp_path):
+    with Registry(tmp_path) as other:
+        build(other)
+    (home := disk / "home").mkdir()
+    fill(disk)
+    with pytest.raises(OSError, match="No space"):
+        Registry(home, None, other.store.location(""))
+    mount("-o", "remount,size=16m", disk)
+    with Registry(home, None, other.store.location("")) as registry:
+        assert registry.versions() == []
+
+
 @contextmanager
 def on_machine(name, disk, monkeypatch, *, own_kernel=True):
     (boot_id := disk / name).write_text(f"boot-of-{name}\n")
     with monkeypatch.context() as patch, ExitStack() as stack:
         patch.setattr("socket.gethostname", lambda: name)
+        patch.setattr(machines, "TURN_SECONDS", 0)
         if own_kernel:
             stack.enter_context(mounted("--bind", boot_id, Path("/proc/sys/kernel/random/boot_id")))
         yield
@@ -336,6 +360,29 @@ def test_sqlite_is_refused_to_a_second_machine_while_the_first_uses_it(disk, mon
         assert f"is in use on another machine, {os.uname().nodename}," in outcome.stderr
     with on_machine("node2", disk, monkeypatch):
         assert len(mill("ls")) == 2
+
+
+def test_a_program_that_never_closes_its_registry_holds_it_only_while_it_works(disk, monkeypatch):
+    mill, registry = Cli(disk / "home"), Registry.open(disk / "home")
+    with recording(registry), on_machine("node2", disk, monkeypatch):
+        assert "is in use on another machine" in mill.run("ls").stderr
+    build(registry)
+    assert len(registry.versions()) == len(registry.query("SELECT ref FROM versions").rows) == 2
+    assert not (mill.home / "registry.sqlite-wal").exists()
+    with on_machine("node2", disk, monkeypatch):
+        mill("rm", "dataset/web", "--yes")
+    assert len(registry.versions()) == 1
+
+
+def test_a_look_up_waits_its_turn_behind_that_of_another_node(disk, monkeypatch):
+    with Registry.open(disk / "home") as first:
+        build(first)
+        with on_machine("node2", disk, monkeypatch), monkeypatch.context() as patch:
+            patch.setattr(machines, "TURN_SECONDS", 1)
+            patch.setattr(
+                machines, "time", SimpleNamespace(time=time.time, monotonic=int, sleep=lambda _: first.close())
+            )
+            assert len(Cli(first.home)("ls")) == 2
 
 
 def test_so_is_the_database_of_prefect_but_not_for_the_log_that_its_server_leaves(disk, monkeypatch):
