@@ -31,6 +31,7 @@ _SQLITE_UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_
 _PROBE_BYTES = 64 << 10
 _FROM_RUST = re.compile(r"\(os error (\d+)\)|Os \{ code: (\d+),")  # how safetensors and tokenizers report an errno
 _FREE = "Free some space on that disk (in a store, with `tokenmill rm` and `tokenmill gc`)"
+_RESTORE = "restore it from a copy (first move away any -wal file beside it), or pull a bundle into a new home"
 _RIGHTS = "Ask its owner for access, or use another path"
 _REMEDIES = {
     errno.ENOSPC: _FREE,
@@ -127,7 +128,7 @@ def of_sqlite(error: BaseException, location: str) -> str:
     if code.startswith("SQLITE_BUSY"):
         remedy = f"Another command is writing, and may have been stopped with Ctrl-Z. Resume or end it, {AGAIN}"
     elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        remedy = "It is damaged, or is no registry. Check the path, or restore it from a copy."
+        remedy = f"It is damaged, or is no registry. Check the path, or {_RESTORE}."
     elif code.startswith((*_SQLITE_UNWRITABLE, "SQLITE_PROTOCOL")):
         remedy = f"Check the disk, its free space and its mount, {AGAIN}"
     else:
@@ -217,16 +218,17 @@ def _of_other_server(api_url: str, error: BaseException, http_status: int) -> In
 def in_use_elsewhere(database: Path, host: str) -> InputError:
     return InputError(
         f"{database} is in use on another machine, {host}, and SQLite would corrupt it if two used it. Run the command "
-        "there, or three minutes after its last one at most. For machines to work at once, give each its own --home, "
-        "with one Postgres TOKENMILL_REGISTRY and one TOKENMILL_STORE."
+        "there, or when that machine has finished; after a kill, wait three minutes. For machines to work at once, "
+        "give each its own --home, with one Postgres TOKENMILL_REGISTRY and one TOKENMILL_STORE."
     )
 
 
 def lost_registry(location: str, state: str, store: str) -> InputError:
     return InputError(
         f"The registry at {location} {state}, but the store at {store} holds files. Nothing was changed. If another "
-        "registry belongs to that store, set TOKENMILL_REGISTRY. If this one was lost, restore it from a copy. With "
-        "no copy, use a new home and store, and keep this store: each version's files are in its artifacts folder."
+        "registry belongs to that store, set TOKENMILL_REGISTRY. If this one was lost, "
+        f"{_RESTORE}. With neither, use a new home and store, and keep this store: each version's files are in its "
+        "artifacts folder."
     )
 
 
