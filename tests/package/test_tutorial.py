@@ -44,6 +44,7 @@ def first_not_printed(shown, printed):
     lines = (" ".join(line.split()) for line in printed.splitlines())
     for wanted in filter(str.strip, shown.splitlines()):
         pattern = ".*".join(map(re.escape, " ".join(wanted.split()).split("…")))
+        pattern = pattern.replace(r"\ .*\ ", " (.* )?")  # what is left out may be nothing, on another Python's texts
         if not any(re.fullmatch(pattern, line) for line in lines):
             return wanted
     return None
@@ -54,6 +55,7 @@ def first_not_printed(shown, printed):
 )
 def test_lines_must_be_printed_whole_and_in_order(shown, missing):
     assert first_not_printed(shown, "a 1\nb\nc\n") == missing
+    assert [first_not_printed("a … b", line) for line in ("a b", "a 1 b", "a 1b")] == [None, None, "a … b"]
 
 
 def test_the_tutorial_does_what_it_says(prefect_api, tmp_path, monkeypatch):
