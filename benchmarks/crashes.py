@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--kills", type=int, default=300)
-    parser.add_argument("--every", type=int, default=1000, help="take every Nth document")
+    parser.add_argument("--every", type=int, default=2000, help="take every Nth document of each file")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
