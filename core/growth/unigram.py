@@ -21,7 +21,7 @@ from tokenmill.training.unigram import KEPT_PER_ROUND
 from tokenmill.training.words import code_points
 
 _SCORE_WITHOUT_OLD_PIECES = -10.0
-_EMPTY = PieceModel("unigram", ("\0",), (0.0,), (Kind.UNKNOWN,))
+_EMPTY = PieceModel("unigram", ("<\0>",), (0.0,), (Kind.UNKNOWN,))  # no text is learned with a NUL in it
 
 
 def grow_unigram(parent: PieceModel, target: MergeTarget) -> PieceModel:
