@@ -91,7 +91,9 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Ten
         body = 8 + int.from_bytes(head[:8], "little")
         if body > min(size, MAX_HEADER_BYTES):
             raise ValueError("it has no whole header")
-        metadata, tensors = parse_header(head[8:body] if body <= len(head) else read(8, body - 8))
+        text = head[8:body] if body <= len(head) else read(8, body - 8)
+        metadata, tensors = parse_header(text)
+        json.loads(text, object_pairs_hook=_refuse_repeats)
         for name, tensor in tensors.items():
             whole = all(type(number) is int and number >= 0 for number in (tensor.start, tensor.size, *tensor.shape))
             if not whole or len(tensor.shape) > _MAX_AXES or math.prod(filter(None, tensor.shape)) > _MAX_ITEMS:
@@ -112,6 +114,11 @@ def read_layout(read: Callable[[int, int], bytes], size: int, label: str) -> Ten
         problem = error if type(error) is ValueError else "its header is damaged"
         raise CheckError(f"{label}: not a whole safetensors file ({problem}). Restore it, or make it again.") from error
     return layout
+
+
+def _refuse_repeats(entries: list[tuple[str, object]]) -> None:
+    if len(dict(entries)) < len(entries):
+        raise ValueError("its header gives a key twice")
 
 
 def map_file(path: Path) -> tuple[mmap.mmap | bytes, TensorLayout]:

@@ -15,10 +15,12 @@ from tokenmill.arrays.tensors import map_tensors
 from tokenmill.errors import CheckError, TokenmillError
 from tokenmill.storage.upkeep.bundle import is_bundle, read_bundle
 from tokenmill.tokenizer.encode.libraries import sentencepiece_ids
+from tokenmill.tokenizer.formats.importing import import_tokenizer
 from tokenmill.tokenizer.formats.save import save_tokenizer
 from tokenmill.tokenizer.formats.sources import read_source
 from tokenmill.tokenizer.formats.spm_file import spm_bytes
 from tokenmill.tokenizer.model import Settings
+from tokenmill.tokenizer.options import ImportOptions
 
 EDITS = {
     "a part is missing": lambda file: file.pop("truncation"),
@@ -80,6 +82,17 @@ def test_a_role_that_is_no_name_is_saved_as_no_role(tmp_path):
     assert json.loads((tmp_path / "generation_config.json").read_text()) == {}
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("tokenizer_config.json", {"model_max_length": float("nan")}), ("tokenmill.json", {"neuro": {"a": "\ud800"}})],
+)
+def test_a_setting_that_cannot_be_saved_is_refused_on_import(name, content, tmp_path):
+    save_tokenizer(merge_model(), tmp_path / "ours")
+    edit_json(tmp_path / "ours" / name, lambda file: file.update(content))
+    with pytest.raises(TokenmillError, match="ours: one of its settings cannot be saved"):
+        import_tokenizer(tmp_path / "ours", tmp_path / "imported", ImportOptions())
+
+
 def header(name="a", shape=(0,), **metadata):
     tensor = {"dtype": "U8", "shape": shape, "data_offsets": [0, 0]}
     return json.dumps({"__metadata__": {"schema": "test", **metadata}, name: tensor})
@@ -92,6 +105,7 @@ def header(name="a", shape=(0,), **metadata):
         header().encode("utf-8-sig"),
         header(name="\ud800").encode(),
         header(more=1).encode(),
+        header().replace('"dtype"', '"data_offsets": [0], "dtype"').encode(),
         header(shape=[0, 2**63]).encode(),
         header(shape=[0] * 65).encode(),
     ],

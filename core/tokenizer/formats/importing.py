@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, TokenmillError
 from tokenmill.tokenizer.agreement import check_tokenizer, differences_from, probe_texts
 from tokenmill.tokenizer.details import Agreement, TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
@@ -17,7 +17,12 @@ from tokenmill.tokenizer.options import ImportOptions
 def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> TokenizerDetails:
     """Write the folder, and return the tokenizer's details."""
     source = read_source(path, options)
-    save_tokenizer(source.model, folder)
+    try:
+        save_tokenizer(source.model, folder)
+    except TokenmillError:
+        raise
+    except ValueError as error:  # Python reads NaN and half characters, which JSON in UTF-8 cannot hold
+        raise InputError(f"{path}: one of its settings cannot be saved ({error}). Correct it.") from error
     origin = path if path.is_dir() else path.parent
     for name in RECORD_FILES if source.format == "tokenmill" else ():
         if (origin / name).is_file():
