@@ -93,6 +93,14 @@ def test_a_setting_that_cannot_be_saved_is_refused_on_import(name, content, tmp_
         import_tokenizer(tmp_path / "ours", tmp_path / "imported", ImportOptions())
 
 
+def test_an_import_that_fails_its_check_names_the_file(tmp_path):
+    model = piece_model("unigram")
+    pieces = tuple("<0x41>" if piece == ".a1" else piece for piece in model.pieces)
+    (path := tmp_path / "spiece.model").write_bytes(spm_bytes(replace(model, pieces=pieces)))
+    with pytest.raises(TokenmillError, match=r"spiece\.model: "):
+        import_tokenizer(path, tmp_path / "imported", ImportOptions())
+
+
 def header(name="a", shape=(0,), **metadata):
     tensor = {"dtype": "U8", "shape": shape, "data_offsets": [0, 0]}
     return json.dumps({"__metadata__": {"schema": "test", **metadata}, name: tensor})

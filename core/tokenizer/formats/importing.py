@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.errors import CheckError, InputError, TokenmillError
 from tokenmill.tokenizer.agreement import check_tokenizer, differences_from, probe_texts
 from tokenmill.tokenizer.details import Agreement, TokenizerDetails
 from tokenmill.tokenizer.engine import Engine, open_engine
@@ -31,7 +31,11 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> Tokeni
     texts = probe_texts(engine)
     if source.original and (differences := differences_from(source.format, source.original, engine, texts)[0]):
         raise InputError(f"{path}: this tokenizer cannot be imported faithfully. {differences[0]}")
-    return as_it_runs(replace(check_tokenizer(folder, texts), format=source.format), folder)
+    try:
+        details = check_tokenizer(folder, texts)
+    except CheckError as error:
+        raise CheckError(f"{path}: this tokenizer cannot be imported faithfully. {error}") from error
+    return as_it_runs(replace(details, format=source.format), folder)
 
 
 def as_it_runs(details: TokenizerDetails, folder: Path) -> TokenizerDetails:
