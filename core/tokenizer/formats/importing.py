@@ -21,7 +21,7 @@ def import_tokenizer(path: Path, folder: Path, options: ImportOptions) -> Tokeni
         save_tokenizer(source.model, folder)
     except TokenmillError:
         raise
-    except ValueError as error:  # Python reads NaN and half characters, which JSON in UTF-8 cannot hold
+    except (ValueError, TypeError) as error:  # NaN, half characters and deep nesting are read, but not written
         raise InputError(f"{path}: one of its settings cannot be saved ({error}). Correct it.") from error
     origin = path if path.is_dir() else path.parent
     for name in RECORD_FILES if source.format == "tokenmill" else ():

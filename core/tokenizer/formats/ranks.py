@@ -110,7 +110,7 @@ def read_ranks(path: Path, options: ImportOptions) -> Ranks:
     except Exception as error:  # the library has no narrower type
         raise InputError(f"{path}: {pattern!r} is not a regular expression ({error}). Correct it.") from error
     if pattern not in PATTERNS and re.fullmatch(r"[\w-]+", pattern):
-        raise InputError(f'There is no split pattern "{pattern}". Give one of {", ".join(PATTERNS)}, or a regex.')
+        raise InputError(f'{path}: there is no split pattern "{pattern}". Give {", ".join(PATTERNS)}, or a regex.')
     special = options.special_tokens or sidecar.get("special_tokens") or special
     _check_special(path, ranks, special)
     roles = {key: name for key, name in sidecar.items() if key.endswith("_token") and name in special}
