@@ -50,6 +50,14 @@ def test_an_edited_tokenizer_folder_is_refused_by_name(imported, edit, tmp_path)
         load_tokenizer(tmp_path / "ours").encode("a b")
 
 
+def test_added_tokens_that_the_library_would_number_otherwise_are_refused(tmp_path):
+    write_family("gemma", tmp_path / "source")
+    save_tokenizer(read_source(tmp_path / "source").model, tmp_path / "ours")
+    edit_json(tmp_path / "ours/tokenizer.json", lambda file: file["added_tokens"].reverse())
+    with pytest.raises(CheckError, match="not in the order of their ids"):
+        load_tokenizer(tmp_path / "ours")
+
+
 def test_a_text_that_the_library_cannot_encode_names_the_tokenizer(tmp_path):
     model = {"type": "Unigram", "unk_id": None, "vocab": [["a", -1.0]]}
     (tmp_path / "tokenizer.json").write_text(json.dumps({"version": "1.0", "added_tokens": [], "model": model}))

@@ -37,5 +37,7 @@ def check_saved(file: Json, path: Path) -> None:
     ids = set(names.values())
     if set(map(type, ids)) != {int} or set(map(type, names)) != {str} or len(ids) < len(names) or min(ids) < 0:
         raise ValueError("its tokens do not each have an id of their own")
+    if (further := list(names.values())[known:]) != sorted(further):  # the library numbers them as they come
+        raise ValueError("its added tokens are not in the order of their ids")
     if max(ids) >= first_free + len(names) - known or not fits_ids(max(ids), len(ids)):
         raise ValueError(f"it has the id {max(ids)}, for only {len(ids):,} tokens")
