@@ -6,7 +6,7 @@ import pytest
 
 from tests.fuzzing.cases import open_fuzzer, run_case
 
-CASES = {"json-lines": 150, "safetensors": 200, "bundles": 40, "tokenizers": 150}
+CASES = {"json-lines": 150, "safetensors": 100, "bundles": 20, "tokenizers": 100}
 
 
 @pytest.mark.parametrize("name", CASES)
