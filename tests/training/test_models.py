@@ -189,7 +189,7 @@ def test_training_stops_when_its_run_does(kind):
         ({"model_type": "byte-bpe", "trainer": "sentencepiece"}, "--trainer native"),
         ({"model_type": "byte-bpe", "code_fidelity_mode": False}, "--no-code-fidelity-mode"),
         ({"join_only_words": True}, "needs --no-split-by-whitespace"),
-        ({"join_only_words": True, "split_by_whitespace": False, "trainer": "sentencepiece"}, "our own trainer"),
+        ({"join_only_words": True, "split_by_whitespace": False, "trainer": "sentencepiece"}, "--trainer native"),
         ({"model_type": "byte-bpe", "split_pattern": "gpt2", "split_by_whitespace": False}, "o200k or code-safe"),
         ({"split_pattern": "o200k"}, "add --model-type byte-bpe"),
         ({"model_type": "byte-bpe", "split_pattern": "cl100k", "split_digits": True}, "qwen2"),
