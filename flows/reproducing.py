@@ -104,7 +104,7 @@ def reproduce(run: RunContext, settings: ReproduceSettings) -> ReproduceResult:
     )
     detail = {"reproduced": result.reproduced, "step": result.diverged, "corrections": result.corrections}
     run.recorder.record_check(version.digest, REPRODUCE, passed, to_json(detail))
-    return result if passed else replace(result, message=_explain(result, again.executor))
+    return result if passed else replace(result, message=_explain(result, recorded, again.executor))
 
 
 def _stored_filter(run: RunContext, version: Version, steps: Sequence[RunStep], trusted: bool) -> str:
@@ -172,15 +172,21 @@ def _takedowns(run: RunContext, version: Version, executor: Executor) -> list[st
     ]
 
 
-def _explain(result: ReproduceResult, executor: Executor) -> str:
+def _explain(result: ReproduceResult, recorded: Run, executor: Executor) -> str:
     differing = ["the inputs that differ"] * bool(result.inputs) + sorted(executor.libraries & result.packages.keys())
     if result.corrections:
         causes = [f"{result.ref} differs for a known reason.", *result.corrections]
     else:
         where = [f'The first step that diverged is "{result.diverged.step}".'] if result.diverged else []
         causes = [f"{result.ref} was not reproduced.", *where]
-        causes += [] if differing else ["No input differs, nor any library that shapes these steps."]
+        causes += [] if differing else [_other_causes(recorded, executor)]
     return " ".join([*causes, f"Restore {', '.join(differing)}."] if differing else causes)
+
+
+def _other_causes(recorded: Run, executor: Executor) -> str:
+    if "unicodedata" in executor.libraries - recorded.packages.keys():  # release 0.1.0 recorded no Python
+        return "These steps use Python's Unicode tables, whose version its run did not record. Try that run's Python."
+    return "No input differs, nor any library that shapes these steps."
 
 
 def _prepare(

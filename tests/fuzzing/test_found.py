@@ -142,5 +142,6 @@ def test_the_sizes_in_a_bundles_headers_are_not_believed(kind, size, tmp_path):
     path = tmp_path / "all.tar"
     path.write_bytes(first.tobuf() + second.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
     assert is_bundle(path)
-    with pytest.raises(CheckError, match=r"all\.tar is cut short or damaged"), read_bundle(path, str(path)):
+    refusal = r"all\.tar is (cut short or damaged|not a bundle)"  # a newer tarfile itself stops at a negative size
+    with pytest.raises(TokenmillError, match=refusal), read_bundle(path, str(path)):
         pass

@@ -4,10 +4,13 @@ import contextlib
 import json
 import shlex
 import tarfile
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import pytest
 
 from tests.fixtures.commands import Cli
 from tests.released.inputs import write_inputs
@@ -22,6 +25,12 @@ RERUNS = {name: command for name, command in FLOWS.items() if command.again}
 
 def recorded(name):
     return json.loads((RELEASE / f"{name}.json").read_bytes())
+
+
+def skip_on_other_unicode(name):
+    """Some steps rightly write other bytes under another Python, as docs/upgrading.md says."""
+    if name in ("build cleaned byte-bpe", "train lossy", "shard lossily") and unicodedata.unidata_version != "14.0.0":
+        pytest.skip("its digests were recorded with the Unicode tables of Python 3.11")
 
 
 def always_repeated(name):

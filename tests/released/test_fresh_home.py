@@ -7,7 +7,7 @@ import pytest
 
 from tests.ops.served import DEPLOYMENTS, serving
 from tests.released.outputs import departures, shape
-from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded
+from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded, skip_on_other_unicode
 from tests.released.program import call_flows
 from tests.released.scenario import CHECKS, FLOWS, LOOKUPS
 from tests.released.versions import pretending
@@ -55,6 +55,7 @@ def changed_libraries():
 
 @pytest.mark.parametrize("name", [name for name, command in FLOWS.items() if command.exact])
 def test_each_version_and_intermediate_has_its_golden_digest(flows, name):
+    skip_on_other_unicode(name)
     assert flows[name].digests() == golden()[name], (
         f"`tokenmill {FLOWS[name].line}` wrote other bytes than before. A change to what a step writes raises that "
         "step's version, and adds a new golden beside the old, under the new release's number in golden.json. The old "
@@ -64,6 +65,7 @@ def test_each_version_and_intermediate_has_its_golden_digest(flows, name):
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_flow_gives_the_same_values(name, printed):
+    skip_on_other_unicode(name)
     assert [each.partition(" ")[0] for each in departures(RESULTS[name], printed)] == CHANGED.get(name, [])
 
 

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.released.outputs import departures, shape
-from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded
+from tests.released.playing import RERUNS, Site, always_repeated, golden, recorded, skip_on_other_unicode
 from tests.released.program import read_home
 from tests.released.scenario import FLOWS, LOOKUPS, Command
 from tests.released.versions import pretending
+from tokenmill.tokenizer.text import nfkc
 
 HOME = recorded("home")
 MADE_BY = {ref: name for name, made in reversed(golden("0.1.0").items()) for ref in made["versions"]}
@@ -59,6 +60,7 @@ def test_every_lookup_answers_with_the_same_keys(site, prefect_api):
 
 @pytest.mark.parametrize("name", RERUNS)
 def test_a_rerun_reuses_what_that_release_would(rerun, name):
+    skip_on_other_unicode(name)
     played = rerun[name]
     corrected = [step["digest"] for step in played.run["steps"] if name in CORRECTED and "+" in step["key"]]
     assert played.printed.get("ranges", {}).get("encoded", 0) == len(corrected) == CORRECTED.get(name, 0)
@@ -78,7 +80,18 @@ def test_the_reruns_make_no_version_and_leave_the_history_whole(upgraded, rerun,
 
 @pytest.mark.parametrize("ref", sorted(MADE_BY))
 def test_every_version_reproduces(archive, ref):
+    skip_on_other_unicode(MADE_BY[ref])
     moved = FLOWS[MADE_BY[ref]].moved
     result = archive.play({ref: Command(f"reproduce {ref} {moved and '--corpus'} {moved}")})[ref].printed
     assert result["reproduced"] == golden("0.1.0")[MADE_BY[ref]]["versions"][ref]
     assert result["passed"] and result["steps"] > 0
+
+
+def test_unicode_tables_that_were_not_recorded_are_named_as_a_cause(site, prefect_api, monkeypatch, request):
+    request.addfinalizer(nfkc.lossy_normalization.cache_clear)
+    nfkc.lossy_normalization.cache_clear()
+    nfkc._sequences()  # it is cached, and must keep the true tables
+    fewer = nfkc._decomposable()[1:]
+    monkeypatch.setattr(nfkc, "_decomposable", lambda: fewer)
+    outcome = site.mill.run("reproduce", "tokenizer/lossy@1", "--corpus", site.inputs / "corpus")
+    assert outcome.status == 1 and "Python's Unicode tables" in outcome.stderr

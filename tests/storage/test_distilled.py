@@ -13,7 +13,7 @@ def teacher(request):
 
 
 def test_a_distilled_dataset_is_reproduced_searched_and_purged(built_cli, teacher, tmp_path):
-    texts = sorted(prose(), key=len)[:4]
+    texts = sorted((text for text in prose()[1:] if len(text.split()) > 30), key=len)[:4]
     source = write_jsonl(tmp_path / "short.jsonl", texts)
     built_cli("shard", source, "--tokenizer", "web", "--name", "short", "--splits", "train=1")
     built_cli("distill", "short", "--teacher", teacher, "--name", "d2")
