@@ -91,7 +91,7 @@ def test_unicode_tables_that_were_not_recorded_are_named_as_a_cause(site, prefec
     request.addfinalizer(nfkc.lossy_normalization.cache_clear)
     nfkc.lossy_normalization.cache_clear()
     nfkc._sequences()  # it is cached, and must keep the true tables
-    fewer = nfkc._decomposable()[1:]
+    fewer = nfkc._decomposable()[:-1]
     monkeypatch.setattr(nfkc, "_decomposable", lambda: fewer)
     outcome = site.mill.run("reproduce", "tokenizer/lossy@1", "--corpus", site.inputs / "corpus")
     assert outcome.status == 1 and "Python's Unicode tables" in outcome.stderr
