@@ -90,7 +90,8 @@ class PieceModel:
 
     @property
     def lossless(self) -> bool:
-        return self.byte_fallback and self.normalization.lossless
+        """Without a piece for it, a space falls back to the bytes of its mark, and is decoded as that."""
+        return self.byte_fallback and self.normalization.lossless and SPACE_MARK in self.pieces
 
     @property
     def user_symbols(self) -> list[str]:

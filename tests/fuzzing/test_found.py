@@ -73,6 +73,15 @@ def test_a_nul_piece_gives_the_ids_of_sentencepiece(model_type, tmp_path):
     assert [load_tokenizer(path).encode("a\0b")] == sentencepiece_ids(path, ["a\0b"])
 
 
+@pytest.mark.parametrize("model_type", ["unigram", "bpe"])
+def test_a_model_with_no_piece_for_a_space_gives_sentencepieces_ids_and_is_lossy(model_type, tmp_path):
+    model = piece_model(model_type)
+    renamed = replace(model, pieces=tuple("\u2582" if piece == "\u2581" else piece for piece in model.pieces))
+    (path := tmp_path / "spiece.model").write_bytes(spm_bytes(renamed))
+    assert [load_tokenizer(path).encode("? ?")] == sentencepiece_ids(path, ["? ?"])
+    assert model.lossless and not read_source(path).model.lossless
+
+
 @pytest.mark.parametrize("ours", [False, True])
 def test_half_a_character_in_the_configuration_is_refused(ours, tmp_path):
     if ours:

@@ -45,6 +45,8 @@ def obstacle(model: Model) -> str | None:
             return "it merges through symbols that are not ordinary pieces"
     if not normal or " " in "".join(model.pieces) or "\0" in model.pieces:  # the library passes over a NUL piece
         return "it has pieces that no text can spell"
+    if model.byte_fallback and SPACE_MARK not in normal and " " not in model.user_symbols:
+        return "it has no piece for a space"
     if Kind.USER in kinds and not normalization.lossless and normalization.name != nfkc.NAME:
         return "its user-defined pieces bypass its normalisation"
     if (
