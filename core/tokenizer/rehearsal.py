@@ -43,7 +43,7 @@ def rehearse() -> None:
     from tokenmill.tokenizer.layout import Extras, new_merge_model, new_piece_model
     from tokenmill.tokenizer.model import Normalization
 
-    pieces = new_piece_model("unigram", "a", [-1.0], byte_fallback=True, normalization=Normalization(), extras=Extras())
+    pieces = new_piece_model("unigram", " ", [-1.0], byte_fallback=True, normalization=Normalization(), extras=Extras())
     for model in (pieces, new_merge_model([], split="o200k", extras=Extras())):
         engine = Engine(model, Path())
         ids = engine.encode(Ragged.of_strings(["a few words"]))

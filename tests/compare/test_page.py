@@ -26,7 +26,7 @@ def browser():
 
 def test_the_page_stands_alone_and_shows_text_as_text(browser, tmp_path):
     probe = Probe.of(table(**{DOMAIN: [MARKUP + "\u202e"], "web": ["abab", "ababab"]}))
-    engines = [engine("a", "b", "<img src=x.png>"), engine("ab", "</div>")]
+    engines = [engine("a", "b", " ", "<img src=x.png>"), engine("ab", " ", "</div>")]
     measured = {f"tokenizer/t@{number}": measure(each, probe) for number, each in enumerate(engines)}
     passages = {
         title: [tokenize_passage(each, text) for each in engines] for title, text in choose_passages(probe).items()

@@ -70,7 +70,7 @@ def api(tmp_path_factory):
     """The server that the other tests share knows no deployments."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PREFECT_API_URL", raising=False)
-        with prefect_server(tmp_path_factory.mktemp("server")) as api_url:
+        with prefect_server(tmp_path_factory.mktemp("deployed")) as api_url:
             yield Api(api_url, os.environ["PREFECT_API_AUTH_STRING"])
 
 
